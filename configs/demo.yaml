@@ -1,0 +1,6 @@
+# MiniLM and GraphSAGE with LD, on a graph of the Python standard library. Needs no data.
+data: {name: stdlib}
+encoder: {name: sentence-transformers/all-MiniLM-L6-v2, max_length: 64, epochs: 2}
+gnn: {name: sage}
+method: ld
+workers: 2

@@ -1,0 +1,1 @@
+"""Train a pretrained encoder together with a GNN on large graphs."""

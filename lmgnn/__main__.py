@@ -1,0 +1,3 @@
+from lmgnn.cli import app
+
+app(prog_name="lmgnn")

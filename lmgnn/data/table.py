@@ -1,0 +1,90 @@
+"""One CSV, TSV or Parquet file, read without changing a value."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv, parquet
+
+from lmgnn.errors import UserError
+from lmgnn.store import Array
+
+LONGEST_ROW = 64 << 20  # bytes
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # for messages
+    cells: pa.Table
+
+    @classmethod
+    def read(cls, path: Path) -> "Table":
+        if not path.exists():
+            raise UserError(f"{path} does not exist.")
+        try:
+            cells = parquet.read_table(path) if path.suffix.lower() in (".parquet", ".pq") else _csv(path)
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            raise UserError(f"Cannot read {path} as UTF-8 CSV or as Parquet: {error}") from error
+        return cls(str(path), cells)
+
+    def __contains__(self, column: str) -> bool:
+        return bool(self._matches(column))
+
+    def column(self, column: str, key: str | None = None) -> pa.Array:
+        """The column of that name, in any letter case. `key` is the setting that names it."""
+        matches = self._matches(column)
+        if len(matches) > 1:
+            raise UserError(f"{self.name} has {len(matches)} columns called {column!r}.")
+        if not matches:
+            found = ", ".join(repr(name[:60]) for name in self.cells.column_names[:20])
+            fix = f" Set {key} to one of them." if key else ""
+            raise UserError(f"{self.name} has no column {column!r}. Its first row has {found}.{fix}")
+        values = self.cells.column(matches[0])
+        if pa.types.is_dictionary(values.type):
+            values = values.cast(values.type.value_type)
+        if pa.types.is_string(values.type) or pa.types.is_string_view(values.type):
+            values = values.cast(pa.large_string())
+        return values.combine_chunks()
+
+    def text(self, column: str, key: str | None = None) -> pa.Array:
+        """The column as strings, with "" for a missing value."""
+        values = self.column(column, key)
+        try:
+            return pc.if_else(is_empty(values), "", values.cast(pa.large_string()))
+        except pa.ArrowException as error:
+            raise UserError(f"Column {column!r} of {self.name} holds {values.type}, not text.") from error
+
+    def refuse(self, wrong: Array, values: pa.Array, problem: str) -> None:
+        """Raise an error about the first row where `wrong` holds. `problem` has {} for its value."""
+        if len(rows := np.flatnonzero(wrong)):
+            others = f" {len(rows) - 1:,} more rows have the same problem." if len(rows) > 1 else ""
+            value = repr(values[rows[0]].as_py())[:200]
+            raise UserError(f"{self.name}, data row {rows[0] + 1}: {problem.replace('{}', value)}{others}")
+
+    def _matches(self, column: str) -> list[int]:
+        names = self.cells.column_names
+        exact = [i for i, name in enumerate(names) if name == column]
+        return exact or [i for i, name in enumerate(names) if name.strip().lower() == column.strip().lower()]
+
+
+def is_empty(values: pa.Array) -> Array:
+    """Which cells hold nothing: null, NaN or blank text."""
+    empty = pc.is_null(values, nan_is_null=True)
+    if pa.types.is_large_string(values.type):
+        empty = pc.or_kleene(empty, pc.equal(pc.utf8_trim_whitespace(values), ""))
+    return np.asarray(empty)
+
+
+def _csv(path: Path) -> pa.Table:
+    delimiter = "\t" if ".tsv" in path.name.lower() else ","
+    cells = csv.read_csv(
+        path,
+        csv.ReadOptions(block_size=LONGEST_ROW, use_threads=False),  # one thread gives row numbers in errors
+        csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        csv.ConvertOptions(default_column_type=pa.large_string()),
+    )
+    # Spreadsheets write an empty row as a line of commas.
+    blank = np.logical_and.reduce([is_empty(column) for column in cells.columns])
+    return cells.filter(~blank) if blank.any() else cells

@@ -1,0 +1,16 @@
+"""The one error that is shown without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A problem with the config, the input or the machine. Its message names the cause."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or lists them when none is near."""
+    known = list(known)
+    if nearest := get_close_matches(word, known, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return "The choices are " + ", ".join(map(repr, known)) + "."

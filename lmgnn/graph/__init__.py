@@ -1,0 +1,1 @@
+"""Sparse structure: CSR graphs, neighbour sampling and propagation."""

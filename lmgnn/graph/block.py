@@ -1,0 +1,96 @@
+"""The edges that one layer passes messages over, and sparse sums along them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from lmgnn.store import Array
+
+
+@dataclass(frozen=True)
+class Block:
+    """A bipartite graph in CSR, from sources to targets. The targets are the first sources."""
+
+    offsets: Tensor  # [targets + 1] int32
+    sources: Tensor  # [edges] int32, rows of the layer's input
+    degrees: Tensor  # [sources] float32, in the whole graph
+
+    @classmethod
+    def self_loops(cls, count: int, device: torch.device) -> "Block":
+        offsets = torch.arange(count + 1, dtype=torch.int32, device=device)
+        return cls(offsets, offsets[:-1], torch.ones(count, device=device))
+
+    @property
+    def num_targets(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def num_sources(self) -> int:
+        return len(self.degrees)
+
+    @cached_property
+    def counts(self) -> Tensor:
+        """[targets]: how many edges of this block reach each target."""
+        return self.offsets.diff()
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """[edges]: the target of each edge."""
+        return torch.repeat_interleave(self.counts, output_size=len(self.sources))
+
+    @cached_property
+    def by_source(self) -> tuple[Tensor, Tensor]:
+        """The transpose: offsets [sources + 1], and the edges [edges] in order of their source."""
+        offsets, order = _counting_sort(self.sources.cpu().numpy(), self.num_sources)
+        return torch.from_numpy(offsets).to(self.sources), torch.from_numpy(order).to(self.sources)
+
+    def sum(self, x: Tensor) -> Tensor:
+        """[sources, width] -> [targets, width]: the sum over each target's edges."""
+        total: Tensor = _Sum.apply(x, self)
+        return total
+
+    def mean(self, x: Tensor) -> Tensor:
+        """The mean over each target's edges, or zero where it has none."""
+        return self.sum(x) / self.counts.clamp(min=1)[:, None]
+
+
+def sum_rows(x: Tensor, rows: Tensor, offsets: Tensor, weights: Tensor | None = None) -> Tensor:
+    """A CSR matrix times `x`. `embedding_bag` is that product, on every device and in half precision too."""
+    return embedding_bag(
+        rows, x.contiguous(), offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
+
+
+class _Sum(torch.autograd.Function):
+    """Its gradient is the same kernel on the transposed block: no scatter, so it is deterministic."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, block: Block) -> Tensor:
+        ctx.block = block
+        return sum_rows(x.detach(), block.sources, block.offsets)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        offsets, order = ctx.block.by_source
+        return sum_rows(gradients[0], ctx.block.targets[order], offsets), None
+
+
+@njit(cache=True, nogil=True)
+def _counting_sort(keys: Array, num_keys: int) -> tuple[Array, Array]:
+    offsets = np.zeros(num_keys + 1, np.int32)
+    for key in keys:
+        offsets[key + 1] += 1
+    for key in range(num_keys):
+        offsets[key + 1] += offsets[key]
+    free = offsets[:-1].copy()
+    order = np.empty(len(keys), np.int32)
+    for place, key in enumerate(keys):
+        order[free[key]] = place
+        free[key] += 1
+    return offsets, order

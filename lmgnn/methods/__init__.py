@@ -1,0 +1,1 @@
+"""What a phase trains towards: pseudo-labels and their deconvolution."""

@@ -1,0 +1,1 @@
+"""Encoders and GNN backbones: plain modules that know nothing of Ray."""

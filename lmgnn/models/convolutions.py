@@ -1,0 +1,56 @@
+"""GraphSAGE (Hamilton et al., 2017) and GCN (Kipf and Welling, 2017)."""
+
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from lmgnn.config import GNNConfig
+from lmgnn.graph.block import Block
+from lmgnn.models.backbone import LayeredBackbone
+from lmgnn.models.layers import Activation, Dropout
+
+
+class SAGELayer(nn.Module):
+    """W x_i + V mean_j x_j + b."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.own = nn.Linear(inputs, outputs)
+        self.neighbours = nn.Linear(inputs, outputs, bias=False)
+
+    def forward(self, x: Tensor, block: Block) -> Tensor:
+        return self.own(x[: block.num_targets]) + self.neighbours(block.mean(x))
+
+
+class GCNLayer(nn.Module):
+    """W sum_j x_j / sqrt((d_i + 1)(d_j + 1)) + b, over the neighbours and the node itself.
+
+    The degrees d are those of the whole graph. d_i times the mean of a sample estimates the neighbours' sum
+    without bias.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, outputs)
+
+    def forward(self, x: Tensor, block: Block) -> Tensor:
+        count, degrees = block.num_targets, block.degrees[:, None]
+        scale = (degrees + 1).rsqrt()
+        x = x * scale
+        return self.linear((x[:count] + degrees[:count] * block.mean(x)) * scale[:count])
+
+
+class Convolutions(LayeredBackbone):
+    def __init__(
+        self, kind: type[SAGELayer | GCNLayer], inputs: int, outputs: int, config: GNNConfig
+    ) -> None:
+        super().__init__()
+        self.depth = config.layers
+        widths = [inputs, *[config.hidden] * (self.depth - 1), outputs]
+        self.input_dropout = Dropout(config.input_dropout)
+        self.layers = nn.ModuleList(kind(a, b) for a, b in pairwise(widths))
+        self.activations = nn.ModuleList(Activation(width, config) for width in widths[1:-1])
+
+    def layer(self, index: int, x: Tensor, block: Block) -> Tensor:
+        x = self.layers[index](self.input_dropout(x) if index == 0 else x, block)
+        return self.activations[index](x) if index < self.depth - 1 else x

@@ -1,0 +1,24 @@
+"""SIGN (Frasca et al., 2020): one linear map per hop, concatenated, then an MLP."""
+
+import torch
+from torch import Tensor, nn
+
+from lmgnn.config import GNNConfig
+from lmgnn.models.backbone import HopBackbone
+from lmgnn.models.layers import Activation, Dropout, mlp
+
+
+class SIGN(HopBackbone):
+    def __init__(self, inputs: int, outputs: int, config: GNNConfig) -> None:
+        super().__init__()
+        self.depth = config.hops
+        joined = (self.depth + 1) * config.hidden
+        self.input_dropout = Dropout(config.input_dropout)
+        self.branches = nn.ModuleList(nn.Linear(inputs, config.hidden) for _ in range(self.depth + 1))
+        self.activation = Activation(joined, config)
+        self.output = mlp(joined, outputs, config.layers, config)
+
+    def from_hops(self, hops: Tensor) -> Tensor:
+        hops = self.input_dropout(hops)
+        joined = torch.cat([branch(hops[:, hop]) for hop, branch in enumerate(self.branches)], dim=1)
+        return self.output(self.activation(joined))

@@ -1,0 +1,122 @@
+"""From a YAML file or a packaged recipe, and `key=value` overrides, to a `Config`."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from lmgnn.config import Config
+from lmgnn.errors import UserError, suggest
+
+Settings = dict[str, Any]
+
+INPUT_PATHS = [("data", "nodes"), ("data", "edges"), ("encoder", "name")]
+
+
+class TextLoader(yaml.BaseLoader):
+    """Leaves every value as text for its field to parse, so a column called `no` or `007` stays so."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if not node.style and node.value in ("", "~", "null") else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"the key {repeated[0]!r} is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def packaged_recipes() -> dict[str, Path]:
+    package = Path(__file__).parent
+    # A wheel has the recipes inside the package; a checkout has them beside it.
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
+    path, recipes = Path(source).expanduser(), packaged_recipes()
+    if not path.is_file():
+        if str(source) not in recipes:
+            raise UserError(f"{source} is neither a file nor a recipe. {suggest(str(source), recipes)}")
+        path = recipes[str(source)]
+    try:
+        settings = yaml.load(path.read_bytes(), TextLoader) or {}
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} must hold settings, such as `data: {{nodes: nodes.csv, edges: edges.csv}}`.")
+
+    _locate_inputs(settings, path.parent)
+    for override in overrides:
+        _apply(settings, override)
+    _locate_inputs(settings, Path.cwd())
+    settings["output"] = settings.get("output") or _unused_output(path.stem)
+    return validate(settings)
+
+
+def validate(settings: Settings) -> Config:
+    try:
+        return Config.model_validate({"data": {}, **settings})
+    except ValidationError as error:
+        # A misspelt key also leaves a required one missing; the misspelling is the cause.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise UserError(_explain(first)) from None
+
+
+def _apply(settings: Settings, override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise UserError(f"{override!r} is not an override. Write it as key=value, such as gnn.epochs=20.")
+    value: Any = None if text in ("", "null") else text
+    if text.startswith(("[", "{")):
+        try:
+            value = yaml.load(text, TextLoader)
+        except yaml.YAMLError as error:
+            raise UserError(f"The value of {key} is not valid YAML: {error}") from error
+    *sections, name = key.split(".")
+    for section in sections:
+        if not isinstance(settings.get(section), dict):
+            settings[section] = {}
+        settings = settings[section]
+    settings[name] = value
+
+
+def _locate_inputs(settings: Settings, folder: Path) -> None:
+    """Make absolute each input path that exists in `folder` or in the current folder."""
+    for section, key in INPUT_PATHS:
+        if isinstance(settings.get(section), dict) and isinstance(name := settings[section].get(key), str):
+            places = [(base / Path(name).expanduser()).absolute() for base in (folder, Path.cwd())]
+            found = [place for place in places if place.exists()]
+            if found and not found[0].samefile(found[-1]):
+                raise UserError(f"{section}.{key} could be {found[0]} or {found[-1]}. Give its full path.")
+            if found:
+                settings[section][key] = str(found[0])
+
+
+def _unused_output(name: str) -> Path:
+    folders = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def known_keys(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from known_keys(field.annotation, f"{prefix}{name}.")
+
+
+def _explain(problem: ErrorDetails) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    match problem["type"]:
+        case "extra_forbidden":
+            return f"Unknown key {key!r}. {suggest(key, known_keys())}"
+        case "value_error":
+            return f"Invalid config: {problem['ctx']['error']}."
+        case "model_type":
+            example = next(known for known in known_keys() if known.startswith(f"{key}."))
+            return f"{key} is a section, not a value. Set one of its keys, such as {example}."
+    return f"{key} cannot be {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}."

@@ -1,0 +1,71 @@
+"""Progress: bars on a terminal, plain lines anywhere else."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+
+Watcher = Callable[[float, str], None]
+LINE_INTERVAL = 10.0  # seconds
+
+
+class Display:
+    def __init__(self, console: Console | None = None) -> None:
+        self.console = console or Console(markup=False, highlight=False, emoji=False)
+        self.seconds: dict[str, float] = {}  # by stage
+
+    def say(self, *lines: str) -> None:
+        for line in lines:
+            self.console.print(line, soft_wrap=True)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Watcher]:
+        """Time a stage, and yield a function that takes the fraction done and a note."""
+        start = time.perf_counter()
+        with self._bar(name) if self.console.is_terminal else self._lines(name) as watcher:
+            yield watcher
+        elapsed = time.perf_counter() - start
+        self.seconds[name] = self.seconds.get(name, 0.0) + elapsed
+        self.say(f"  {name}: {elapsed:.1f} s")
+
+    def summary(self, metrics: dict[str, Any], output: Path) -> None:
+        numbers = (Column(name, justify="right") for name in ("seconds", f"valid {metrics['metric']}"))
+        table = Table(
+            "round", "phase", *numbers, "", box=box.SIMPLE_HEAD if self.console.is_terminal else None
+        )
+        for phase in metrics["phases"]:
+            mark = "best" if metrics["best"].items() <= phase.items() else ""
+            table.add_row(
+                str(phase["round"]), phase["name"], f"{phase['seconds']:.1f}", f"{phase['valid']:.4f}", mark
+            )
+        self.console.print("", table, "", sep="\n")
+        test = "no test score" if metrics["test"] is None else f"test {metrics['test']:.4f}"
+        self.say(f"{metrics['metric']}: valid {metrics['valid']:.4f}, {test}", f"Saved in {output}")
+
+    @contextmanager
+    def _bar(self, name: str) -> Iterator[Watcher]:
+        note = TextColumn("{task.fields[note]}", markup=False)
+        columns = TextColumn(f"  {name}"), BarColumn(24), TaskProgressColumn(), TimeRemainingColumn(), note
+        with Progress(*columns, console=self.console, transient=True, refresh_per_second=4) as bar:
+            task = bar.add_task(name, total=None, note="")
+            yield lambda fraction, note: bar.update(task, total=1.0, completed=fraction, note=note)
+
+    @contextmanager
+    def _lines(self, name: str) -> Iterator[Watcher]:
+        start = last = time.perf_counter()
+
+        def watch(fraction: float, note: str) -> None:
+            nonlocal last
+            if 0 < fraction < 1 and time.perf_counter() - last >= LINE_INTERVAL:
+                last = time.perf_counter()
+                left = timedelta(seconds=round((last - start) * (1 - fraction) / fraction))
+                self.say(f"  {name}: {fraction:.0%}, {left} left" + (note and f", {note}"))
+
+        yield watch

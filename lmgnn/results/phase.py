@@ -1,0 +1,40 @@
+"""What a phase leaves behind: a model that predicts every node, and its score."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lmgnn.store import Rows, Stored
+from lmgnn.training.loop import Epoch
+from lmgnn.training.weights import Weights
+from lmgnn.training.worker import GNNState
+
+# What turns embeddings into logits: the GNN, the GNN without message passing, or a linear head.
+Predictor = Literal["gnn", "gnn_alone", "linear"]
+
+
+@dataclass(frozen=True)
+class Model:
+    vectors: Rows  # the embeddings that `encoder` gives
+    gnn: GNNState
+    encoder: Stored[Weights] | None = None  # None while it is as pretrained
+    head: Stored[Weights] | None = None
+    predictor: Predictor = "gnn"
+
+
+@dataclass(frozen=True)
+class PhaseRecord:
+    """One entry of `phases` in metrics.json."""
+
+    name: str
+    round: int
+    seconds: float
+    valid: float
+    epochs: list[Epoch]
+    hop_weights: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Phase:
+    model: Model
+    logits: Rows
+    record: PhaseRecord

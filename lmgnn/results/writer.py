@@ -1,0 +1,96 @@
+"""The files of a run folder. docs/run-folder.md describes them."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import yaml
+from pyarrow import parquet
+from safetensors.numpy import save_file
+
+from lmgnn.data.dataset import Dataset
+from lmgnn.results.phase import Model, Phase
+from lmgnn.runtime.group import Group
+from lmgnn.store import Array, Rows, row_shards
+from lmgnn.tasks.node import NodeClassification
+from lmgnn.training.inference import encoder_files
+
+FORMAT = 1
+
+
+def write_run(folder: Path, group: Group, data: Dataset, best: Phase, metrics: dict[str, Any]) -> None:
+    settings = group.config.model_dump(mode="json", exclude={"overwrite"})
+    (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    _write_parquet(folder / "predictions.parquet", _predictions(data, best.logits))
+    _write_parquet(folder / "embeddings.parquet", _embeddings(data, best.model.vectors, np.float32))
+    _write_model(folder / "model", group, data, best.model)
+    (folder / "metrics.json").write_text(json.dumps({"format": FORMAT, **metrics}, indent=2) + "\n")
+
+
+def _write_model(folder: Path, group: Group, data: Dataset, model: Model) -> None:
+    (folder / "encoder").mkdir(parents=True)
+    # The worker may be on another machine, so the files come through the store.
+    (files,) = group.map(encoder_files, [model.encoder])
+    for name, content in files.get().items():
+        content.tofile(folder / "encoder" / name)
+
+    for name, weights in {"gnn": model.gnn.weights, "head": model.head}.items():
+        if weights is not None:
+            save_file(weights.get(), folder / f"{name}.safetensors")
+    graph = {"offsets": data.graph.offsets, "neighbours": data.graph.neighbours}
+    known = {"train_nodes": data.train.nodes, "train_labels": data.train.labels}
+    save_file(graph | known, folder / "graph.safetensors")
+    _write_parquet(folder / "nodes.parquet", _embeddings(data, model.vectors, np.float16))
+    parquet.write_table(pa.table({"label": data.classes}), folder / "classes.parquet")
+
+    settings = group.config.model_dump(mode="json", include={"task", "encoder", "gnn"})
+    shape = {
+        "inputs": model.gnn.inputs,
+        "multilabel": data.multilabel,
+        "directed": group.config.data.directed,
+    }
+    description = {"format": FORMAT, "predictor": model.predictor, **shape, **settings}
+    (folder / "model.json").write_text(json.dumps(description, indent=2) + "\n")
+
+
+def _predictions(data: Dataset, logits: Rows) -> Iterator[pa.Table]:
+    task = NodeClassification(len(data.classes), data.multilabel)
+    split = np.zeros(logits.num_rows, np.int8)
+    for number, part in enumerate([data.train, data.valid, data.test], 1):
+        split[part.nodes] = number
+    for shard, rows in zip(row_shards(logits.num_rows), logits, strict=True):
+        nodes, scores = slice(shard.start, shard.stop), task.probabilities(torch.tensor(rows)).numpy()
+        columns = {"id": data.ids[nodes]}
+        if data.multilabel:
+            offsets = np.concatenate([[0], (rows > 0).sum(axis=1).cumsum()])
+            columns["prediction"] = pa.ListArray.from_arrays(
+                offsets, data.classes.take(np.nonzero(rows > 0)[1])
+            )
+        else:
+            columns |= {"prediction": data.classes.take(rows.argmax(axis=1)), "score": scores.max(axis=1)}
+        columns["scores"] = pa.StructArray.from_arrays(
+            list(scores.T), list(map(str, data.classes.to_pylist()))
+        )
+        yield pa.table(columns | {"split": pa.array(["none", "train", "valid", "test"]).take(split[nodes])})
+
+
+def _embeddings(data: Dataset, vectors: Rows, dtype: type[np.floating]) -> Iterator[pa.Table]:
+    for shard, rows in zip(row_shards(vectors.num_rows), vectors, strict=True):
+        yield pa.table({"id": data.ids[shard.start : shard.stop], "embedding": _lists(rows.astype(dtype))})
+
+
+def _lists(matrix: Array) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+
+
+def _write_parquet(path: Path, shards: Iterator[pa.Table]) -> None:
+    """One shard at a time, so that the driver never holds a whole table."""
+    first = next(shards)
+    with parquet.ParquetWriter(path, first.schema, use_dictionary=["prediction", "split"]) as writer:
+        writer.write_table(first)
+        for shard in shards:
+            writer.write_table(shard)

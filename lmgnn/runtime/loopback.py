@@ -1,0 +1,101 @@
+"""A Ray of our own: on loopback only, silent towards the outside, and gone when the run ends."""
+
+import logging
+import os
+import signal
+import site
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+QUIET = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: listen on 127.0.0.1, on any system
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would copy the current folder
+    "GLOO_SOCKET_IFNAME": LOOPBACK,
+    "NCCL_SOCKET_IFNAME": LOOPBACK,
+}
+REAL_HOME = "LMGNN_REAL_HOME"
+
+
+@contextmanager
+def private_ray(cpus: int) -> Iterator[Path]:
+    """Start Ray, and yield a private folder that lasts as long as it does."""
+    with TemporaryDirectory(prefix="lmgnn-") as folder, environment(QUIET):
+        import ray
+
+        # Ray reads this setting on import, and our caller may have imported it already.
+        constants = ray._private.ray_constants
+        was_open, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
+        try:
+            with environment(daemon_environment(Path(folder))):
+                ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
+            yield Path(folder)
+        finally:
+            with _uninterrupted():
+                started = _processes_with_home(folder)
+                ray.shutdown()
+                _kill([*started, *_processes_with_home(folder)])
+                constants.ENABLE_RAY_CLUSTER = was_open
+
+
+def daemon_environment(home: Path) -> dict[str, str]:
+    """Ray asks cloud metadata addresses where it runs, even with statistics off, unless HOME has this file."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(home), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def restore_home() -> None:
+    """In a worker: give back the user's model cache and credentials."""
+    if REAL_HOME in os.environ:
+        os.environ["HOME"] = os.environ[REAL_HOME]
+
+
+@contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def _processes_with_home(home: str) -> list[psutil.Process]:
+    """Our children that were started with this HOME, and all of theirs."""
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.environ().get("HOME") == home:
+                found += [child, *child.children(recursive=True)]
+    return found
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    """Ray's agents and workers outlive its shutdown by seconds, and it knows nothing of a start cut short."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(processes, timeout=3)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A second Ctrl-C must not cut the clean-up short."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

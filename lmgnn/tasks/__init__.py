@@ -1,0 +1,1 @@
+"""What is predicted: losses, predictions and metrics."""

@@ -1,0 +1,1 @@
+"""What a worker does: the training loop, the two phases and inference."""

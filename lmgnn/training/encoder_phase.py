@@ -1,0 +1,143 @@
+"""The encoder phase, with one objective for each way of tuning the encoder."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lmgnn.graph.csr import Graph
+from lmgnn.graph.sampling import Sampler
+from lmgnn.methods.deconvolution import Deconvolution
+from lmgnn.methods.pseudo_labels import Labels
+from lmgnn.models.tokens import Tokens
+from lmgnn.store import Array, Rows, Stored
+from lmgnn.training.loop import Epoch, Objective, Plan, even_batches, fit
+from lmgnn.training.weights import Weights, export, export_tuned, restore
+from lmgnn.training.worker import GNNState, Worker
+
+BATCHES_SORTED_TOGETHER = 32
+
+
+@dataclass(frozen=True)
+class EncoderJob:
+    phase: int
+    encoder: Stored[Weights] | None
+    head: Stored[Weights] | None  # from the last encoder phase
+    gnn: GNNState
+    graph: Stored[Graph]
+    tokens: Stored[Tokens]
+    labels: Labels
+    hop_labels: Rows | None = None
+
+
+class EncoderObjective(Objective):
+    head: nn.Module  # what is trained beside the encoder
+
+    def __init__(self, worker: Worker, job: EncoderJob) -> None:
+        super().__init__()
+        self.worker, self.job, self.config = worker, job, worker.config.encoder
+        self.encoder = worker.encoder_to_tune(job.encoder)
+        self.dropout = nn.Dropout(self.config.dropout)
+        self.tokens = job.tokens.get()
+        self.head_lr = self.config.head_lr
+
+    @abstractmethod
+    def logits(self, nodes: Array, key: int) -> Tensor: ...
+
+    def targets(self, nodes: Array) -> Tensor:
+        return self.job.labels.take(nodes).to(self.worker.device)
+
+    def batches(self, random: np.random.Generator) -> list[Array]:
+        """Shuffled, then sorted by length within runs of batches, so that a batch needs little padding."""
+        size, batches = self.config.batch_size, []
+        for run in even_batches(random.permutation(self.job.labels.nodes()), size * BATCHES_SORTED_TOGETHER):
+            batches += even_batches(run[np.argsort(self.tokens.lengths(run), kind="stable")], size)
+        return [batches[i] for i in random.permutation(len(batches))]
+
+    def losses(self, batch: Array, key: int) -> Iterator[Tensor]:
+        labels, size = self.job.labels, self.config.micro_batch_size
+        weights, mine = labels.weights(batch).to(self.worker.device), self.worker.ranks.share(len(batch))
+        for start in range(0, len(mine), size):
+            piece = mine[start : start + size]
+            yield (
+                labels.task.losses(self.logits(batch[piece], key), self.targets(batch[piece]))
+                @ weights[piece]
+            )
+
+
+class ThroughFrozenGNN(EncoderObjective):
+    """`ld`: the GNN without its message passing, against deconvolved labels."""
+
+    def __init__(self, worker: Worker, job: EncoderJob) -> None:
+        super().__init__(worker, job)
+        config = worker.config.ld
+        self.head = Deconvolution(config.hops, config.alpha, job.labels.task.multilabel).to(worker.device)
+        self.head_lr = config.lr or self.config.lr
+        # Kept as a function, not as a submodule, so that `train()` cannot wake its dropout or statistics.
+        self.frozen_gnn = worker.gnn(job.gnn).requires_grad_(False).alone
+
+    def logits(self, nodes: Array, key: int) -> Tensor:
+        return self.frozen_gnn(self.dropout(self.encoder(self.tokens, nodes)))
+
+    def targets(self, nodes: Array) -> Tensor:
+        assert self.job.hop_labels is not None
+        return self.head(self.worker.tensor(self.job.hop_labels.take(nodes)))
+
+
+class ThroughLinearHead(EncoderObjective):
+    """`finetune` and `glem`: a linear head, against the labels as they are."""
+
+    def __init__(self, worker: Worker, job: EncoderJob) -> None:
+        super().__init__(worker, job)
+        torch.manual_seed(worker.key(0))
+        self.head = nn.Linear(job.gnn.inputs, job.gnn.outputs).to(worker.device)
+
+    def logits(self, nodes: Array, key: int) -> Tensor:
+        return self.head(self.dropout(self.encoder(self.tokens, nodes)))
+
+
+class ThroughNeighbourhoods(EncoderObjective):
+    """`joint`: the whole GNN, trained too, on sampled neighbourhoods whose every node is encoded."""
+
+    def __init__(self, worker: Worker, job: EncoderJob) -> None:
+        super().__init__(worker, job)
+        self.head = gnn = worker.gnn(job.gnn)
+        self.fanouts = [worker.config.joint.fanout] * gnn.depth
+        self.sampler = Sampler(job.graph.get(), worker.device)
+
+    def logits(self, nodes: Array, key: int) -> Tensor:
+        subgraph = self.sampler.sample(nodes, self.fanouts, key)
+        return self.head(self.dropout(self.encoder.encode(self.tokens, subgraph.nodes)), subgraph.blocks)
+
+
+OBJECTIVES: dict[str, type[EncoderObjective]] = {
+    "ld": ThroughFrozenGNN,
+    "finetune": ThroughLinearHead,
+    "glem": ThroughLinearHead,
+    "joint": ThroughNeighbourhoods,
+}
+
+
+def tune_encoder(worker: Worker, job: EncoderJob) -> tuple[Weights, Weights, list[Epoch]]:
+    """The weights of the encoder and of its head after the last step, and the losses."""
+    config, objective = worker.config.encoder, OBJECTIVES[worker.config.method](worker, job)
+    if job.head is not None:
+        restore(objective.head, job.head.get())
+    tuned = [p for p in objective.encoder.parameters() if p.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in tuned if p.ndim > 1], "weight_decay": config.weight_decay},
+        {"params": [p for p in tuned if p.ndim <= 1]},
+        {"params": list(objective.head.parameters()), "lr": objective.head_lr},
+    ]
+
+    def rise_then_fall(step: int, steps: int) -> float:
+        rising = int(config.warmup * steps)
+        return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
+
+    optimizer = torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True)
+    history = fit(worker, objective, Plan(job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0))
+    return export_tuned(objective.encoder), export(objective.head), history

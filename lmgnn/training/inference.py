@@ -1,0 +1,101 @@
+"""Jobs that compute one part of a per-node array. The driver shares the parts out among the workers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch.nn.functional import linear
+
+from lmgnn.errors import UserError
+from lmgnn.graph.csr import Graph
+from lmgnn.graph.propagation import propagate
+from lmgnn.graph.sampling import Sampler
+from lmgnn.methods.pseudo_labels import Labels
+from lmgnn.models.backbone import HopBackbone, LayeredBackbone
+from lmgnn.models.tokens import Tokens
+from lmgnn.store import Array, Rows, Stored, indices, row_shards
+from lmgnn.training.weights import Weights
+from lmgnn.training.worker import GNNState, Worker
+
+EDGES_AT_ONCE = 500_000
+
+
+def tokenize(worker: Worker, texts: pa.Array) -> Tokens:
+    return worker.encoder(None).tokenizer(texts)
+
+
+@torch.no_grad()
+def embed(worker: Worker, shard: range, tokens: Stored[Tokens], weights: Stored[Weights] | None) -> Array:
+    """[shard, width] in float16."""
+    encoder, nodes, texts = worker.encoder(weights), indices(shard), tokens.get()
+    batches, vectors = encoder.batches(texts, nodes), []
+    for batch in batches:
+        vectors.append(encoder(texts, nodes[batch]).half())
+        worker.report(len(vectors) / len(batches), "")
+    embeddings = torch.cat(vectors).cpu().numpy()[np.argsort(np.concatenate(batches))]
+    if not np.isfinite(embeddings).all():
+        raise UserError("The encoder gives embeddings that are not finite in float16.")
+    return embeddings
+
+
+def label_rows(worker: Worker, shard: range, labels: Labels) -> Array:
+    return labels.take(indices(shard)).half().numpy()
+
+
+def propagate_columns(
+    worker: Worker, columns: slice, graph: Stored[Graph], x: Rows, hops: int
+) -> list[Array]:
+    """These columns of x, Px, ..., P^hops x, as one float16 tile [rows, hops + 1, columns] per row shard."""
+    values = worker.tensor(np.concatenate([shard[:, columns] for shard in x]))
+    powers = np.empty((x.num_rows, hops + 1, values.shape[1]), np.float16)
+    for hop, power in enumerate(propagate(graph.get(), values, hops)):
+        powers[:, hop] = power.half().cpu().numpy()
+        worker.report(hop / hops, "")
+    return [powers[shard.start : shard.stop] for shard in row_shards(x.num_rows)]
+
+
+def join_columns(worker: Worker, tiles: Sequence[Stored[Array]]) -> Array:
+    return np.concatenate([tile.get() for tile in tiles], axis=-1)
+
+
+@torch.no_grad()
+def gnn_layer(
+    worker: Worker, shard: range, state: GNNState, graph: Stored[Graph], x: Rows, index: int
+) -> Array:
+    """One layer's output for the shard, from every neighbour."""
+    gnn = worker.gnn(state)
+    assert isinstance(gnn, LayeredBackbone)
+    subgraphs = Sampler(graph.get(), worker.device).cover(shard, EDGES_AT_ONCE)
+    outputs = [gnn.layer(index, worker.tensor(x.take(s.nodes)), s.blocks[0]) for s in subgraphs]
+    return torch.cat(outputs).cpu().numpy()
+
+
+@torch.no_grad()
+def gnn_from_hops(worker: Worker, hops: Stored[Array], state: GNNState) -> Array:
+    gnn = worker.gnn(state)
+    assert isinstance(gnn, HopBackbone)
+    size, rows = worker.config.gnn.batch_size, hops.get()
+    outputs = [
+        gnn.from_hops(worker.tensor(rows[start : start + size])) for start in range(0, len(rows), size)
+    ]
+    return torch.cat(outputs).cpu().numpy()
+
+
+@torch.no_grad()
+def gnn_alone(worker: Worker, vectors: Stored[Array], state: GNNState) -> Array:
+    return worker.gnn(state).alone(worker.tensor(vectors.get())).cpu().numpy()
+
+
+def linear_head(worker: Worker, vectors: Stored[Array], head: Stored[Weights]) -> Array:
+    weight, bias = (worker.tensor(head.get()[name]) for name in ("weight", "bias"))
+    return linear(worker.tensor(vectors.get()), weight, bias).cpu().numpy()
+
+
+def encoder_files(worker: Worker, weights: Stored[Weights] | None) -> dict[str, Array]:
+    """The encoder as a Hugging Face folder: the bytes of each file by its name."""
+    with TemporaryDirectory() as folder:
+        worker.encoder(weights).save(Path(folder))
+        return {path.name: np.fromfile(path, np.uint8) for path in Path(folder).iterdir() if path.is_file()}

@@ -1,0 +1,75 @@
+"""One worker: a device, a rank and the models.
+
+A worker keeps no result. Each job gets its weights and arrays from the driver and returns new ones, so any
+job can run on any worker and be repeated.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.config import Config
+from lmgnn.models.backbone import Backbone
+from lmgnn.models.encoder import Encoder
+from lmgnn.models.registry import build_backbone
+from lmgnn.store import Array, Stored
+from lmgnn.training.ranks import Ranks
+from lmgnn.training.weights import Weights, restore
+
+Watcher = Callable[[float, str], None]  # hears the fraction done, and a note
+
+
+@dataclass(frozen=True)
+class GNNState:
+    inputs: int
+    outputs: int
+    weights: Stored[Weights] | None = None  # None before the first phase
+
+
+class Worker:
+    def __init__(self, config: Config, ranks: Ranks) -> None:
+        self.config = config
+        self.ranks = ranks
+        self.device = torch.device("cuda" if config.gpus_per_worker else "cpu")
+        self.report: Watcher = lambda fraction, note: None
+        self._loaded: object = None  # the weights that the encoder has now
+
+    def tensor(self, array: Array) -> Tensor:
+        """A float32 copy on the device. Never a view: writing to one would change the store."""
+        return torch.tensor(array, device=self.device).float()
+
+    def encoder(self, weights: Stored[Weights] | None) -> Encoder:
+        """The encoder in eval mode, with `weights`, or as pretrained."""
+        if weights != self._loaded:
+            if weights is None:
+                del self._encoder
+            else:
+                restore(self._encoder, weights.get())
+            self._loaded = weights
+        return self._encoder.eval()
+
+    def encoder_to_tune(self, weights: Stored[Weights] | None) -> Encoder:
+        encoder = self.encoder(weights)
+        self._loaded = object()  # about to match no stored weights
+        return encoder
+
+    def gnn(self, state: GNNState) -> Backbone:
+        """The GNN in eval mode. Without weights, it is the same fresh one on every worker."""
+        torch.manual_seed(self.key(0))
+        gnn = build_backbone(state.inputs, state.outputs, self.config.gnn)
+        if state.weights is not None:
+            restore(gnn, state.weights.get())
+        return gnn.to(self.device).eval()
+
+    def key(self, *path: int) -> int:
+        """A random number that depends on the run's seed and `path` alone."""
+        return int(np.random.SeedSequence(self.config.seed, spawn_key=path).generate_state(1, np.uint64)[0])
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        torch.manual_seed(self.key(0))
+        return Encoder(self.config.encoder).to(self.device)
