@@ -7,6 +7,7 @@ from typing import Any
 
 from lmgnn.config import Config
 from lmgnn.data.sources import load_dataset
+from lmgnn.models.pretrained import check_name
 from lmgnn.results.display import Display
 from lmgnn.results.folder import claim_folder
 from lmgnn.results.phase import Phase
@@ -36,6 +37,7 @@ def alternate(run: Stages, config: Config) -> Iterator[Phase]:
 def train(config: Config, display: Display | None = None) -> dict[str, Any]:
     """Train, write the run folder, and return what its metrics.json holds."""
     display = display or Display()
+    check_name(config.encoder.name)
     with ExitStack() as stack:
         folder = stack.enter_context(claim_folder(config.output, config.overwrite))
         with display.stage("read data"):
@@ -55,7 +57,7 @@ def train(config: Config, display: Display | None = None) -> dict[str, Any]:
             "test": run.score(best.logits, data.test),
             "best": {"name": best.record.name, "round": best.record.round},
             "phases": [asdict(record) for record in run.records],
-            "stages": display.seconds,
+            "stages": dict(display.seconds),
         }
         with display.stage("save"):
             write_run(folder, group, data, best, metrics)

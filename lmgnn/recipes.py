@@ -50,10 +50,13 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
     if not isinstance(settings, dict):
         raise UserError(f"{path} must hold settings, such as `data: {{nodes: nodes.csv, edges: edges.csv}}`.")
 
-    _locate_inputs(settings, path.parent)
     for override in overrides:
         _apply(settings, override)
-    _locate_inputs(settings, Path.cwd())
+    overridden = {override.partition("=")[0] for override in overrides}
+    for section, key in INPUT_PATHS:
+        if isinstance(settings.get(section), dict) and isinstance(name := settings[section].get(key), str):
+            beside = Path.cwd() if f"{section}.{key}" in overridden else path.parent
+            settings[section][key] = _locate(name, beside)
     settings["output"] = settings.get("output") or _unused_output(path.stem)
     return validate(settings)
 
@@ -85,16 +88,13 @@ def _apply(settings: Settings, override: str) -> None:
     settings[name] = value
 
 
-def _locate_inputs(settings: Settings, folder: Path) -> None:
-    """Make absolute each input path that exists in `folder` or in the current folder."""
-    for section, key in INPUT_PATHS:
-        if isinstance(settings.get(section), dict) and isinstance(name := settings[section].get(key), str):
-            places = [(base / Path(name).expanduser()).absolute() for base in (folder, Path.cwd())]
-            found = [place for place in places if place.exists()]
-            if found and not found[0].samefile(found[-1]):
-                raise UserError(f"{section}.{key} could be {found[0]} or {found[-1]}. Give its full path.")
-            if found:
-                settings[section][key] = str(found[0])
+def _locate(name: str, folder: Path) -> str:
+    """The full path of `name` if it exists in `folder` or in the current folder."""
+    places = [(base / Path(name).expanduser()).absolute() for base in (folder, Path.cwd())]
+    found = [place for place in places if place.exists()]
+    if found and not found[0].samefile(found[-1]):
+        raise UserError(f"{name} could be {found[0]} or {found[-1]}. Give its full path.")
+    return str(found[0]) if found else name
 
 
 def _unused_output(name: str) -> Path:

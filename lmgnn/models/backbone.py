@@ -17,7 +17,7 @@ class Backbone(nn.Module, ABC):
         """[sources of the first block, width] -> [targets of the last block, outputs]."""
 
     def alone(self, x: Tensor) -> Tensor:
-        """The pass without message passing: the same weights, as if each node's only neighbour were itself."""
+        """The pass without message passing: the same weights, as if a node's only neighbour were itself."""
         logits: Tensor = self(x, [Block.self_loops(len(x), x.device)] * self.depth)
         return logits
 

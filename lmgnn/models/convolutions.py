@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from lmgnn.config import GNNConfig
 from lmgnn.graph.block import Block
 from lmgnn.models.backbone import LayeredBackbone
-from lmgnn.models.layers import Activation, Dropout
+from lmgnn.models.dropout import Dropout
+from lmgnn.models.layers import Activation
 
 
 class SAGELayer(nn.Module):

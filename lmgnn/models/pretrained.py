@@ -1,5 +1,6 @@
 """Loading a Hugging Face model by name or folder. transformers is slow to import, so it waits until then."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +12,19 @@ from lmgnn.config import EncoderConfig
 from lmgnn.errors import UserError
 
 
+def check_name(name: str) -> None:
+    """Catch a mistyped path before any worker starts. A name on the hub is `model` or `owner/model`."""
+    if not Path(name).exists() and not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        raise UserError(f"The encoder {name} does not exist.")
+
+
 def load_tokenizer(config: EncoderConfig) -> Any:
     with _loading(config.name) as transformers:
-        return transformers.AutoTokenizer.from_pretrained(config.name, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(config.name, trust_remote_code=False)
+    # Without its files, transformers makes a tokenizer that reads every word as unknown.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(f"The encoder {config.name} has no tokenizer files.")
+    return tokenizer
 
 
 def load_transformer(config: EncoderConfig) -> Any:

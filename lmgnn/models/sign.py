@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from lmgnn.config import GNNConfig
 from lmgnn.models.backbone import HopBackbone
-from lmgnn.models.layers import Activation, Dropout, mlp
+from lmgnn.models.dropout import Dropout
+from lmgnn.models.layers import Activation, mlp
 
 
 class SIGN(HopBackbone):

@@ -37,7 +37,7 @@ class InStore(Generic[T]):
         return ray.get(self.ref)
 
 
-@ray.remote(concurrency_groups={"progress": 1})
+@ray.remote(concurrency_groups={"progress": 1})  # type: ignore[call-overload]
 class WorkerActor:
     def __init__(self, config: Config, ranks: Ranks) -> None:
         restore_home()
@@ -97,7 +97,8 @@ class Actors(Group):
         self, job: Callable[..., Sequence[T]], results: int, parts: Sequence[Any], *args: Any
     ) -> list[list[Stored[T]]]:
         stored: list[list[Stored[T]]] = []
-        idle, running = list(self.handles), {}
+        idle = list(self.handles)
+        running: dict[Any, Any] = {}  # each busy worker, by the end mark of its job
         while running or len(stored) < len(parts):
             while idle and len(stored) < len(parts):
                 run = idle[-1].run.options(num_returns=results + 1)

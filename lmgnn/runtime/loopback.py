@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
 import sys
@@ -30,7 +31,9 @@ def private_ray(cpus: int) -> Iterator[Path]:
     """Start Ray, and yield a private folder that lasts as long as it does."""
     with TemporaryDirectory(prefix="lmgnn-") as folder, environment(QUIET):
         import ray
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+        AuthenticationTokenLoader.instance().reset_cache()  # each start has a token of its own
         # Ray reads this setting on import, and our caller may have imported it already.
         constants = ray._private.ray_constants
         was_open, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
@@ -44,11 +47,14 @@ def private_ray(cpus: int) -> Iterator[Path]:
                 ray.shutdown()
                 _kill([*started, *_processes_with_home(folder)])
                 constants.ENABLE_RAY_CLUSTER = was_open
+                AuthenticationTokenLoader.instance().reset_cache()
 
 
 def daemon_environment(home: Path) -> dict[str, str]:
-    """Ray asks cloud metadata addresses where it runs, even with statistics off, unless HOME has this file."""
+    """A HOME for Ray's daemons. Without this YAML file, they query cloud metadata addresses."""
     (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / ".ray").mkdir()
+    (home / ".ray" / "auth_token").write_text(secrets.token_hex(32))
     return {"HOME": str(home), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
 
 

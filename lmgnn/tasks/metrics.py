@@ -45,4 +45,4 @@ def _indicators(labels: Array) -> Array:
 
 def _rankable(truth: Array) -> Array:
     """The labels that have both a positive and a negative node. The others are skipped, as OGB does."""
-    return truth.any(axis=0) & ~truth.all(axis=0)
+    return np.isin(truth.sum(axis=0), [0, len(truth)], invert=True)

@@ -24,7 +24,7 @@ class Objective(nn.Module, ABC):
 
     @abstractmethod
     def losses(self, batch: Array, key: int) -> Iterator[Tensor]:
-        """This rank's part of the loss, in pieces that fit in memory. All pieces of all ranks add up to it."""
+        """This rank's part of the loss, in pieces that fit in memory. All ranks' pieces add up to it."""
 
     def validate(self) -> float | None:
         """A score by which to keep the best epoch, the same on every rank. With None, the last is kept."""

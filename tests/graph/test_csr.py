@@ -1,0 +1,20 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lmgnn.graph.csr import Graph
+from tests.support import adjacency
+
+
+@given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7)), max_size=40), st.booleans())
+def test_csr_equals_the_dense_adjacency(pairs, directed):
+    src, dst = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
+    dense = torch.zeros(8, 8)
+    dense[dst, src] = 1
+    dense = (dense if directed else dense.maximum(dense.T)).fill_diagonal_(0)
+
+    graph = Graph.from_edges(src, dst, 8, directed)
+    assert torch.equal(adjacency(graph), dense)
+    assert graph.num_edges == dense.sum()
+    np.testing.assert_array_equal(graph.neighbours, dense.nonzero()[:, 1])

@@ -1,0 +1,135 @@
+"""Two real Ray workers against one worker in this process."""
+
+import os
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from lmgnn.data.sources import load_dataset
+from lmgnn.errors import UserError
+from lmgnn.models.registry import BACKBONES
+from lmgnn.recipes import load_config
+from lmgnn.results.display import Display
+from lmgnn.runtime.group import InProcess
+from lmgnn.runtime.start import start_group
+from lmgnn.stages import Stages
+from lmgnn.store import Rows
+from lmgnn.training.encoder_phase import OBJECTIVES, EncoderJob
+from lmgnn.training.gnn_phase import GNNJob, GNNObjective
+from lmgnn.training.loop import Plan, fit
+from lmgnn.training.worker import Worker
+from tests.support import topic_graph, write_tables
+
+pytestmark = pytest.mark.cluster
+NO_DROPOUT = ["gnn.dropout=0", "gnn.input_dropout=0", "encoder.dropout=0", "metric=accuracy", "gnn.fanout=3"]
+BATCHES = [np.arange(7), np.array([12]), np.arange(20, 25)]  # uneven; the second leaves one worker empty
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        with start_group(
+            load_config("demo", ["workers=2", "gpus_per_worker=0", "cpus_per_worker=1"])
+        ) as group:
+            sys.modules["ray"].cloudpickle.register_pickle_by_value(sys.modules[__name__])
+            yield group
+
+
+def reconfigure(worker, config):
+    fresh = Worker(config, worker.ranks)
+    worker.__dict__ = fresh.__dict__ | {"report": worker.report}
+    return ()
+
+
+def on_both(pair, config):
+    pair.config = config
+    pair.together(reconfigure, 0, config)
+    return [Stages(group, load_dataset(config), Display()) for group in (InProcess(config), pair)]
+
+
+def descend(worker, kind, job):
+    """How plain SGD moves every weight. Adam would hide a wrong scale of the gradient."""
+    objective = kind(worker, job)
+    objective.batches, objective.validate = lambda random: BATCHES, lambda: None
+    before = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
+    tuned = [p for p in objective.parameters() if p.requires_grad]
+    (epoch,) = fit(worker, objective, Plan(1, 1, torch.optim.SGD(tuned, 0.01)))
+    moves = {name: tensor - before[name] for name, tensor in objective.state_dict().items()}
+    return epoch.loss, moves
+
+
+def teacher_labels(run):
+    logits = np.random.default_rng(0).normal(size=(150, 3)).astype(np.float32)
+    return replace(run.gold, teacher=Rows.hold(logits), pseudo_weight=0.3)
+
+
+def assert_same_steps(one, two):
+    assert max(move.abs().max() for move in one[1].values()) > 1e-3
+    assert two[0] == pytest.approx(one[0], rel=1e-4)
+    assert_close(two[1], one[1], atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_two_workers_take_the_same_gnn_steps_as_one(pair, configure, name):
+    results = []
+    for run in on_both(pair, configure(*NO_DROPOUT, f"gnn.name={name}")):
+        model = run.pretrained()
+        job = GNNJob(1, model.gnn, run.graph, run._gnn_inputs(model), teacher_labels(run), run.valid)
+        results.append([result.get() for result in run.group.together(descend, 2, GNNObjective, job)])
+    assert_same_steps(*results)
+
+
+@pytest.mark.parametrize("method", ["ld", "glem", "joint"])
+def test_two_workers_take_the_same_encoder_steps_as_one(pair, configure, method):
+    results = []
+    for run in on_both(pair, configure(*NO_DROPOUT, f"method={method}", "encoder.micro_batch_size=3")):
+        labels = teacher_labels(run)
+        job = EncoderJob(
+            1, None, None, run.pretrained().gnn, run.graph, run.tokens, labels, run.hop_labels(labels)
+        )
+        results.append([result.get() for result in run.group.together(descend, 2, OBJECTIVES[method], job)])
+    assert_same_steps(*results)
+
+
+def test_embeddings_and_hops_do_not_depend_on_the_workers(pair, configure, tmp_path):
+    write_tables(tmp_path, *topic_graph(1100))
+    one, two = (run._gnn_inputs(run.pretrained()) for run in on_both(pair, configure("gnn.name=sign")))
+    np.testing.assert_array_equal(np.concatenate(list(one)), np.concatenate(list(two)))
+
+
+def test_workers_read_arrays_in_place(pair, configure, tmp_path):
+    def inspect(worker, part, graph, tokens, hops):
+        import psutil
+
+        arrays = [graph.get().neighbours, tokens.get().ids, hops.shards[0].get()]
+        store = [
+            [int(end, 16) for end in region.addr.split("-")]
+            for region in psutil.Process().memory_maps(grouped=False)
+            if "plasma" in region.path
+        ]
+        return [any(start <= array.ctypes.data < stop for start, stop in store) for array in arrays]
+
+    write_tables(tmp_path, *topic_graph(10_000))  # Ray sends small objects inline
+    config = pair.config = configure("gnn.name=sign")
+    pair.together(reconfigure, 0, config)
+    run = Stages(pair, load_dataset(config), Display())
+    results = pair.map(inspect, [0, 1], run.graph, run.tokens, run._gnn_inputs(run.pretrained()))
+    assert [result.get() for result in results] == [[True] * 3] * 2
+
+
+def test_workers_have_the_real_home(pair):
+    homes = pair.map(lambda worker, part: os.environ["HOME"], [0, 1])
+    assert [home.get() for home in homes] == [os.environ["HOME"]] * 2
+
+
+def test_an_error_in_a_worker_reaches_the_driver(pair):
+    def refuse(worker, part):
+        raise UserError("the cause")
+
+    with pytest.raises(UserError, match="the cause"):
+        pair.map(refuse, [0])

@@ -1,0 +1,64 @@
+"""Small graphs and dense references that many tests share."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from pyarrow import csv, parquet
+
+from lmgnn.graph.csr import Graph
+from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
+
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
+TOPICS = {
+    "food": ["bread", "cheese", "soup", "apple", "dinner", "butter", "rice"],
+    "music": ["guitar", "piano", "song", "concert", "drum", "opera", "melody"],
+    "sport": ["football", "tennis", "goal", "stadium", "coach", "league", "match"],
+}
+
+
+def topic_graph(count=150, seed=0):
+    """Columns of nodes and edges. Text and edges both tell the topic; the last ten nodes are isolated."""
+    random = np.random.default_rng(seed)
+    topics = random.choice(list(TOPICS), count).tolist()
+    every_word = [word for words in TOPICS.values() for word in words]
+    texts = [
+        " ".join([*random.choice(TOPICS[topic], random.integers(2, 9)), *random.choice(every_word, 2)])
+        for topic in topics
+    ]
+    splits = [["train", "train", "valid", "test", "train", "none"][i % 6] for i in range(count)]
+    labels = ["" if split == "none" else topic for split, topic in zip(splits, topics, strict=True)]
+    ids = [f"{i:04}" for i in range(count)]
+    pairs = random.integers(count - 10, size=(8 * count, 2))
+    pairs = [(a, b) for a, b in pairs if topics[a] == topics[b] or random.random() < 0.05]
+    nodes = {"id": ids, "text": texts, "label": labels, "split": splits}
+    return nodes, {"src": [ids[a] for a, _ in pairs], "dst": [ids[b] for _, b in pairs]}
+
+
+def write_tables(folder, nodes, edges, suffix="csv"):
+    write = csv.write_csv if suffix == "csv" else parquet.write_table
+    for name, columns in {"nodes": nodes, "edges": edges}.items():
+        write(pa.table(columns), folder / f"{name}.{suffix}")
+
+
+def random_graph(count=40, edges=120, directed=False, seed=0):
+    """The last three nodes are isolated."""
+    src, dst = np.random.default_rng(seed).integers(count - 3, size=(2, edges))
+    return Graph.from_edges(src, dst, count, directed)
+
+
+def adjacency(graph):
+    dense = torch.zeros(graph.num_nodes, graph.num_nodes)
+    dense[
+        np.repeat(np.arange(graph.num_nodes), np.diff(graph.offsets)), graph.neighbours.astype(np.int64)
+    ] = 1
+    return dense
+
+
+def transition(graph):
+    dense = adjacency(graph)
+    dense += torch.diag(dense.sum(1) == 0)
+    return dense / dense.sum(1, keepdim=True)
+
+
+def whole_blocks(graph, depth):
+    return Sampler(graph).sample(np.arange(graph.num_nodes), [EVERY_NEIGHBOUR] * depth).blocks

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from lmgnn.data.dataset import Labelled
+from lmgnn.errors import UserError
+from lmgnn.tasks.metrics import choose_metric, score
+
+LOGITS = np.array([[2, -1], [-1, 1], [1, -2], [-3, 3]], np.float32)
+
+
+def test_a_class_missing_from_training_counts_as_wrong():
+    assert score("accuracy", LOGITS, np.array([0, 1, 2, 0])) == 0.5
+    assert score("macro_f1", LOGITS, np.array([0, 1, 2, 0])) == pytest.approx((1 / 2 + 2 / 3 + 0) / 3)
+
+
+def test_roc_auc_skips_one_sided_labels_and_scores_unseen_ones_at_chance():
+    truth = np.array([[1, 1, 0], [0, 1, 1], [1, 1, 0], [0, 1, 0]], bool)
+    assert score("roc_auc", LOGITS, truth) == (1 + 0.5) / 2
+
+
+def test_several_labels_are_predicted_at_one_half():
+    truth = np.array([[1, 0], [0, 1], [1, 1], [0, 1]], bool)
+    assert score("accuracy", LOGITS, truth) == 0.75
+    assert score("micro_f1", LOGITS, truth) == pytest.approx(8 / 9)
+
+
+def test_no_nodes_have_no_score():
+    assert score("accuracy", LOGITS[:0], np.array([], int)) is None
+
+
+def test_the_default_metric_follows_the_labels():
+    assert choose_metric(None, Labelled(np.arange(2), np.array([0, 1]))) == "accuracy"
+    assert choose_metric(None, Labelled(np.arange(2), np.eye(2, dtype=bool))) == "roc_auc"
+    with pytest.raises(UserError, match="ROC-AUC needs"):
+        choose_metric("roc_auc", Labelled(np.arange(2), np.array([1, 1])))

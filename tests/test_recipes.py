@@ -1,0 +1,89 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from lmgnn.errors import UserError
+from lmgnn.recipes import known_keys, load_config, packaged_recipes
+
+
+@pytest.mark.parametrize("name", packaged_recipes())
+def test_packaged_recipes_load(name):
+    assert load_config(name).output.parent == Path("runs")
+
+
+def test_overrides_are_parsed_by_their_field():
+    config = load_config("demo", ["encoder.lr=2e-5", "data.label=no", "data.id=007", "gnn.patience=null"])
+    assert (config.encoder.lr, config.data.label, config.data.id) == (2e-5, "no", "007")
+    assert config.gnn.patience is None
+    assert config.encoder.epochs == 2  # the rest of the section stays
+
+
+@pytest.mark.parametrize("separator", ["|", " ", ";", ",", "#", ":"])
+def test_any_separator_can_be_an_override(separator):
+    assert load_config("demo", [f"data.label_separator={separator}"]).data.label_separator == separator
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("gnn.epoch=3", "Unknown key 'gnn.epoch'. Did you mean 'gnn.epochs'?"),
+        ("wrokers=3", "Did you mean 'workers'?"),
+        ("encodr.lr=1", "Did you mean 'encoder'?"),
+        ("method=glom", "method cannot be 'glom'"),
+        ("gnn.epochs=0", "gnn.epochs cannot be '0'"),
+        ("encoder.lr=nan", "finite"),
+        ("gnn=gcn", "such as gnn.name"),
+        ("rounds", "key=value"),
+        ("data.name=null", "data.nodes and data.edges are required"),
+    ],
+)
+def test_a_wrong_setting_is_named(override, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        load_config("demo", [override])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("data: {nodes: [", "not valid YAML"),
+        ("- a", "must hold settings"),
+        ("", "are required"),
+        ("seed: 1\nseed: 2", "'seed' is given twice"),
+        ("data: {node: a.csv, edges: b.csv}", "Did you mean 'data.nodes'"),
+    ],
+)
+def test_a_wrong_file_is_explained(tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_config(tmp_path / "c.yaml")
+
+
+def test_an_unknown_recipe_suggests_the_nearest():
+    with pytest.raises(UserError, match="Did you mean 'demo'"):
+        load_config("dmeo")
+
+
+def test_inputs_are_found_beside_the_config_or_here_but_never_guessed(recipe, tmp_path, monkeypatch):
+    (here := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(here)
+    (here / "other.csv").touch()
+    config = load_config(recipe, ["data.edges=other.csv"])
+    assert (config.data.nodes, config.data.edges) == (tmp_path / "nodes.csv", here / "other.csv")
+    (here / "nodes.csv").touch()
+    with pytest.raises(UserError, match="could be"):
+        load_config(recipe)
+    assert load_config(recipe, ["data.nodes=nodes.csv"]).data.nodes == here / "nodes.csv"
+
+
+def test_the_default_output_is_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("runs/demo").mkdir(parents=True)
+    assert load_config("demo").output == Path("runs/demo-2")
+
+
+def test_every_key_is_documented():
+    page = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text()
+    keys = list(known_keys())
+    leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
+    assert [key for key in leaves if f"`{key}`" not in page] == []

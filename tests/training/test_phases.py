@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from lmgnn.models.registry import BACKBONES
+from lmgnn.training import inference
+from lmgnn.training.weights import export
+from tests.support import topic_graph, transition, whole_blocks, write_tables
+
+
+def whole(rows):
+    return torch.tensor(np.concatenate(list(rows))).float()
+
+
+def changed(before, after):
+    return {name for name in before if not np.array_equal(before[name], after[name])}
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_each_phase_leaves_the_other_model_unchanged(stages, name):
+    run = stages(f"gnn.name={name}", "gnn.epochs=2")
+    worker, start = run.group.worker, run.pretrained()
+    pretrained = export(worker.encoder(None))
+
+    first = run.gnn_phase(0, start, run.gold)
+    assert changed(export(worker.gnn(start.gnn)), first.model.gnn.weights.get())
+    assert not changed(pretrained, export(worker.encoder(None)))
+
+    built, build = [], worker.gnn
+    worker.gnn = lambda state: built.append(build(state)) or built[-1]
+    labels = run.pseudo_labels(first, 0.5)
+    second = run.encoder_phase(1, first.model, labels, run.hop_labels(labels))
+    assert not changed(first.model.gnn.weights.get(), export(built[0]))  # the GNN that the phase ran through
+    assert not built[0].training
+    assert changed(pretrained, tuned := export(worker.encoder(second.model.encoder)))
+    assert len(set(second.record.hop_weights)) > 1
+
+    run.gnn_phase(1, second.model, run.gold)
+    assert not changed(tuned, export(worker.encoder(second.model.encoder)))
+    assert not changed(pretrained, export(worker.encoder(None)))
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_inference_by_layer_and_shard_equals_one_pass(stages, name, tmp_path, monkeypatch):
+    write_tables(tmp_path, *topic_graph(1100))
+    monkeypatch.setattr(inference, "EDGES_AT_ONCE", 700)
+    run = stages(f"gnn.name={name}", "gnn.epochs=1", "gnn.layers=3", "gnn.fanout=2", "gnn.batch_size=300")
+    phase = run.gnn_phase(0, run.pretrained(), run.gold)
+    gnn = run.group.worker.gnn(phase.model.gnn)
+    expected = gnn(whole(phase.model.vectors), whole_blocks(run.graph.get(), gnn.depth))
+    assert len(phase.logits.shards) == 2
+    assert_close(whole(phase.logits), expected, atol=5e-3, rtol=0)  # hop features rest in float16
+
+
+def test_hop_labels_are_powers_of_gold_and_pseudo_labels(stages):
+    run = stages("ld.hops=3", "gnn.epochs=1")
+    labels = run.pseudo_labels(run.gnn_phase(0, run.pretrained(), run.gold), 0.5)
+    powers = [transition(run.graph.get()).matrix_power(hop) @ labels.take(np.arange(150)) for hop in range(4)]
+    assert_close(whole(run.hop_labels(labels)), torch.stack(powers, 1), atol=1e-3, rtol=0)
