@@ -1,15 +1,34 @@
 """Every setting of a run, with its default. docs/configuration.md explains them."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 DropRate = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Metric = Literal["accuracy", "roc_auc", "micro_f1", "macro_f1"]
+OneOrMore = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value or ())
+
+# Where a backbone needs other defaults than those of `GNNConfig`.
+BACKBONE_DEFAULTS: dict[str, dict[str, Any]] = {
+    "gat": {"dropout": 0.25},
+    "revgat": {"layers": 3, "norm": "batch", "whole_graph": True},
+    "gamlp": {"label_hops": [9]},
+    "sagn": {"label_hops": [9]},
+}
+WHOLE_GRAPH_DEFAULTS = {"epochs": 200, "patience": 50}  # an epoch is one step
+OGB_FEATURES = {"ogbn-arxiv": "node", "ogbn-products": "node", "ogbn-proteins": "edge"}
 
 
 class Section(BaseModel):
@@ -17,7 +36,9 @@ class Section(BaseModel):
 
 
 class DataConfig(Section):
-    name: Literal["stdlib"] | None = None
+    name: Literal["stdlib", "ogbn-arxiv", "ogbn-products", "ogbn-proteins"] | None = None
+    root: Path | None = None
+    mirror: Annotated[str, Field(pattern="^https?://")] | None = None
     nodes: Path | None = None
     edges: Path | None = None
     id: str = "id"
@@ -25,6 +46,9 @@ class DataConfig(Section):
     label: str = "label"
     split: str | None = "split"
     label_separator: Annotated[str, Field(min_length=1)] | None = None
+    sequences: Path | None = None
+    node_features: Annotated[tuple[str, ...], OneOrMore] = ()
+    edge_features: Annotated[tuple[str, ...], OneOrMore] = ()
     directed: bool = False
 
     @model_validator(mode="after")
@@ -33,12 +57,33 @@ class DataConfig(Section):
             raise ValueError("both data.nodes and data.edges are required")
         if self.name is not None and (self.nodes or self.edges):
             raise ValueError(f"data.name is {self.name}; set it to null to read data.nodes and data.edges")
+        if self.label in self.node_features:
+            raise ValueError(f"data.node_features holds {self.label!r}, the label that is to be predicted")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_ogb(self) -> Self:
+        if self.name not in OGB_FEATURES:
+            if self.root or self.mirror:
+                raise ValueError("data.root and data.mirror are for OGB datasets")
+            return self
+        for key in ("id", "text", "label", "split", "label_separator", "sequences"):
+            if getattr(self, key) != DataConfig.model_fields[key].default:
+                raise ValueError(
+                    f"{self.name} has its own texts, labels and split, so data.{key} cannot be set"
+                )
+        for kind, columns in {"node": self.node_features, "edge": self.edge_features}.items():
+            if columns and (kind, columns) != (OGB_FEATURES[self.name], ("features",)):
+                raise ValueError(f"{self.name} offers only data.{OGB_FEATURES[self.name]}_features=features")
         return self
 
 
 class EncoderConfig(Section):
-    name: str = "sentence-transformers/all-MiniLM-L6-v2"
+    name: Annotated[str | None, BeforeValidator(lambda name: None if name == "none" else name)] = (
+        "sentence-transformers/all-MiniLM-L6-v2"
+    )
     max_length: Annotated[int, Field(ge=4)] = 128
+    windows: PositiveInt = 1
     epochs: PositiveInt = 1
     batch_size: PositiveInt = 32
     micro_batch_size: PositiveInt = 32
@@ -48,23 +93,72 @@ class EncoderConfig(Section):
     weight_decay: NonNegative = 0.01
     dropout: DropRate = 0.1
     tune_embeddings: bool = False
+    top_layers: PositiveInt | None = None
+    lora_rank: PositiveInt | None = None
+    checkpointing: bool = False
     precision: Literal["auto", "bf16", "fp32"] = "auto"
 
 
 class GNNConfig(Section):
-    name: Literal["sage", "gcn", "sign"] = "sage"
+    name: Literal["sage", "gcn", "gat", "revgat", "sign", "gamlp", "sagn"] = "sage"
     layers: PositiveInt = 2
     hops: PositiveInt = 2
     hidden: PositiveInt = 256
+    heads: PositiveInt = 4
+    norm: Literal["layer", "batch"] = "layer"
+    label_hops: Annotated[tuple[PositiveInt, ...], OneOrMore] = ()
     dropout: DropRate = 0.5
     input_dropout: DropRate = 0.1
+    edge_dropout: DropRate = 0.1
+    attention_dropout: DropRate = 0.0
+    whole_graph: bool = False
     fanout: PositiveInt = 10
     eval_fanout: PositiveInt = 50
     epochs: PositiveInt = 50
     patience: PositiveInt | None = 15
     batch_size: PositiveInt = 1024
+    optimizer: Literal["adamw", "rmsprop"] = "adamw"
     lr: Positive = 3e-3
+    warmup_steps: NonNegativeInt = 0
     weight_decay: NonNegative = 0.01
+
+    @property
+    def reads_hops(self) -> bool:
+        return self.name in ("sign", "gamlp", "sagn")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _backbone_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = BACKBONE_DEFAULTS.get(str(given.get("name")), {}) | given
+        is_whole = str(given.get("whole_graph")).lower() in ("true", "yes", "on", "1")
+        return WHOLE_GRAPH_DEFAULTS | given if is_whole else given
+
+    @model_validator(mode="after")
+    def _fits_the_backbone(self) -> Self:
+        parts = {"gat": self.heads, "revgat": 2 * self.heads}.get(self.name, 1)
+        if self.hidden % parts:
+            raise ValueError(
+                f"with {self.heads} heads, {self.name} needs gnn.hidden to be a multiple of {parts}"
+            )
+        if self.name == "revgat" and (self.layers < 2 or not self.whole_graph):
+            raise ValueError("revgat needs gnn.whole_graph and at least 2 gnn.layers")
+        if self.reads_hops and self.whole_graph:
+            raise ValueError(
+                f"{self.name} trains on rows of precomputed hops, so gnn.whole_graph does not apply"
+            )
+        return self
+
+
+class SCRConfig(Section):
+    weight: NonNegative = 0.0
+    start: NonNegativeInt = 1000
+    decay: DropRate = 0.99
+    temperature: Positive = 0.5
+    threshold: Fraction = 0.85
+    fall: Fraction = 0.1
+    fall_steps: PositiveInt = 3000
 
 
 class PseudoLabelConfig(Section):
@@ -93,6 +187,7 @@ class Config(Section):
     pseudo_labels: PseudoLabelConfig = PseudoLabelConfig()
     ld: LDConfig = LDConfig()
     joint: JointConfig = JointConfig()
+    scr: SCRConfig = SCRConfig()
     metric: Metric | None = None
     workers: NonNegativeInt | None = None
     cpus_per_worker: PositiveInt | None = None
@@ -100,3 +195,20 @@ class Config(Section):
     seed: NonNegativeInt = 0
     output: Path = Path("runs/run")
     overwrite: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _frozen_without_encoder(cls, given: Any) -> Any:
+        if given.get("encoder", {}) in (None, "none"):
+            given = given | {"encoder": {"name": None}}
+        if isinstance(given.get("encoder"), dict) and given["encoder"].get("name", "") in (None, "none"):
+            return {"method": "frozen"} | given
+        return given
+
+    @model_validator(mode="after")
+    def _has_inputs(self) -> Self:
+        if self.encoder.name is None and not self.data.node_features:
+            raise ValueError("without an encoder, data.node_features is required")
+        if self.encoder.name is None and self.method != "frozen":
+            raise ValueError(f"method {self.method} tunes an encoder, and there is none; set method=frozen")
+        return self

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from lmgnn.config import Config
-from lmgnn.data.sources import load_dataset
+from lmgnn.data.dataset import Dataset
+from lmgnn.data.sources import downloads, load_dataset
 from lmgnn.models.pretrained import check_name
 from lmgnn.results.display import Display
 from lmgnn.results.folder import claim_folder
@@ -34,15 +36,27 @@ def alternate(run: Stages, config: Config) -> Iterator[Phase]:
         model = phase.model
 
 
+def read_data(config: Config, display: Display) -> Dataset:
+    for download in downloads(config):
+        with display.stage(f"download {download.path.name}") as watch:
+            download.fetch(watch)
+    with display.stage("read data"):
+        data = load_dataset(config)
+    display.say(*data.describe())
+    if data.graph.edge_features is not None and config.gnn.name != "gat":
+        display.say(f"Only gat reads edge features; {config.gnn.name} leaves them out.")
+        return replace(data, graph=replace(data.graph, edge_features=None), edge_scaling=None)
+    return data
+
+
 def train(config: Config, display: Display | None = None) -> dict[str, Any]:
     """Train, write the run folder, and return what its metrics.json holds."""
     display = display or Display()
-    check_name(config.encoder.name)
+    if config.encoder.name is not None:
+        check_name(config.encoder.name)
     with ExitStack() as stack:
         folder = stack.enter_context(claim_folder(config.output, config.overwrite))
-        with display.stage("read data"):
-            data = load_dataset(config)
-        display.say(data.describe(), *data.notes)
+        data = read_data(config, display)
         config = config.model_copy(update={"metric": choose_metric(config.metric, data.valid)})
 
         with display.stage("start workers"):
@@ -63,3 +77,14 @@ def train(config: Config, display: Display | None = None) -> dict[str, Any]:
             write_run(folder, group, data, best, metrics)
     display.summary(metrics, config.output)
     return metrics
+
+
+def train_seeds(config: Config, count: int) -> list[Path]:
+    """One run for each of `count` seeds from `config.seed` on, in `output/seed-N`."""
+    folders = {seed: config.output / f"seed-{seed}" for seed in range(config.seed, config.seed + count)}
+    for folder in folders.values():
+        with claim_folder(folder, config.overwrite):
+            pass  # find a taken folder now, not hours in
+    for seed, folder in folders.items():
+        train(config.model_copy(update={"seed": seed, "output": folder}))
+    return list(folders.values())

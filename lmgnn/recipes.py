@@ -14,7 +14,13 @@ from lmgnn.errors import UserError, suggest
 
 Settings = dict[str, Any]
 
-INPUT_PATHS = [("data", "nodes"), ("data", "edges"), ("encoder", "name")]
+INPUT_PATHS = [
+    ("data", "nodes"),
+    ("data", "edges"),
+    ("data", "sequences"),
+    ("data", "root"),
+    ("encoder", "name"),
+]
 
 
 class TextLoader(yaml.BaseLoader):

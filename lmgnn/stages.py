@@ -1,22 +1,24 @@
 """The stages of a run. Each hands jobs to the workers and keeps handles on what they return."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 import torch
 
 from lmgnn.data.dataset import Dataset, Labelled
+from lmgnn.graph.csr import Graph
 from lmgnn.methods.pseudo_labels import Labels
-from lmgnn.models.backbone import HopBackbone
+from lmgnn.models.backbone import Shape
 from lmgnn.models.registry import build_backbone
 from lmgnn.models.tokens import Tokens
 from lmgnn.results.display import Display
 from lmgnn.results.phase import Model, Phase, PhaseRecord
 from lmgnn.runtime.group import Group
-from lmgnn.store import Rows, Stored, row_shards
+from lmgnn.store import Array, Rows, Stored, row_shards
 from lmgnn.tasks.metrics import score
 from lmgnn.tasks.node import NodeClassification
 from lmgnn.training import inference
@@ -24,7 +26,7 @@ from lmgnn.training.encoder_phase import EncoderJob, tune_encoder
 from lmgnn.training.gnn_phase import GNNJob, train_gnn
 from lmgnn.training.loop import Epoch
 from lmgnn.training.weights import Weights
-from lmgnn.training.worker import GNNState
+from lmgnn.training.worker import GNNState, Inputs
 
 COLUMNS_AT_ONCE = 32
 
@@ -35,16 +37,22 @@ class Stages:
         self.task = NodeClassification(len(data.classes), data.multilabel)
         self.num_nodes = data.graph.num_nodes
         self.shards = row_shards(self.num_nodes)
-        self.graph, self.valid = group.put(data.graph), group.put(data.valid)
-        self.gold = Labels(self.task, group.put(data.train))
+        self.gold, self.valid = Labels(self.task, group.put(data.train)), group.put(data.valid)
         self.records: list[PhaseRecord] = []
-        self.tokens = self._tokenize(data.texts)
+        self.edge_features = 0 if data.graph.edge_features is None else data.graph.edge_features.shape[1]
+        graph = group.put(data.graph)
+        self.inputs = Inputs(
+            graph,
+            tokens=None if data.texts is None else self._tokenize(data.texts),
+            node_features=None if data.node_features is None else Rows.of(data.node_features, group.put),
+            votes=self._label_votes(graph) if self.config.gnn.label_hops else None,
+        )
         self._phase_start = time.perf_counter()
 
     def pretrained(self) -> Model:
         """The encoder as it comes, with a fresh GNN."""
         vectors = self._embed(None)
-        return Model(vectors, GNNState(vectors.shards[0].get().shape[1], self.task.num_classes))
+        return Model(vectors, GNNState(Shape(vectors.width, self.task.num_classes, self.edge_features)))
 
     def pseudo_labels(self, teacher: Phase, weight: float) -> Labels:
         temperature = self.config.pseudo_labels.temperature
@@ -52,13 +60,13 @@ class Stages:
 
     def hop_labels(self, labels: Labels) -> Rows:
         """[nodes, hops + 1, classes]: Y, PY, ..., P^hops Y."""
-        rows = Rows(self.group.map(inference.label_rows, self.shards, labels), self.num_nodes)
+        rows = self._rows(self.group.map(inference.label_rows, self.shards, labels))
         return self._propagate("hop labels", rows, self.config.ld.hops)
 
     def gnn_phase(self, round: int, model: Model, labels: Labels) -> Phase:
         features = self._gnn_inputs(model)
         with self._stage("train GNN"):
-            job = GNNJob(len(self.records) + 1, model.gnn, self.graph, features, labels, self.valid)
+            job = GNNJob(len(self.records) + 1, model.gnn, self.inputs, features, labels, self.valid)
             weights, history = self.group.together(train_gnn, 2, job)
         model = replace(model, gnn=replace(model.gnn, weights=weights), predictor="gnn")
         return self._finish("gnn", round, model, self._infer(model.gnn, features), history.get())
@@ -69,9 +77,7 @@ class Stages:
         """Tune the encoder, embed again, and predict with whatever it was tuned through."""
         with self._stage("tune encoder"):
             number = len(self.records) + 1
-            job = EncoderJob(
-                number, model.encoder, model.head, model.gnn, self.graph, self.tokens, labels, hop_labels
-            )
+            job = EncoderJob(number, model.encoder, model.head, model.gnn, self.inputs, labels, hop_labels)
             encoder, head, history = self.group.together(tune_encoder, 3, job)
         vectors, hop_weights = self._embed(encoder), None
         if self.config.method == "joint":
@@ -79,11 +85,11 @@ class Stages:
             logits = self._infer(model.gnn, self._gnn_inputs(model))
         elif self.config.method == "ld":
             model = Model(vectors, model.gnn, encoder, head, "gnn_alone")
-            logits = Rows(self.group.map(inference.gnn_alone, vectors.shards, model.gnn), self.num_nodes)
+            logits = self._rows(self.group.map(inference.gnn_alone, vectors.shards, model.gnn))
             hop_weights = torch.tensor(head.get()["hop_logits"]).softmax(dim=0).tolist()
         else:
             model = Model(vectors, model.gnn, encoder, head, "linear")
-            logits = Rows(self.group.map(inference.linear_head, vectors.shards, head), self.num_nodes)
+            logits = self._rows(self.group.map(inference.linear_head, vectors.shards, head))
         return self._finish("encoder", round, model, logits, history.get(), hop_weights)
 
     def score(self, logits: Rows, part: Labelled) -> float | None:
@@ -96,42 +102,55 @@ class Stages:
             parts = [pa.concat_arrays([texts[shard.start : shard.stop]]) for shard in self.shards]
             tokens = Tokens.join([part.get() for part in self.group.map(inference.tokenize, parts)])
         if tokens.truncated:
-            limit = self.config.encoder.max_length
-            self.display.say(f"{tokens.truncated:,} texts are cut to encoder.max_length, {limit} tokens.")
+            limit = self.config.encoder.max_length * self.config.encoder.windows
+            self.display.say(
+                f"{tokens.truncated:,} of {len(texts):,} texts are cut to {limit} tokens. "
+                "encoder.max_length and encoder.windows raise that."
+            )
         return self.group.put(tokens)
 
     def _embed(self, encoder: Stored[Weights] | None) -> Rows:
+        if self.inputs.tokens is None:
+            assert self.inputs.node_features is not None
+            return self.inputs.node_features
         with self._stage("embed"):
-            return Rows(self.group.map(inference.embed, self.shards, self.tokens, encoder), self.num_nodes)
+            return self._rows(self.group.map(inference.embed, self.shards, self.inputs, encoder))
 
     def _gnn_inputs(self, model: Model) -> Rows:
-        gnn = build_backbone(model.gnn.inputs, model.gnn.outputs, self.config.gnn)
-        if isinstance(gnn, HopBackbone):
-            return self._propagate("hop features", model.vectors, gnn.depth)
-        return model.vectors
+        gnn = self.config.gnn
+        return self._propagate("hop features", model.vectors, gnn.hops) if gnn.reads_hops else model.vectors
 
     def _propagate(self, name: str, x: Rows, hops: int) -> Rows:
-        """Columns propagate independently, so workers take a block each. Training then wants whole rows."""
         with self._stage(name):
-            width = x.shards[0].get().shape[1]
-            blocks = [slice(start, start + COLUMNS_AT_ONCE) for start in range(0, width, COLUMNS_AT_ONCE)]
-            tiles = self.group.scatter(
-                inference.propagate_columns, len(self.shards), blocks, self.graph, x, hops
-            )
-            return Rows(
-                self.group.map(inference.join_columns, list(zip(*tiles, strict=True))), self.num_nodes
-            )
+            return self._by_columns(inference.propagate_columns, x.width, self.inputs.graph, x, hops)
+
+    def _label_votes(self, graph: Stored[Graph]) -> Rows:
+        with self._stage("label votes"):
+            return self._by_columns(inference.vote_columns, self.task.num_classes, graph, self.gold)
+
+    def _by_columns(self, job: Callable[..., list[Array]], width: int, *args: Any) -> Rows:
+        """Columns propagate independently, so workers take a block each. Training then wants whole rows."""
+        blocks = [slice(start, start + COLUMNS_AT_ONCE) for start in range(0, width, COLUMNS_AT_ONCE)]
+        tiles = self.group.scatter(job, len(self.shards), blocks, *args)
+        return self._rows(self.group.map(inference.join_columns, list(zip(*tiles, strict=True))))
 
     def _infer(self, state: GNNState, x: Rows) -> Rows:
         """Exact logits for every node. Each layer runs once over the graph, on all neighbours."""
-        gnn = build_backbone(state.inputs, state.outputs, self.config.gnn)
+        graph, votes = self.inputs.graph, self.inputs.votes
         with self._stage("infer"):
-            if isinstance(gnn, HopBackbone):
-                return Rows(self.group.map(inference.gnn_from_hops, x.shards, state), self.num_nodes)
-            for index in range(gnn.depth):
-                outputs = self.group.map(inference.gnn_layer, self.shards, state, self.graph, x, index)
-                x = Rows(outputs, self.num_nodes)
-            return x
+            if self.config.gnn.reads_hops:
+                x = self._rows(self.group.map(inference.gnn_from_hops, x.shards, state))
+            else:
+                for index in range(build_backbone(state.shape, self.config.gnn).depth):
+                    x = self._rows(self.group.map(inference.gnn_layer, self.shards, state, graph, x, index))
+            if votes is None:
+                return x
+            return self._rows(
+                self.group.map(inference.add_votes, list(zip(x.shards, votes.shards, strict=True)), state)
+            )
+
+    def _rows(self, shards: list[Stored[Array]]) -> Rows:
+        return Rows(shards, self.num_nodes)
 
     def _finish(
         self,

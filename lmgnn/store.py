@@ -1,6 +1,6 @@
 """Handles on read-only values in the object store, and per-node arrays kept there in row shards."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -40,6 +40,10 @@ def row_shards(num_rows: int) -> list[range]:
     return [range(a, b) for a, b in pairwise(num_rows * i // count for i in range(count + 1))]
 
 
+def split_rows(array: Array) -> list[Array]:
+    return [array[shard.start : shard.stop] for shard in row_shards(len(array))]
+
+
 def indices(shard: range) -> Array:
     return np.arange(shard.start, shard.stop)
 
@@ -55,8 +59,12 @@ class Rows:
     num_rows: int
 
     @classmethod
-    def hold(cls, array: Array) -> "Rows":
-        return cls([Held(array[s.start : s.stop]) for s in row_shards(len(array))], len(array))
+    def of(cls, array: Array, put: Callable[[Array], Stored[Array]] = Held) -> "Rows":
+        return cls([put(shard) for shard in split_rows(array)], len(array))
+
+    @property
+    def width(self) -> int:
+        return self.shards[0].get().shape[-1]
 
     @cached_property
     def _starts(self) -> Array:

@@ -1,16 +1,21 @@
 import pytest
+import torch
 from hypothesis import settings
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from lmgnn.recipes import load_config
-from tests.support import TINY_BERT, topic_graph, write_tables
+from tests.ogb_miniatures import published_files, serve
+from tests.support import ESM2, TINY_BERT, topic_graph, write_tables
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
-def no_outside_cluster(monkeypatch):
+def isolated(monkeypatch, tmp_path_factory):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    monkeypatch.setenv("LMGNN_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
 
 
@@ -44,3 +49,32 @@ def recipe(tmp_path, tiny_bert):
 @pytest.fixture
 def configure(recipe):
     return lambda *overrides: load_config(recipe, overrides)
+
+
+@pytest.fixture
+def server():
+    with serve(published_files()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def families(tmp_path_factory, tiny_bert):
+    """A folder for each family of encoders. All but BERT are tiny and untrained; none has dropout."""
+    torch.manual_seed(0)
+    size = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    size |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    relative = {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_biased_input": False}
+    bpe = AutoTokenizer.from_pretrained("FacebookAI/roberta-base")  # DeBERTa has the same kind
+    words = size | {"vocab_size": len(bpe), "pad_token_id": bpe.pad_token_id}
+    parts = {
+        "roberta": (AutoConfig.from_pretrained("FacebookAI/roberta-base", **size), bpe),
+        "deberta": (AutoConfig.for_model("deberta", **words, **relative), bpe),
+        "deberta-v2": (AutoConfig.for_model("deberta-v2", **words, **relative), bpe),
+        "esm": (AutoConfig.from_pretrained(ESM2, **size), AutoTokenizer.from_pretrained(ESM2)),
+    }
+    folders = {"bert": tiny_bert}
+    for name, (config, tokenizer) in parts.items():
+        folders[name] = tmp_path_factory.mktemp(name)
+        AutoModel.from_config(config).save_pretrained(folders[name])
+        tokenizer.save_pretrained(folders[name])
+    return folders

@@ -9,6 +9,8 @@ from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
+ESM2 = "facebook/esm2_t6_8M_UR50D"
+FAMILIES = ["bert", "roberta", "deberta", "deberta-v2", "esm"]
 TOPICS = {
     "food": ["bread", "cheese", "soup", "apple", "dinner", "butter", "rice"],
     "music": ["guitar", "piano", "song", "concert", "drum", "opera", "melody"],

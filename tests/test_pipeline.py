@@ -11,8 +11,9 @@ from torch.testing import assert_close
 
 from lmgnn.config import EncoderConfig, GNNConfig
 from lmgnn.graph.csr import Graph
+from lmgnn.models.backbone import Shape
 from lmgnn.models.encoder import Encoder
-from lmgnn.models.registry import build_backbone
+from lmgnn.models.registry import BACKBONES, build_backbone
 from lmgnn.pipeline import train
 from lmgnn.recipes import load_config
 from tests.support import TOPICS, topic_graph, whole_blocks, write_tables
@@ -63,14 +64,14 @@ def test_the_seed_decides_the_predictions(configure, tmp_path):
     assert predictions(configs[0]) == predictions(configs[1]) != predictions(configs[2])
 
 
-@pytest.mark.parametrize("method", ["ld", "glem"])
-def test_scrambled_test_labels_change_no_prediction(configure, tmp_path, method):
-    honest = train(first := configure(f"method={method}"))
+@pytest.mark.parametrize("setting", ["method=ld", "method=glem", "gnn.name=gamlp"])
+def test_scrambled_test_labels_change_no_prediction(configure, tmp_path, setting):
+    honest = train(first := configure(setting))
     nodes, edges = topic_graph()
     scrambled = np.random.default_rng(0).choice([*TOPICS, "a class of its own"], 150)
     nodes["label"] = np.where(np.array(nodes["split"]) == "test", scrambled, nodes["label"])
     write_tables(tmp_path, nodes, edges)
-    fooled = train(second := configure(f"method={method}", f"output={tmp_path / 'second'}"))
+    fooled = train(second := configure(setting, f"output={tmp_path / 'second'}"))
     assert predictions(first) == predictions(second)
     assert [phase["epochs"] for phase in honest["phases"]] == [phase["epochs"] for phase in fooled["phases"]]
     assert fooled["test"] < 0.6 < honest["test"]
@@ -95,8 +96,7 @@ def predict_from_folder(folder, texts):
     vectors = encoder.encode(encoder.tokenizer(pa.array(texts)), np.arange(len(texts))).half().float()
     if description["predictor"] == "linear":
         return vectors, linear(vectors, **load_file(folder / "head.safetensors"))
-    classes = parquet.read_table(folder / "classes.parquet").num_rows
-    gnn = build_backbone(description["inputs"], classes, GNNConfig(**description["gnn"])).eval()
+    gnn = build_backbone(Shape(**description["shape"]), GNNConfig(**description["gnn"])).eval()
     gnn.load_state_dict(load_file(folder / "gnn.safetensors"))
     graph = Graph(stored["offsets"].numpy(), stored["neighbours"].numpy())
     alone = description["predictor"] == "gnn_alone"
@@ -104,12 +104,24 @@ def predict_from_folder(folder, texts):
 
 
 @pytest.mark.parametrize(
-    "overrides",
-    [["method=frozen"], ["method=finetune", "encoder.epochs=3"], ["encoder.epochs=3", "gnn.epochs=1"]],
-    ids=" ".join,
+    ("overrides", "predictor"),
+    [
+        (["method=frozen"], "gnn"),
+        (["method=finetune", "gnn.lr=1e-9"], "linear"),
+        (
+            ["gnn.lr=1e-9", "ld.alpha=0", "pseudo_labels.weight=0", "gnn.name=gcn"],
+            "gnn_alone",
+        ),
+    ],
 )
-def test_the_run_folder_reproduces_its_predictions(configure, overrides):
-    metrics = train(config := configure(*overrides))
+def test_the_run_folder_reproduces_its_predictions(configure, tmp_path, overrides, predictor):
+    nodes, edges = topic_graph()
+    write_tables(
+        tmp_path, nodes, edges | {"dst": edges["dst"][::-1]}
+    )  # misleading, so an encoder phase can win
+    # A GNN that hardly trains lets the encoder phase win, so that each kind of predictor is saved.
+    metrics = train(config := configure("encoder.epochs=5", *overrides))
+    assert json.loads((config.output / "model" / "model.json").read_text())["predictor"] == predictor
     run = config.output
     names = {"config.yaml", "metrics.json", "predictions.parquet", "embeddings.parquet", "model"}
     assert {path.name for path in run.iterdir()} == names
@@ -129,3 +141,41 @@ def test_the_run_folder_reproduces_its_predictions(configure, overrides):
     )
     scores = [list(row.values()) for row in predictions(config)["scores"].to_pylist()]
     assert_close(logits.softmax(1), torch.tensor(scores))
+
+
+@pytest.mark.parametrize("method", ["finetune", "glem", "joint", "ld"])
+@pytest.mark.parametrize("name", BACKBONES)
+def test_every_backbone_works_with_every_method(configure, tmp_path, name, method):
+    nodes, edges = topic_graph(60)
+    write_tables(tmp_path, nodes | {"year": range(1960, 2020)}, edges | {"weight": range(len(edges["src"]))})
+    features = ["data.node_features=year", "data.edge_features=weight", "gnn.label_hops=1,2"]
+    metrics = train(configure(f"gnn.name={name}", f"method={method}", "gnn.norm=batch", *features))
+    losses = [
+        epoch["loss"] for phase in metrics["phases"] if phase["name"] == "gnn" for epoch in phase["epochs"]
+    ]
+    assert losses[-1] < losses[0]
+    assert metrics["valid"] >= 0.7
+
+
+@pytest.mark.parametrize("encoder", [["encoder.name=none"], []], ids=["alone", "joined"])
+def test_numeric_features_reach_the_gnn(configure, tmp_path, encoder):
+    nodes, _ = topic_graph()
+    numbers = {topic: [1000.0 * (label == topic) for label in nodes["label"]] for topic in TOPICS}
+    write_tables(tmp_path, nodes | numbers | {"text": ["the same"] * 150}, {"src": [], "dst": []})
+    config = configure("data.node_features=food,music,sport", *encoder)
+    assert train(config)["test"] == 1
+    assert (config.output / "model" / "encoder").exists() != bool(encoder)
+
+
+def test_sequences_from_fasta_with_their_truncation_in_the_log(configure, families, tmp_path, capsys):
+    nodes, edges = topic_graph()
+    records = zip(nodes["id"], nodes["label"], strict=True)
+    (tmp_path / "p.fa").write_text("".join(f">{id}\n{label * 3}*\n" for id, label in records))
+    del nodes["text"]
+    write_tables(tmp_path, nodes, edges)
+    assert (
+        train(configure(f"data.sequences={tmp_path / 'p.fa'}", f"encoder.name={families['esm']}"))["test"]
+        > 0.9
+    )
+    cut = sum(label in ("music", "sport") for label in nodes["label"])
+    assert f"{cut} of 150 texts are cut to 16 tokens" in capsys.readouterr().out

@@ -16,6 +16,6 @@ def test_shards_cover_the_rows_evenly(count):
 @given(st.lists(st.integers(0, 4999), max_size=200))
 def test_take_equals_indexing(nodes):
     array, nodes = np.arange(30_000).reshape(5000, 2, 3), np.array(nodes, np.int64)
-    rows = Rows.hold(array)
+    rows = Rows.of(array)
     assert len(rows.shards) > 1
     np.testing.assert_array_equal(rows.take(nodes), array[nodes])

@@ -1,9 +1,11 @@
 """A graph whose nodes have text and, some of them, labels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from lmgnn.data.features import Features
+from lmgnn.data.table import is_empty
 from lmgnn.graph.csr import Graph
 from lmgnn.store import Array
 
@@ -27,21 +29,37 @@ class Labelled:
 @dataclass(frozen=True)
 class Dataset:
     ids: pa.Array  # the user's own, in the order of the node numbers
-    texts: pa.Array
+    texts: pa.Array | None  # None when there is no encoder
     graph: Graph
     classes: pa.Array  # the user's names of the classes that occur in training
     train: Labelled
     valid: Labelled
     test: Labelled  # stays on the driver, for the final score alone
     notes: list[str] = field(default_factory=list)  # what the reader filled in or left out
+    node_features: Array | None = None
+    node_scaling: Array | None = None  # as in `Features`
+    edge_scaling: Array | None = None
+
+    def with_features(self, nodes: Features | None, edges: Features | None) -> "Dataset":
+        """The values of `edges` are in the graph already."""
+        data = replace(self, edge_scaling=edges.scaling) if edges else self
+        return replace(data, node_features=nodes.values, node_scaling=nodes.scaling) if nodes else data
+
+    def arrays(self) -> dict[str, Array]:
+        """The graph and its features by name, without any label."""
+        features = {name: getattr(self, name) for name in ("node_features", "node_scaling", "edge_scaling")}
+        return {name: array for name, array in (vars(self.graph) | features).items() if array is not None}
 
     @property
     def multilabel(self) -> bool:
         return self.train.labels.ndim == 2
 
-    def describe(self) -> str:
-        return (
+    def describe(self) -> list[str]:
+        counts = (
             f"{self.graph.num_nodes:,} nodes, {self.graph.num_edges:,} directed edges, "
             f"{len(self.classes):,} {'labels' if self.multilabel else 'classes'}; "
             f"{len(self.train):,} train, {len(self.valid):,} valid, {len(self.test):,} test"
         )
+        empty = 0 if self.texts is None else int(is_empty(self.texts).sum())
+        without_text = [f"{empty:,} nodes have no text; they are encoded as an empty one."] if empty else []
+        return [counts, *self.notes, *without_text]

@@ -1,16 +1,29 @@
 """The dataset that a config asks for."""
 
+from pathlib import Path
+
 from lmgnn.config import Config
 from lmgnn.data.dataset import Dataset
+from lmgnn.data.download import Download
+from lmgnn.data.ogb import LAYOUTS, load_ogb
+from lmgnn.data.ogb_files import locate
 from lmgnn.data.stdlib import stdlib_tables
 from lmgnn.data.table import Table
 from lmgnn.data.tables import from_tables
 
 
+def downloads(config: Config) -> list[Download]:
+    """What must be fetched before `load_dataset`."""
+    return (
+        [file for file in locate(config) if isinstance(file, Download)] if config.data.name in LAYOUTS else []
+    )
+
+
 def load_dataset(config: Config) -> Dataset:
     data = config.data
+    if data.name in LAYOUTS:
+        graph, *attributes = (file if isinstance(file, Path) else file.path for file in locate(config))
+        return load_ogb(data, graph, attributes)
     if data.nodes and data.edges:
-        nodes, edges = Table.read(data.nodes), Table.read(data.edges)
-    else:
-        nodes, edges = stdlib_tables()
-    return from_tables(nodes, edges, data, config.seed)
+        return from_tables(Table.read(data.nodes), Table.read(data.edges), config)
+    return from_tables(*stdlib_tables(), config)

@@ -4,8 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lmgnn.config import DataConfig
+from lmgnn.config import Config, DataConfig
+from lmgnn.data.attributes import join_by_id, read_fasta
 from lmgnn.data.dataset import Dataset
+from lmgnn.data.features import read_features
 from lmgnn.data.labels import LabelColumn
 from lmgnn.data.splits import Split, hold_out_validation, random_split, read_split
 from lmgnn.data.table import Table, is_empty
@@ -14,21 +16,26 @@ from lmgnn.graph.csr import Graph
 from lmgnn.store import Array
 
 
-def from_tables(nodes: Table, edges: Table, config: DataConfig, seed: int) -> Dataset:
-    notes: list[str] = []
+def from_tables(nodes: Table, edges: Table, run: Config) -> Dataset:
+    config, notes = run.data, list[str]()
     ids = _read_ids(nodes, config.id)
-    texts = nodes.text(config.text, "data.text")
-    if without_text := int(is_empty(texts).sum()):
-        notes.append(f"{without_text:,} nodes have no text; they are encoded as an empty one.")
-
+    texts = _read_texts(nodes, ids, config, notes) if run.encoder.name else None
+    of_nodes = read_features(nodes, config.node_features, "data.node_features")
     labels = LabelColumn.read(nodes, config.label, config.label_separator)
-    classes, (train, valid, test) = labels.encode(_split(nodes, labels, config, seed, notes))
+    classes, (train, valid, test) = labels.encode(_split(nodes, labels, config, run.seed, notes))
 
     src, dst = (_node_numbers(edges, column, ids, nodes.name) for column in ("src", "dst"))
-    graph = Graph.from_edges(src, dst, len(ids), config.directed)
+    of_edges = read_features(edges, config.edge_features, "data.edge_features")
+    graph = Graph.from_edges(src, dst, len(ids), config.directed, of_edges.values if of_edges else None)
     if spare := len(src) - graph.num_edges // (1 if config.directed else 2):
-        notes.append(f"{spare:,} edge rows repeat an edge or join a node to itself; they add nothing.")
-    return Dataset(ids, texts, graph, classes, train, valid, test, notes)
+        notes.append(f"{spare:,} edge rows repeat an edge or join a node to itself; they add no edge.")
+    return Dataset(ids, texts, graph, classes, train, valid, test, notes).with_features(of_nodes, of_edges)
+
+
+def _read_texts(nodes: Table, ids: pa.Array, config: DataConfig, notes: list[str]) -> pa.Array:
+    if config.sequences is None:
+        return nodes.text(config.text, "data.text")
+    return join_by_id(ids, [read_fasta(config.sequences)], str(config.sequences), notes)
 
 
 def _read_ids(nodes: Table, column: str) -> pa.Array:

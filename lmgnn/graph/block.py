@@ -20,6 +20,8 @@ class Block:
     offsets: Tensor  # [targets + 1] int32
     sources: Tensor  # [edges] int32, rows of the layer's input
     degrees: Tensor  # [sources] float32, in the whole graph
+    edge_features: Tensor | None = None  # [edges, width] float16
+    share: Tensor | None = None  # [targets], for BatchNorm: 1/k for a node that k workers have sampled
 
     @classmethod
     def self_loops(cls, count: int, device: torch.device) -> "Block":
@@ -49,6 +51,16 @@ class Block:
         """The transpose: offsets [sources + 1], and the edges [edges] in order of their source."""
         offsets, order = _counting_sort(self.sources.cpu().numpy(), self.num_sources)
         return torch.from_numpy(offsets).to(self.sources), torch.from_numpy(order).to(self.sources)
+
+    @cached_property
+    def with_self_loops(self) -> "Block":
+        """One more edge into each target, from itself, and no edge features."""
+        loops = Block.self_loops(self.num_targets, self.sources.device)
+        offsets = self.offsets + loops.offsets
+        sources = self.sources.new_empty(len(self.sources) + self.num_targets)
+        sources[torch.arange(len(self.sources), device=sources.device) + self.targets] = self.sources
+        sources[offsets[1:] - 1] = loops.sources
+        return Block(offsets, sources, self.degrees)
 
     def sum(self, x: Tensor) -> Tensor:
         """[sources, width] -> [targets, width]: the sum over each target's edges."""

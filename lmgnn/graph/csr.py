@@ -14,14 +14,22 @@ class Graph:
 
     offsets: Array  # [nodes + 1] int64
     neighbours: Array  # [edges] int32
+    edge_features: Array | None = None  # [edges, width] float16
 
     @classmethod
-    def from_edges(cls, src: Array, dst: Array, num_nodes: int, directed: bool = False) -> "Graph":
-        """Repeated edges count once and self-loops are left out: every layer has its own self term."""
-        offsets, neighbours = _compress(
-            src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False), num_nodes, not directed
-        )
-        return cls(offsets, neighbours)
+    def from_edges(
+        cls, src: Array, dst: Array, num_nodes: int, directed: bool = False, features: Array | None = None
+    ) -> "Graph":
+        """A repeated edge counts once, with its first features. Self-loops go: layers have a self term."""
+        src, dst = src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False)
+        offsets, neighbours = _compress(src, dst, num_nodes, not directed)
+        if features is None:
+            return cls(offsets, neighbours)
+        rows = np.empty(len(neighbours), np.int32)
+        if not directed:  # first, so that a row in the edge's own direction replaces its mirror image
+            _find_rows(offsets, neighbours, dst, src, rows)
+        _find_rows(offsets, neighbours, src, dst, rows)
+        return cls(offsets, neighbours, features[rows])
 
     @property
     def num_nodes(self) -> int:
@@ -64,3 +72,12 @@ def _compress(src: Array, dst: Array, num_nodes: int, mirror: bool) -> tuple[Arr
             previous = neighbour
         offsets[node + 1] = kept
     return offsets, neighbours[:kept]
+
+
+@njit(cache=True, nogil=True)
+def _find_rows(offsets: Array, neighbours: Array, src: Array, dst: Array, rows: Array) -> None:
+    """Note in `rows`, at each edge's place in the CSR, the first row of the edge list that has it."""
+    for row in range(len(src) - 1, -1, -1):
+        if src[row] != dst[row]:
+            first, last = offsets[dst[row]], offsets[dst[row] + 1]
+            rows[first + np.searchsorted(neighbours[first:last], src[row])] = row

@@ -37,7 +37,9 @@ class Sampler:
         for hop, fanout in enumerate(fanouts):
             offsets, edges = _draw(graph.offsets, nodes, fanout, np.uint64(key), np.uint64(hop))
             nodes, sources = _relabel(nodes, graph.neighbours, edges, self._row_of)
-            arrays = offsets, sources, graph.degrees(nodes).astype(np.float32)
+            arrays = [offsets, sources, graph.degrees(nodes).astype(np.float32)]
+            if graph.edge_features is not None:
+                arrays.append(graph.edge_features.take(edges, axis=0))
             blocks.append(Block(*(torch.from_numpy(array).to(self.device) for array in arrays)))
         return Subgraph(nodes, blocks[::-1])
 

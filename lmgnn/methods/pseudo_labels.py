@@ -37,10 +37,13 @@ class Labels:
 
     def weights(self, batch: Array) -> Tensor:
         """[batch]: weights that turn a sum into (1 - w) * the gold nodes' mean + w * the others' mean."""
-        is_gold, _ = self._find(batch)
+        is_gold = self.is_gold(batch)
         gold = (1 - self.pseudo_weight) / max(is_gold.sum(), 1)
         pseudo = self.pseudo_weight / max((~is_gold).sum(), 1)
         return torch.tensor(np.where(is_gold, gold, pseudo), dtype=torch.float32)
+
+    def is_gold(self, nodes: Array) -> Array:
+        return self._find(nodes)[0]
 
     def _find(self, nodes: Array) -> tuple[Array, Array]:
         gold = self.gold.get().nodes

@@ -2,15 +2,37 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from lmgnn.config import GNNConfig
 from lmgnn.graph.block import Block
 from lmgnn.graph.propagation import propagate_sampled
+from lmgnn.models.layers import mlp
+
+
+@dataclass(frozen=True)
+class Shape:
+    inputs: int
+    outputs: int
+    edge_features: int = 0
 
 
 class Backbone(nn.Module, ABC):
     depth: int  # how many hops it sees
+
+    def __init__(self, shape: Shape, config: GNNConfig) -> None:
+        super().__init__()
+        if config.label_hops:
+            self.label_input = mlp(len(config.label_hops) * shape.outputs, shape.outputs, 2, config)
+
+    def from_votes(self, votes: Tensor) -> Tensor:
+        """[nodes, label hops, outputs] -> a term to add to the logits.
+
+        It is added after all message passing, so a neighbour's votes cannot bring a node's label back to it.
+        """
+        return self.label_input(votes.flatten(1))
 
     @abstractmethod
     def forward(self, x: Tensor, blocks: Sequence[Block]) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from lmgnn.config import GNNConfig
 from lmgnn.graph.block import Block
-from lmgnn.models.backbone import LayeredBackbone
+from lmgnn.models.backbone import LayeredBackbone, Shape
 from lmgnn.models.dropout import Dropout
 from lmgnn.models.layers import Activation
 
@@ -42,16 +42,14 @@ class GCNLayer(nn.Module):
 
 
 class Convolutions(LayeredBackbone):
-    def __init__(
-        self, kind: type[SAGELayer | GCNLayer], inputs: int, outputs: int, config: GNNConfig
-    ) -> None:
-        super().__init__()
+    def __init__(self, kind: type[SAGELayer | GCNLayer], shape: Shape, config: GNNConfig) -> None:
+        super().__init__(shape, config)
         self.depth = config.layers
-        widths = [inputs, *[config.hidden] * (self.depth - 1), outputs]
+        widths = [shape.inputs, *[config.hidden] * (self.depth - 1), shape.outputs]
         self.input_dropout = Dropout(config.input_dropout)
         self.layers = nn.ModuleList(kind(a, b) for a, b in pairwise(widths))
         self.activations = nn.ModuleList(Activation(width, config) for width in widths[1:-1])
 
     def layer(self, index: int, x: Tensor, block: Block) -> Tensor:
         x = self.layers[index](self.input_dropout(x) if index == 0 else x, block)
-        return self.activations[index](x) if index < self.depth - 1 else x
+        return self.activations[index](x, block.share) if index < self.depth - 1 else x

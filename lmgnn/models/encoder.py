@@ -1,5 +1,6 @@
 """The encoder: a pretrained transformer, averaged over the real tokens of each text."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.config import EncoderConfig
-from lmgnn.models.pretrained import is_head, load_tokenizer, load_transformer
+from lmgnn.models.pretrained import load_tokenizer, load_transformer
 from lmgnn.models.tokens import Tokenizer, Tokens
+from lmgnn.models.tuning import choose_tuned
 from lmgnn.store import Array
 
 TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}  # in inference: a CPU is fastest within its cache
@@ -17,23 +19,24 @@ TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}  # in inference: a CPU is fastest
 class Encoder(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
+        assert config.name is not None
         self.config = config
-        self.tokenizer = Tokenizer(load_tokenizer(config), config.max_length)
-        self.transformer = load_transformer(config)
-        for name, parameter in self.transformer.named_parameters():
-            parameter.requires_grad_(not is_head(name))
-        self.transformer.get_input_embeddings().requires_grad_(config.tune_embeddings)
+        self.tokenizer = Tokenizer(load_tokenizer(config.name), config.max_length, config.windows)
+        self.transformer = load_transformer(config.name, config.max_length)
+        adapters = choose_tuned(self.transformer, config)
+        self._merged = lambda: self.transformer if adapters is None else deepcopy(adapters).merge_and_unload()
 
     def forward(self, tokens: Tokens, nodes: Array) -> Tensor:
-        """[nodes, width] in float32."""
-        ids, mask = (
-            torch.from_numpy(a).to(self.transformer.device) for a in self.tokenizer.pad(tokens, nodes)
-        )
+        """[nodes, width] in float32: the mean over the tokens of all a node's windows."""
+        padded = self.tokenizer.pad(tokens, nodes)
+        ids, mask, rows = (torch.from_numpy(array).to(self.transformer.device) for array in padded)
         two_sided = self.transformer.config.is_encoder_decoder
         body = self.transformer.get_encoder() if two_sided else self.transformer
         with self._autocast():
             hidden: Tensor = body(input_ids=ids, attention_mask=mask.long()).last_hidden_state
-        return (hidden.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        windows = torch.cat([(hidden.float() * mask[..., None]).sum(1), mask.sum(1, keepdim=True)], dim=1)
+        sums = windows.new_zeros(len(nodes), windows.shape[1]).index_add(0, rows, windows)
+        return sums[:, :-1] / sums[:, -1:]
 
     def encode(self, tokens: Tokens, nodes: Array) -> Tensor:
         """The same for any number of nodes, in batches of similar length."""
@@ -55,7 +58,8 @@ class Encoder(nn.Module):
         return batches
 
     def save(self, folder: Path) -> None:
-        self.transformer.save_pretrained(folder)
+        """A plain Hugging Face folder, with any LoRA merged in."""
+        self._merged().save_pretrained(folder)
         self.tokenizer.pretrained.save_pretrained(folder)
 
     def _autocast(self) -> torch.autocast:

@@ -5,6 +5,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from lmgnn.config import GNNConfig
+from lmgnn.models.batch_norm import BatchNorm
 from lmgnn.models.dropout import Dropout
 
 
@@ -13,12 +14,16 @@ class Activation(nn.Module):
 
     def __init__(self, width: int, config: GNNConfig) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(width)
+        self.norm = norm(width, config)
         self.dropout = Dropout(config.dropout)
 
-    def forward(self, x: Tensor) -> Tensor:
-        activated: Tensor = self.dropout(self.norm(x).relu())
-        return activated
+    def forward(self, x: Tensor, share: Tensor | None = None) -> Tensor:
+        x = self.norm(x, share) if isinstance(self.norm, BatchNorm) else self.norm(x)
+        return self.dropout(x.relu())
+
+
+def norm(width: int, config: GNNConfig) -> nn.Module:
+    return BatchNorm(width) if config.norm == "batch" else nn.LayerNorm(width)
 
 
 def mlp(inputs: int, outputs: int, layers: int, config: GNNConfig) -> nn.Sequential:

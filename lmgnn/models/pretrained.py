@@ -1,40 +1,52 @@
 """Loading a Hugging Face model by name or folder. transformers is slow to import, so it waits until then."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from lmgnn.config import EncoderConfig
 from lmgnn.errors import UserError
+from lmgnn.models.esm import esm_tokenizer, is_checkpoint, read_checkpoint
 
 
 def check_name(name: str) -> None:
     """Catch a mistyped path before any worker starts. A name on the hub is `model` or `owner/model`."""
-    if not Path(name).exists() and not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+    if not Path(name).exists() and (is_checkpoint(name) or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)):
         raise UserError(f"The encoder {name} does not exist.")
 
 
-def load_tokenizer(config: EncoderConfig) -> Any:
-    with _loading(config.name) as transformers:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(config.name, trust_remote_code=False)
+def load_tokenizer(name: str) -> Any:
+    with _loading(name) as transformers:
+        if is_checkpoint(name):
+            return esm_tokenizer()
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     # Without its files, transformers makes a tokenizer that reads every word as unknown.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise UserError(f"The encoder {config.name} has no tokenizer files.")
+        raise UserError(f"The encoder {name} has no tokenizer files.")
     return tokenizer
 
 
-def load_transformer(config: EncoderConfig) -> Any:
-    with _loading(config.name) as transformers:
-        model, report = transformers.AutoModel.from_pretrained(
-            config.name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
-    if missing := sorted(name for name in report["missing_keys"] if not is_head(name)):
-        raise UserError(f"The encoder {config.name} lacks {len(missing)} weights, such as {missing[0]}.")
-    _check_length(model, config)
+def load_transformer(name: str, max_length: int) -> Any:
+    with _loading(name) as transformers:
+        if is_checkpoint(name):
+            model, absent = read_checkpoint(name)
+        else:
+            model, report = transformers.AutoModel.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            )
+            absent = report["missing_keys"]
+    if missing := sorted(weight for weight in absent if not is_head(weight)):
+        raise UserError(f"The encoder {name} lacks {len(missing)} weights, such as {missing[0]}.")
+    if max_length > (limit := _longest_input(model)):
+        raise UserError(f"encoder.max_length is {max_length}, but {name} takes {limit} tokens at most.")
+    if model.config.model_type == "deberta":
+        _allow_autocast(model)
     return model
 
 
@@ -43,13 +55,27 @@ def is_head(parameter: str) -> bool:
     return parameter.startswith(("pooler.", "contact_head.", "decoder."))
 
 
-def _check_length(model: Any, config: EncoderConfig) -> None:
+def _longest_input(model: Any) -> float:
     for name, table in model.named_modules():
         if name.endswith(("position_embeddings", "wpe")) and isinstance(table, torch.nn.Embedding):
             # RoBERTa counts positions from just past its padding index.
-            limit = table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)
-            if config.max_length > limit:
-                raise UserError(f"encoder.max_length is {config.max_length}; {config.name} takes {limit}.")
+            return table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)
+    return math.inf
+
+
+def _allow_autocast(deberta: Any) -> None:
+    """DeBERTa v1 masks its scores with the lowest value of its queries' type, which must then be theirs.
+
+    Its float32 bias promotes the queries, so under autocast that value overflows. This casts the bias.
+    """
+    for layer in deberta.encoder.layer:
+        attention = layer.attention.self
+        attention.transpose_for_scores = partial(_cast_then, attention.transpose_for_scores)
+
+
+def _cast_then(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    device = x.device.type
+    return function(x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x)
 
 
 @contextmanager

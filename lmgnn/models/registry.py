@@ -4,16 +4,23 @@ from collections.abc import Callable
 from functools import partial
 
 from lmgnn.config import GNNConfig
-from lmgnn.models.backbone import Backbone
+from lmgnn.models.backbone import Backbone, Shape
 from lmgnn.models.convolutions import Convolutions, GCNLayer, SAGELayer
+from lmgnn.models.gat import GAT
+from lmgnn.models.hop_attention import GAMLP, SAGN
+from lmgnn.models.revgat import RevGAT
 from lmgnn.models.sign import SIGN
 
-BACKBONES: dict[str, Callable[[int, int, GNNConfig], Backbone]] = {
+BACKBONES: dict[str, Callable[[Shape, GNNConfig], Backbone]] = {
     "sage": partial(Convolutions, SAGELayer),
     "gcn": partial(Convolutions, GCNLayer),
+    "gat": GAT,
+    "revgat": RevGAT,
     "sign": SIGN,
+    "gamlp": GAMLP,
+    "sagn": SAGN,
 }
 
 
-def build_backbone(inputs: int, outputs: int, config: GNNConfig) -> Backbone:
-    return BACKBONES[config.name](inputs, outputs, config)
+def build_backbone(shape: Shape, config: GNNConfig) -> Backbone:
+    return BACKBONES[config.name](shape, config)

@@ -4,20 +4,20 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.config import GNNConfig
-from lmgnn.models.backbone import HopBackbone
+from lmgnn.models.backbone import HopBackbone, Shape
 from lmgnn.models.dropout import Dropout
 from lmgnn.models.layers import Activation, mlp
 
 
 class SIGN(HopBackbone):
-    def __init__(self, inputs: int, outputs: int, config: GNNConfig) -> None:
-        super().__init__()
+    def __init__(self, shape: Shape, config: GNNConfig) -> None:
+        super().__init__(shape, config)
         self.depth = config.hops
         joined = (self.depth + 1) * config.hidden
         self.input_dropout = Dropout(config.input_dropout)
-        self.branches = nn.ModuleList(nn.Linear(inputs, config.hidden) for _ in range(self.depth + 1))
+        self.branches = nn.ModuleList(nn.Linear(shape.inputs, config.hidden) for _ in range(self.depth + 1))
         self.activation = Activation(joined, config)
-        self.output = mlp(joined, outputs, config.layers, config)
+        self.output = mlp(joined, shape.outputs, config.layers, config)
 
     def from_hops(self, hops: Tensor) -> Tensor:
         hops = self.input_dropout(hops)

@@ -32,40 +32,70 @@ class Tokens:
 
 
 class Tokenizer:
-    def __init__(self, pretrained: Any, max_length: int) -> None:
+    """Keeps up to `windows` windows of each text, each of `max_length` tokens with its frame."""
+
+    def __init__(self, pretrained: Any, max_length: int, windows: int = 1) -> None:
         self.pretrained = pretrained
         self.prefix, self.suffix = _frame(pretrained)
         self.room = max_length - len(self.prefix) - len(self.suffix)
+        self.limit = self.room * windows
 
     def __call__(self, texts: pa.Array) -> Tokens:
-        starts = range(0, len(texts), TEXTS_AT_ONCE)
-        return Tokens.join([self._tokenize(texts[start : start + TEXTS_AT_ONCE]) for start in starts])
+        split = self._residues if type(self.pretrained).__name__ == "EsmTokenizer" else self._words
+        parts = []
+        for start in range(0, len(texts), TEXTS_AT_ONCE):
+            whole = split(texts[start : start + TEXTS_AT_ONCE])
+            kept, truncated = pc.list_slice(whole, 0, self.limit), np.diff(whole.offsets) > self.limit
+            parts.append(Tokens(np.asarray(kept.values), np.asarray(kept.offsets), int(truncated.sum())))
+        return Tokens.join(parts)
 
-    def pad(self, tokens: Tokens, nodes: Array) -> tuple[Array, Array]:
-        """Framed input ids and their attention mask, both [nodes, longest]."""
-        lengths = tokens.lengths(nodes)[:, None]
+    def pad(self, tokens: Tokens, nodes: Array) -> tuple[Array, Array, Array]:
+        """Framed input ids and their mask, both [windows, longest], and each window's row of `nodes`.
+
+        A text that needs several windows is cut into equal ones.
+        """
+        totals = tokens.lengths(nodes)
+        counts = np.maximum(-(-totals // self.room), 1)
+        rows = np.repeat(np.arange(len(nodes)), counts)
+        window = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+        starts, stops = (
+            tokens.offsets[nodes[rows]] + totals[rows] * w // counts[rows] for w in (window, window + 1)
+        )
+
+        lengths = (stops - starts)[:, None]
         place = np.arange(-len(self.prefix), lengths.max() + len(self.suffix))
         content, mask = (place >= 0) & (place < lengths), place < lengths + len(self.suffix)
         ids = np.full(mask.shape, self.pretrained.pad_token_id or 0, np.int64)
         ids[:, : len(self.prefix)] = self.prefix
-        ids[content] = tokens.ids[(tokens.offsets[nodes, None] + place)[content]]
-        ids[mask & (place >= lengths)] = np.tile(self.suffix, len(nodes))
-        return ids, mask
+        ids[content] = tokens.ids[(starts[:, None] + place)[content]]
+        ids[mask & (place >= lengths)] = np.tile(self.suffix, len(rows))
+        return ids, mask, rows
 
-    def _tokenize(self, texts: pa.Array) -> Tokens:
+    def _words(self, texts: pa.Array) -> pa.Array:
         encoded = self.pretrained(
             texts.to_pylist(),
             add_special_tokens=False,
             truncation=True,
-            max_length=self.room + 1,  # one more than fits, to see which texts are cut
+            max_length=self.limit + 1,  # one more than fits, to see which texts are cut
             return_attention_mask=False,
             return_token_type_ids=False,
         )
         kind = pa.uint16() if len(self.pretrained) <= 2**16 else pa.int32()
-        whole = pa.array(encoded["input_ids"], pa.large_list(kind))
-        truncated = int((np.diff(whole.offsets) > self.room).sum())
-        kept = pc.list_slice(whole, 0, self.room)
-        return Tokens(np.asarray(kept.values), np.asarray(kept.offsets), truncated)
+        return pa.array(encoded["input_ids"], pa.large_list(kind))
+
+    def _residues(self, sequences: pa.Array) -> pa.Array:
+        """One token per residue, in any case, without stops (*) or spaces; an unknown residue is X.
+
+        ESM's own tokenizer is slow, and merges a run of unknown characters into one token.
+        """
+        vocabulary = self.pretrained.get_vocab()
+        table = np.array(
+            [vocabulary.get(chr(byte).upper(), vocabulary["X"]) for byte in range(128)], np.uint8
+        )
+        cleaned = pc.replace_substring_regex(sequences.cast(pa.large_string()), r"[*\s]+", "")
+        _, offsets, letters = pc.replace_substring_regex(cleaned, r"[^\x00-\x7f]", "X").buffers()
+        ends = np.frombuffer(offsets, np.int64, len(sequences) + 1)
+        return pa.LargeListArray.from_arrays(ends, table[np.frombuffer(letters, np.uint8, ends[-1])])
 
 
 def _frame(pretrained: Any) -> tuple[list[int], list[int]]:

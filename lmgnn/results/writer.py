@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from lmgnn.tasks.node import NodeClassification
 from lmgnn.training.inference import encoder_files
 
 FORMAT = 1
+MODEL_DATA_KEYS = {"id", "text", "node_features", "edge_features", "directed"}
 
 
 def write_run(folder: Path, group: Group, data: Dataset, best: Phase, metrics: dict[str, Any]) -> None:
@@ -32,28 +34,26 @@ def write_run(folder: Path, group: Group, data: Dataset, best: Phase, metrics: d
 
 
 def _write_model(folder: Path, group: Group, data: Dataset, model: Model) -> None:
-    (folder / "encoder").mkdir(parents=True)
-    # The worker may be on another machine, so the files come through the store.
-    (files,) = group.map(encoder_files, [model.encoder])
-    for name, content in files.get().items():
-        content.tofile(folder / "encoder" / name)
+    folder.mkdir()
+    if group.config.encoder.name is not None:
+        (folder / "encoder").mkdir()
+        # The worker may be on another machine, so the files come through the store.
+        (files,) = group.map(encoder_files, [model.encoder])
+        for name, content in files.get().items():
+            content.tofile(folder / "encoder" / name)
 
     for name, weights in {"gnn": model.gnn.weights, "head": model.head}.items():
         if weights is not None:
             save_file(weights.get(), folder / f"{name}.safetensors")
-    graph = {"offsets": data.graph.offsets, "neighbours": data.graph.neighbours}
     known = {"train_nodes": data.train.nodes, "train_labels": data.train.labels}
-    save_file(graph | known, folder / "graph.safetensors")
+    save_file(data.arrays() | known, folder / "graph.safetensors")
     _write_parquet(folder / "nodes.parquet", _embeddings(data, model.vectors, np.float16))
     parquet.write_table(pa.table({"label": data.classes}), folder / "classes.parquet")
 
-    settings = group.config.model_dump(mode="json", include={"task", "encoder", "gnn"})
-    shape = {
-        "inputs": model.gnn.inputs,
-        "multilabel": data.multilabel,
-        "directed": group.config.data.directed,
-    }
-    description = {"format": FORMAT, "predictor": model.predictor, **shape, **settings}
+    include: Any = {**dict.fromkeys(["task", "encoder", "gnn", "seed"], True), "data": MODEL_DATA_KEYS}
+    settings = group.config.model_dump(mode="json", include=include)
+    form = {"predictor": model.predictor, "shape": asdict(model.gnn.shape), "multilabel": data.multilabel}
+    description = {"format": FORMAT, **form, **settings}
     (folder / "model.json").write_text(json.dumps(description, indent=2) + "\n")
 
 

@@ -1,23 +1,24 @@
 """The encoder phase, with one objective for each way of tuning the encoder."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import Sampler
 from lmgnn.methods.deconvolution import Deconvolution
 from lmgnn.methods.pseudo_labels import Labels
+from lmgnn.models.backbone import Backbone
+from lmgnn.models.batch_norm import batch_norms
 from lmgnn.models.tokens import Tokens
 from lmgnn.store import Array, Rows, Stored
-from lmgnn.training.loop import Epoch, Objective, Plan, even_batches, fit
+from lmgnn.training.loop import Epoch, Objective, Plan, Step, even_batches, fit
 from lmgnn.training.weights import Weights, export, export_tuned, restore
-from lmgnn.training.worker import GNNState, Worker
+from lmgnn.training.worker import GNNState, Inputs, Worker
 
 BATCHES_SORTED_TOGETHER = 32
 
@@ -28,8 +29,7 @@ class EncoderJob:
     encoder: Stored[Weights] | None
     head: Stored[Weights] | None  # from the last encoder phase
     gnn: GNNState
-    graph: Stored[Graph]
-    tokens: Stored[Tokens]
+    inputs: Inputs
     labels: Labels
     hop_labels: Rows | None = None
 
@@ -42,11 +42,19 @@ class EncoderObjective(Objective):
         self.worker, self.job, self.config = worker, job, worker.config.encoder
         self.encoder = worker.encoder_to_tune(job.encoder)
         self.dropout = nn.Dropout(self.config.dropout)
-        self.tokens = job.tokens.get()
+        assert job.inputs.tokens is not None
+        self.tokens = job.inputs.tokens.get()
         self.head_lr = self.config.head_lr
 
     @abstractmethod
     def logits(self, nodes: Array, key: int) -> Tensor: ...
+
+    def vectors(self, nodes: Array, encode: Callable[[Tokens, Array], Tensor]) -> Tensor:
+        """What the GNN would read: the embeddings, here with dropout, and any numeric features."""
+        embeddings, features = self.dropout(encode(self.tokens, nodes)), self.job.inputs.node_features
+        return (
+            embeddings if features is None else torch.cat([embeddings, self.worker.rows(features, nodes)], 1)
+        )
 
     def targets(self, nodes: Array) -> Tensor:
         return self.job.labels.take(nodes).to(self.worker.device)
@@ -58,13 +66,13 @@ class EncoderObjective(Objective):
             batches += even_batches(run[np.argsort(self.tokens.lengths(run), kind="stable")], size)
         return [batches[i] for i in random.permutation(len(batches))]
 
-    def losses(self, batch: Array, key: int) -> Iterator[Tensor]:
+    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
         labels, size = self.job.labels, self.config.micro_batch_size
         weights, mine = labels.weights(batch).to(self.worker.device), self.worker.ranks.share(len(batch))
         for start in range(0, len(mine), size):
             piece = mine[start : start + size]
             yield (
-                labels.task.losses(self.logits(batch[piece], key), self.targets(batch[piece]))
+                labels.task.losses(self.logits(batch[piece], step.key), self.targets(batch[piece]))
                 @ weights[piece]
             )
 
@@ -81,11 +89,11 @@ class ThroughFrozenGNN(EncoderObjective):
         self.frozen_gnn = worker.gnn(job.gnn).requires_grad_(False).alone
 
     def logits(self, nodes: Array, key: int) -> Tensor:
-        return self.frozen_gnn(self.dropout(self.encoder(self.tokens, nodes)))
+        return self.frozen_gnn(self.vectors(nodes, self.encoder))
 
     def targets(self, nodes: Array) -> Tensor:
         assert self.job.hop_labels is not None
-        return self.head(self.worker.tensor(self.job.hop_labels.take(nodes)))
+        return self.head(self.worker.rows(self.job.hop_labels, nodes))
 
 
 class ThroughLinearHead(EncoderObjective):
@@ -94,24 +102,34 @@ class ThroughLinearHead(EncoderObjective):
     def __init__(self, worker: Worker, job: EncoderJob) -> None:
         super().__init__(worker, job)
         torch.manual_seed(worker.key(0))
-        self.head = nn.Linear(job.gnn.inputs, job.gnn.outputs).to(worker.device)
+        self.head = nn.Linear(job.gnn.shape.inputs, job.gnn.shape.outputs).to(worker.device)
 
     def logits(self, nodes: Array, key: int) -> Tensor:
-        return self.head(self.dropout(self.encoder(self.tokens, nodes)))
+        return self.head(self.vectors(nodes, self.encoder))
 
 
 class ThroughNeighbourhoods(EncoderObjective):
     """`joint`: the whole GNN, trained too, on sampled neighbourhoods whose every node is encoded."""
 
+    head: Backbone
+
     def __init__(self, worker: Worker, job: EncoderJob) -> None:
         super().__init__(worker, job)
-        self.head = gnn = worker.gnn(job.gnn)
-        self.fanouts = [worker.config.joint.fanout] * gnn.depth
-        self.sampler = Sampler(job.graph.get(), worker.device)
+        self.head = worker.gnn(job.gnn)
+        self.fanouts = [worker.config.joint.fanout] * self.head.depth
+        self.sampler = Sampler(job.inputs.graph.get(), worker.device)
 
     def logits(self, nodes: Array, key: int) -> Tensor:
         subgraph = self.sampler.sample(nodes, self.fanouts, key)
-        return self.head(self.dropout(self.encoder.encode(self.tokens, subgraph.nodes)), subgraph.blocks)
+        logits = self.head(self.vectors(subgraph.nodes, self.encoder.encode), subgraph.blocks)
+        votes = self.job.inputs.votes
+        return logits if votes is None else logits + self.head.from_votes(self.worker.rows(votes, nodes))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in batch_norms(self.head):
+            norm.eval()  # a few neighbourhoods are too small a batch for its statistics
+        return self
 
 
 OBJECTIVES: dict[str, type[EncoderObjective]] = {

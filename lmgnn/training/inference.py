@@ -13,12 +13,13 @@ from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.propagation import propagate
 from lmgnn.graph.sampling import Sampler
+from lmgnn.methods.label_votes import label_votes
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import HopBackbone, LayeredBackbone
 from lmgnn.models.tokens import Tokens
-from lmgnn.store import Array, Rows, Stored, indices, row_shards
+from lmgnn.store import Array, Rows, Stored, indices, split_rows
 from lmgnn.training.weights import Weights
-from lmgnn.training.worker import GNNState, Worker
+from lmgnn.training.worker import GNNState, Inputs, Worker
 
 EDGES_AT_ONCE = 500_000
 
@@ -28,17 +29,19 @@ def tokenize(worker: Worker, texts: pa.Array) -> Tokens:
 
 
 @torch.no_grad()
-def embed(worker: Worker, shard: range, tokens: Stored[Tokens], weights: Stored[Weights] | None) -> Array:
-    """[shard, width] in float16."""
-    encoder, nodes, texts = worker.encoder(weights), indices(shard), tokens.get()
-    batches, vectors = encoder.batches(texts, nodes), []
+def embed(worker: Worker, shard: range, inputs: Inputs, weights: Stored[Weights] | None) -> Array:
+    """[shard, width] in float16: the embeddings, then any numeric features."""
+    assert inputs.tokens is not None
+    encoder, nodes, tokens = worker.encoder(weights), indices(shard), inputs.tokens.get()
+    batches, vectors = encoder.batches(tokens, nodes), []
     for batch in batches:
-        vectors.append(encoder(texts, nodes[batch]).half())
+        vectors.append(encoder(tokens, nodes[batch]).half())
         worker.report(len(vectors) / len(batches), "")
     embeddings = torch.cat(vectors).cpu().numpy()[np.argsort(np.concatenate(batches))]
     if not np.isfinite(embeddings).all():
         raise UserError("The encoder gives embeddings that are not finite in float16.")
-    return embeddings
+    features = inputs.node_features
+    return embeddings if features is None else np.concatenate([embeddings, features.take(nodes)], axis=1)
 
 
 def label_rows(worker: Worker, shard: range, labels: Labels) -> Array:
@@ -54,7 +57,14 @@ def propagate_columns(
     for hop, power in enumerate(propagate(graph.get(), values, hops)):
         powers[:, hop] = power.half().cpu().numpy()
         worker.report(hop / hops, "")
-    return [powers[shard.start : shard.stop] for shard in row_shards(x.num_rows)]
+    return split_rows(powers)
+
+
+def vote_columns(worker: Worker, columns: slice, graph: Stored[Graph], gold: Labels) -> list[Array]:
+    """These classes' label votes, as one float16 tile [rows, label hops, columns] per row shard."""
+    labels = gold.take(gold.nodes())[:, columns].to(worker.device)
+    votes = label_votes(graph.get(), gold.nodes(), labels, worker.config.gnn.label_hops, worker.key(0))
+    return split_rows(votes.half().contiguous().cpu().numpy())
 
 
 def join_columns(worker: Worker, tiles: Sequence[Stored[Array]]) -> Array:
@@ -69,7 +79,7 @@ def gnn_layer(
     gnn = worker.gnn(state)
     assert isinstance(gnn, LayeredBackbone)
     subgraphs = Sampler(graph.get(), worker.device).cover(shard, EDGES_AT_ONCE)
-    outputs = [gnn.layer(index, worker.tensor(x.take(s.nodes)), s.blocks[0]) for s in subgraphs]
+    outputs = [gnn.layer(index, worker.rows(x, s.nodes), s.blocks[0]) for s in subgraphs]
     return torch.cat(outputs).cpu().numpy()
 
 
@@ -82,6 +92,12 @@ def gnn_from_hops(worker: Worker, hops: Stored[Array], state: GNNState) -> Array
         gnn.from_hops(worker.tensor(rows[start : start + size])) for start in range(0, len(rows), size)
     ]
     return torch.cat(outputs).cpu().numpy()
+
+
+@torch.no_grad()
+def add_votes(worker: Worker, shards: tuple[Stored[Array], Stored[Array]], state: GNNState) -> Array:
+    logits, votes = (worker.tensor(shard.get()) for shard in shards)
+    return (logits + worker.gnn(state).from_votes(votes)).cpu().numpy()
 
 
 @torch.no_grad()

@@ -15,6 +15,12 @@ from lmgnn.training.weights import Weights, export, restore
 from lmgnn.training.worker import Worker
 
 
+@dataclass(frozen=True)
+class Step:
+    number: int  # within the phase, from 0
+    key: int  # for sampling; the same on every rank
+
+
 class Objective(nn.Module, ABC):
     """The modules that a phase trains, with its batches and its loss."""
 
@@ -23,7 +29,7 @@ class Objective(nn.Module, ABC):
         """One epoch of global batches: the same on every rank, and as many in every epoch."""
 
     @abstractmethod
-    def losses(self, batch: Array, key: int) -> Iterator[Tensor]:
+    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
         """This rank's part of the loss, in pieces that fit in memory. All ranks' pieces add up to it."""
 
     def validate(self) -> float | None:
@@ -76,10 +82,9 @@ def fit(worker: Worker, objective: Objective, plan: Plan) -> list[Epoch]:
         batches = objective.batches(np.random.default_rng(worker.key(plan.phase, epoch)))
         steps, total = plan.epochs * len(batches), 0.0
         for step, batch in enumerate(batches, epoch * len(batches)):
-            key = worker.key(plan.phase, epoch, step)
             torch.manual_seed(worker.key(plan.phase, epoch, step, worker.ranks.rank))
             shared.zero_()
-            for piece in objective.losses(batch, key):
+            for piece in objective.losses(batch, Step(step, worker.key(plan.phase, epoch, step))):
                 piece.backward()
                 loss += piece.detach()
             worker.ranks.sum_(shared)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -23,3 +24,12 @@ class Ranks:
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
+
+    def holders(self, nodes: Tensor) -> Tensor:
+        """For each of this rank's distinct `nodes`, how many ranks have it. Every rank must call this."""
+        counts = nodes.new_zeros(self.size)
+        counts[self.rank] = len(nodes)
+        everyone = nodes.new_zeros(int(self.sum_(counts).sum()))
+        everyone.split(counts.tolist())[self.rank].copy_(nodes)
+        distinct, holders = self.sum_(everyone).unique(return_counts=True)
+        return holders[torch.searchsorted(distinct, nodes)]

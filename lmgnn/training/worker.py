@@ -13,10 +13,12 @@ import torch
 from torch import Tensor
 
 from lmgnn.config import Config
-from lmgnn.models.backbone import Backbone
+from lmgnn.graph.csr import Graph
+from lmgnn.models.backbone import Backbone, Shape
 from lmgnn.models.encoder import Encoder
 from lmgnn.models.registry import build_backbone
-from lmgnn.store import Array, Stored
+from lmgnn.models.tokens import Tokens
+from lmgnn.store import Array, Rows, Stored
 from lmgnn.training.ranks import Ranks
 from lmgnn.training.weights import Weights, restore
 
@@ -25,9 +27,18 @@ Watcher = Callable[[float, str], None]  # hears the fraction done, and a note
 
 @dataclass(frozen=True)
 class GNNState:
-    inputs: int
-    outputs: int
+    shape: Shape
     weights: Stored[Weights] | None = None  # None before the first phase
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What stays the same through a run."""
+
+    graph: Stored[Graph]
+    tokens: Stored[Tokens] | None = None
+    node_features: Rows | None = None  # joined to every embedding
+    votes: Rows | None = None  # propagated training labels
 
 
 class Worker:
@@ -41,6 +52,9 @@ class Worker:
     def tensor(self, array: Array) -> Tensor:
         """A float32 copy on the device. Never a view: writing to one would change the store."""
         return torch.tensor(array, device=self.device).float()
+
+    def rows(self, rows: Rows, nodes: Array) -> Tensor:
+        return torch.from_numpy(rows.take(nodes)).to(self.device).float()
 
     def encoder(self, weights: Stored[Weights] | None) -> Encoder:
         """The encoder in eval mode, with `weights`, or as pretrained."""
@@ -60,7 +74,7 @@ class Worker:
     def gnn(self, state: GNNState) -> Backbone:
         """The GNN in eval mode. Without weights, it is the same fresh one on every worker."""
         torch.manual_seed(self.key(0))
-        gnn = build_backbone(state.inputs, state.outputs, self.config.gnn)
+        gnn = build_backbone(state.shape, self.config.gnn)
         if state.weights is not None:
             restore(gnn, state.weights.get())
         return gnn.to(self.device).eval()

@@ -56,7 +56,7 @@ def test_ids_labels_and_text_are_kept_exactly(read):
     assert classes == ["01", "null"]
     assert parts == [([0, 1], [1, 0]), ([2], [0]), ([3], [2])]
     assert neighbours == [1, 0, 3, 2]
-    assert any("no text" in note for note in data.notes)
+    assert any("1 nodes have no text" in note for note in data.describe())
     assert any("no label" in note for note in data.notes)
 
 

@@ -18,3 +18,10 @@ def test_csr_equals_the_dense_adjacency(pairs, directed):
     assert torch.equal(adjacency(graph), dense)
     assert graph.num_edges == dense.sum()
     np.testing.assert_array_equal(graph.neighbours, dense.nonzero()[:, 1])
+
+
+def test_edge_features_follow_their_edges():
+    src, dst = np.array([[0, 2, 1, 0, 1], [1, 1, 0, 1, 1]])
+    graph = Graph.from_edges(src, dst, 3, features=np.array([[10], [21], [99], [55], [77]]))
+    assert graph.neighbours.tolist() == [1, 0, 2, 1]
+    assert graph.edge_features[:, 0].tolist() == [99, 10, 21, 21]  # its own direction first, then its mirror

@@ -9,7 +9,7 @@ from lmgnn.graph.csr import Graph
 from lmgnn.graph.propagation import propagate
 from lmgnn.methods.deconvolution import Deconvolution
 from lmgnn.methods.pseudo_labels import Labels
-from lmgnn.models.backbone import LayeredBackbone
+from lmgnn.models.backbone import LayeredBackbone, Shape
 from lmgnn.models.tokens import Tokens
 from lmgnn.recipes import load_config
 from lmgnn.store import Held, Rows
@@ -17,7 +17,7 @@ from lmgnn.tasks.node import NodeClassification
 from lmgnn.training.encoder_phase import OBJECTIVES, EncoderJob
 from lmgnn.training.loop import Plan, fit
 from lmgnn.training.ranks import Ranks
-from lmgnn.training.worker import GNNState, Worker
+from lmgnn.training.worker import GNNState, Inputs, Worker
 from tests.support import whole_blocks
 
 PATH = Graph.from_edges(np.array([0, 1]), np.array([1, 2]), 3)
@@ -77,7 +77,7 @@ class LinearWorker(Worker):
         return OneHotEncoder()
 
     def gnn(self, state):
-        return Average()
+        return Average(state.shape, self.config.gnn)
 
 
 @pytest.mark.parametrize(
@@ -89,14 +89,14 @@ def test_the_learning_bias(setting, accuracy):
     graph, truth = Graph.from_edges(np.array([0, 2]), np.array([1, 3]), 4), np.array([1, 0, 2, 1])
     tokens, nodes = Tokens(np.array([0, 1, 1, 2]), np.arange(5), 0), np.arange(4)
     labels = Labels(NodeClassification(3, False), Held(Labelled(nodes, truth)))
-    hops = Rows.hold(hop_labels(graph, labels.take(nodes), 1).numpy())
+    hops = Rows.of(hop_labels(graph, labels.take(nodes), 1).numpy())
     worker = LinearWorker(load_config("demo", [setting, "ld.hops=1", "encoder.dropout=0"]), Ranks())
-    job = EncoderJob(1, None, None, GNNState(3, 3), Held(graph), Held(tokens), labels, hops)
+    job = EncoderJob(1, None, None, GNNState(Shape(3, 3)), Inputs(Held(graph), Held(tokens)), labels, hops)
 
     objective = OBJECTIVES[worker.config.method](worker, job)
     fit(worker, objective, Plan(1, 500, torch.optim.Adam(objective.parameters(), 0.05)))
 
-    predicted = Average()(objective.encoder(tokens, nodes), whole_blocks(graph, 1)).argmax(1)
+    predicted = worker.gnn(job.gnn)(objective.encoder(tokens, nodes), whole_blocks(graph, 1)).argmax(1)
     assert (predicted.numpy() == truth).mean() == accuracy
     if setting == "ld.alpha=1":
         assert objective.head.hop_weights[1] > 0.99

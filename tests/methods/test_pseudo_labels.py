@@ -13,7 +13,7 @@ LOGITS = np.array([[1, 0], [0, 2], [3, 1], [0, 0], [-1, 1]], np.float32)
 def labels(gold, multilabel=False):
     gold = Held(Labelled(np.array([1, 3]), np.array(gold)))
     return Labels(
-        NodeClassification(2, multilabel), gold, Rows.hold(LOGITS), temperature=0.5, pseudo_weight=0.8
+        NodeClassification(2, multilabel), gold, Rows.of(LOGITS), temperature=0.5, pseudo_weight=0.8
     )
 
 

@@ -7,9 +7,10 @@ from torch_geometric.nn import GCNConv, SAGEConv
 from lmgnn.config import GNNConfig
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import Sampler
+from lmgnn.models.backbone import Shape
 from lmgnn.models.convolutions import GCNLayer, SAGELayer
 from lmgnn.models.dropout import Dropout
-from lmgnn.models.registry import BACKBONES, build_backbone
+from lmgnn.models.registry import build_backbone
 from tests.support import adjacency, random_graph, transition, whole_blocks
 
 
@@ -52,14 +53,14 @@ def test_sampled_gcn_is_unbiased():
 
 
 def test_sign_equals_dense(graph):
-    sign, x = build_backbone(6, 4, GNNConfig(name="sign", hidden=8)).eval(), torch.randn(40, 6)
+    sign, x = build_backbone(Shape(6, 4), GNNConfig(name="sign", hidden=8)).eval(), torch.randn(40, 6)
     branches = [branch(transition(graph).matrix_power(hop) @ x) for hop, branch in enumerate(sign.branches)]
     assert_close(sign(x, whole_blocks(graph, 2)), sign.output(sign.activation(torch.cat(branches, 1))))
 
 
-@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("name", ["sage", "gcn", "gat", "revgat", "sign"])
 def test_alone_is_the_ordinary_pass_on_self_loops(name):
-    gnn, x = build_backbone(6, 4, GNNConfig(name=name, layers=3, hidden=8)).eval(), torch.randn(9, 6)
+    gnn, x = build_backbone(Shape(6, 4), GNNConfig(name=name, layers=3, hidden=8)).eval(), torch.randn(9, 6)
     loops = Graph(np.arange(10), np.arange(9, dtype=np.int32))
     assert_close(gnn.alone(x), gnn(x, whole_blocks(loops, gnn.depth)))
     assert_close(gnn.alone(x)[:3], gnn.alone(x[:3]))

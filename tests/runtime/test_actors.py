@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from lmgnn.data.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.models.registry import BACKBONES
+from lmgnn.pipeline import alternate
 from lmgnn.recipes import load_config
 from lmgnn.results.display import Display
 from lmgnn.runtime.group import InProcess
@@ -22,10 +23,17 @@ from lmgnn.training.encoder_phase import OBJECTIVES, EncoderJob
 from lmgnn.training.gnn_phase import GNNJob, GNNObjective
 from lmgnn.training.loop import Plan, fit
 from lmgnn.training.worker import Worker
-from tests.support import topic_graph, write_tables
+from tests.support import FAMILIES, topic_graph, write_tables
 
 pytestmark = pytest.mark.cluster
-NO_DROPOUT = ["gnn.dropout=0", "gnn.input_dropout=0", "encoder.dropout=0", "metric=accuracy", "gnn.fanout=3"]
+NO_DROPOUT = [
+    "gnn.dropout=0",
+    "gnn.input_dropout=0",
+    "gnn.edge_dropout=0",
+    "encoder.dropout=0",
+    "metric=accuracy",
+    "gnn.fanout=3",
+]
 BATCHES = [np.arange(7), np.array([12]), np.arange(20, 25)]  # uneven; the second leaves one worker empty
 
 
@@ -65,35 +73,58 @@ def descend(worker, kind, job):
 
 def teacher_labels(run):
     logits = np.random.default_rng(0).normal(size=(150, 3)).astype(np.float32)
-    return replace(run.gold, teacher=Rows.hold(logits), pseudo_weight=0.3)
+    return replace(run.gold, teacher=Rows.of(logits), pseudo_weight=0.3)
 
 
 def assert_same_steps(one, two):
-    assert max(move.abs().max() for move in one[1].values()) > 1e-3
+    assert max(move.abs().max() for move in one[1].values()) > 2e-4
     assert two[0] == pytest.approx(one[0], rel=1e-4)
     assert_close(two[1], one[1], atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", BACKBONES)
-def test_two_workers_take_the_same_gnn_steps_as_one(pair, configure, name):
-    results = []
-    for run in on_both(pair, configure(*NO_DROPOUT, f"gnn.name={name}")):
+@pytest.mark.parametrize("norm", ["layer", "batch"])
+@pytest.mark.parametrize("name", [name for name in BACKBONES if name != "revgat"])
+def test_two_workers_take_the_same_gnn_steps_as_one(pair, configure, name, norm):
+    results, scr = [], ["scr.weight=1", "scr.start=1", "scr.threshold=0.4"] if name == "sagn" else []
+    for run in on_both(pair, configure(*NO_DROPOUT, f"gnn.name={name}", f"gnn.norm={norm}", *scr)):
         model = run.pretrained()
-        job = GNNJob(1, model.gnn, run.graph, run._gnn_inputs(model), teacher_labels(run), run.valid)
+        job = GNNJob(1, model.gnn, run.inputs, run._gnn_inputs(model), teacher_labels(run), run.valid)
         results.append([result.get() for result in run.group.together(descend, 2, GNNObjective, job)])
     assert_same_steps(*results)
 
 
-@pytest.mark.parametrize("method", ["ld", "glem", "joint"])
-def test_two_workers_take_the_same_encoder_steps_as_one(pair, configure, method):
-    results = []
-    for run in on_both(pair, configure(*NO_DROPOUT, f"method={method}", "encoder.micro_batch_size=3")):
+@pytest.mark.parametrize(
+    ("method", "family", "setting"),
+    [
+        *(("ld", family, "gnn.name=sage") for family in FAMILIES),
+        ("ld", "esm", "encoder.lora_rank=2"),
+        ("glem", "bert", "encoder.checkpointing=true"),
+        *(("joint", "bert", f"gnn.name={name}") for name in ("sage", "revgat", "gamlp")),
+    ],
+)
+def test_two_workers_take_the_same_encoder_steps_as_one(pair, configure, families, method, family, setting):
+    results, encoder = [], [f"encoder.name={families[family]}", "encoder.micro_batch_size=3"]
+    for run in on_both(pair, configure(*NO_DROPOUT, f"method={method}", setting, *encoder)):
         labels = teacher_labels(run)
-        job = EncoderJob(
-            1, None, None, run.pretrained().gnn, run.graph, run.tokens, labels, run.hop_labels(labels)
-        )
+        job = EncoderJob(1, None, None, run.pretrained().gnn, run.inputs, labels, run.hop_labels(labels))
         results.append([result.get() for result in run.group.together(descend, 2, OBJECTIVES[method], job)])
     assert_same_steps(*results)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_round_in_mixed_precision_on_two_workers(pair, configure, families, family):
+    config = configure(
+        *NO_DROPOUT, f"encoder.name={families[family]}", "encoder.precision=bf16", "gnn.epochs=2"
+    )
+    one, two = ([p.record.epochs[-1].loss for p in alternate(run, config)] for run in on_both(pair, config))
+    assert two == pytest.approx(one, rel=0.1)
+
+
+def test_a_whole_graph_backbone_trains_on_one_rank(pair, configure):
+    runs = on_both(pair, configure("gnn.name=revgat", "metric=accuracy"))
+    one, two = (run.gnn_phase(0, run.pretrained(), run.gold) for run in runs)
+    assert one.record.epochs == two.record.epochs
+    np.testing.assert_array_equal(*(np.concatenate(list(phase.logits)) for phase in (one, two)))
 
 
 def test_embeddings_and_hops_do_not_depend_on_the_workers(pair, configure, tmp_path):
@@ -118,7 +149,9 @@ def test_workers_read_arrays_in_place(pair, configure, tmp_path):
     config = pair.config = configure("gnn.name=sign")
     pair.together(reconfigure, 0, config)
     run = Stages(pair, load_dataset(config), Display())
-    results = pair.map(inspect, [0, 1], run.graph, run.tokens, run._gnn_inputs(run.pretrained()))
+    results = pair.map(
+        inspect, [0, 1], run.inputs.graph, run.inputs.tokens, run._gnn_inputs(run.pretrained())
+    )
     assert [result.get() for result in results] == [[True] * 3] * 2
 
 

@@ -20,7 +20,7 @@ class Slope(Objective):
     def batches(self, random):
         return [np.arange(1)]
 
-    def losses(self, batch, key):
+    def losses(self, batch, step):
         yield -0.25 * self.slope * self.position.sum()
         yield -0.75 * self.slope * self.position.sum()
 

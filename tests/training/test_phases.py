@@ -19,7 +19,7 @@ def changed(before, after):
 
 @pytest.mark.parametrize("name", BACKBONES)
 def test_each_phase_leaves_the_other_model_unchanged(stages, name):
-    run = stages(f"gnn.name={name}", "gnn.epochs=2")
+    run = stages(f"gnn.name={name}", "gnn.epochs=2", "gnn.norm=batch")
     worker, start = run.group.worker, run.pretrained()
     pretrained = export(worker.encoder(None))
 
@@ -48,7 +48,9 @@ def test_inference_by_layer_and_shard_equals_one_pass(stages, name, tmp_path, mo
     run = stages(f"gnn.name={name}", "gnn.epochs=1", "gnn.layers=3", "gnn.fanout=2", "gnn.batch_size=300")
     phase = run.gnn_phase(0, run.pretrained(), run.gold)
     gnn = run.group.worker.gnn(phase.model.gnn)
-    expected = gnn(whole(phase.model.vectors), whole_blocks(run.graph.get(), gnn.depth))
+    expected = gnn(whole(phase.model.vectors), whole_blocks(run.inputs.graph.get(), gnn.depth))
+    if run.inputs.votes is not None:
+        expected += gnn.from_votes(whole(run.inputs.votes))
     assert len(phase.logits.shards) == 2
     assert_close(whole(phase.logits), expected, atol=5e-3, rtol=0)  # hop features rest in float16
 
@@ -56,5 +58,26 @@ def test_inference_by_layer_and_shard_equals_one_pass(stages, name, tmp_path, mo
 def test_hop_labels_are_powers_of_gold_and_pseudo_labels(stages):
     run = stages("ld.hops=3", "gnn.epochs=1")
     labels = run.pseudo_labels(run.gnn_phase(0, run.pretrained(), run.gold), 0.5)
-    powers = [transition(run.graph.get()).matrix_power(hop) @ labels.take(np.arange(150)) for hop in range(4)]
+    powers = [
+        transition(run.inputs.graph.get()).matrix_power(hop) @ labels.take(np.arange(150)) for hop in range(4)
+    ]
     assert_close(whole(run.hop_labels(labels)), torch.stack(powers, 1), atol=1e-3, rtol=0)
+
+
+def test_accumulation_takes_the_same_steps(stages):
+    losses = []
+    for size in (32, 5):
+        run = stages("method=finetune", "encoder.dropout=0", f"encoder.micro_batch_size={size}")
+        losses.append(run.encoder_phase(1, run.pretrained(), run.gold).record.epochs[0].loss)
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+def test_consistency_acts_from_its_start(stages):
+    losses = []
+    for weight in (0, 1):  # an epoch is three steps
+        run = stages(
+            "gnn.name=sagn", "gnn.epochs=3", "scr.start=6", "scr.threshold=0", f"scr.weight={weight}"
+        )
+        losses.append([epoch.loss for epoch in run.gnn_phase(0, run.pretrained(), run.gold).record.epochs])
+    assert losses[0][:2] == losses[1][:2]
+    assert losses[0][2] < losses[1][2]

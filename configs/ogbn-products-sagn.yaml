@@ -1,0 +1,13 @@
+# The published LD run on ogbn-products: BERT and SAGN with SCR. Needs a GPU.
+data: {name: ogbn-products}
+encoder:
+  {name: google-bert/bert-base-uncased, max_length: 512, tune_embeddings: true, micro_batch_size: 36,
+   epochs: 1, lr: 2e-5, batch_size: 144, warmup: 0.2, dropout: 0.2}
+rounds: 2
+pseudo_labels: {temperature: 0.1, weight: 0.8}
+ld: {alpha: 1.0, hops: 1}
+gnn:
+  {name: sagn, hops: 3, hidden: 256, layers: 1, norm: batch, label_hops: [9],
+   dropout: 0.5, input_dropout: 0.2, attention_dropout: 0.4,
+   batch_size: 50000, lr: 0.001, weight_decay: 0, epochs: 1000, patience: null}
+scr: {weight: 0.02, start: 1000}

@@ -1,0 +1,59 @@
+"""Numeric features of nodes and edges."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lmgnn.data.table import Table, is_empty
+from lmgnn.errors import UserError
+from lmgnn.store import Array
+
+NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+@dataclass(frozen=True)
+class Features:
+    values: Array  # [rows, width] float16: (raw - scaling[0]) / scaling[1]
+    scaling: Array  # [2, width]
+
+    @classmethod
+    def scale(cls, columns: Sequence[Array]) -> "Features":
+        """Standardise each column that leaves [-1, 1], so that years and prices survive float16."""
+        values, scaling = np.empty((len(columns[0]), len(columns)), np.float16), np.empty((2, len(columns)))
+        for i, column in enumerate(columns):
+            column = np.asarray(column, np.float64)
+            is_small = np.abs(column).max(initial=0) <= 1
+            scaling[:, i] = (0, 1) if is_small else (column.mean(), column.std() or 1)
+            values[:, i] = (column - scaling[0, i]) / scaling[1, i]
+        return cls(values, scaling)
+
+
+def read_features(table: Table, names: Sequence[str], key: str) -> Features | None:
+    """Each name is a column of numbers, or of equally long lists of them."""
+    columns = [column for name in names for column in _numbers(table, name, key)]
+    return Features.scale(columns) if columns else None
+
+
+def _numbers(table: Table, name: str, key: str) -> list[Array]:
+    values = cells = table.column(name, key)
+    table.refuse(is_empty(cells), cells, f"{name} is empty, and a feature needs a number in every row.")
+    width = 1
+    if pa.types.is_large_string(cells.type):
+        values = pc.utf8_trim_whitespace(cells)
+        wrong = ~np.asarray(pc.match_substring_regex(values, NUMBER))
+        table.refuse(wrong, cells, f"{name} is {{}}, not a number written like 1234.5.")
+    elif hasattr(cells, "value_lengths") and len(cells):
+        lengths = np.asarray(cells.value_lengths())
+        values, width = cells.flatten(), lengths[0]
+        table.refuse(lengths != width, cells, f"{name} does not have {width} numbers, as the first row does.")
+    try:
+        matrix = (
+            values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).reshape(len(cells), width)
+        )
+    except pa.ArrowException as error:
+        raise UserError(f"Column {name!r} of {table.name} holds {cells.type}, not numbers.") from error
+    table.refuse(~np.isfinite(matrix).all(axis=1), cells, f"{name} is {{}}, which is not finite.")
+    return list(matrix.T)

@@ -1,0 +1,47 @@
+"""Attention over the edges of a block. Nothing here is larger than edges x heads or nodes x width."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lmgnn.graph.block import Block, sum_rows
+
+
+def attend(block: Block, logits: Tensor, values: Tensor) -> Tensor:
+    """Average `values` over each target's edges, weighted by the softmax of their logits.
+
+    logits [edges, heads] and values [sources, heads, width] give [targets, heads, width]. A logit of -inf
+    drops its edge, and a target left without edges gets zero.
+    """
+    targets = block.targets.long()
+    top = logits.new_full((block.num_targets, logits.shape[1]), torch.finfo(logits.dtype).min)
+    top.scatter_reduce_(0, targets[:, None].expand_as(logits), logits.detach(), "amax")
+    weights = (logits - top[targets]).exp()
+    totals = torch.zeros_like(top).index_add(0, targets, weights)
+    return _WeightedSum.apply(weights, values, block) / torch.where(totals > 0, totals, 1)[..., None]
+
+
+class _WeightedSum(torch.autograd.Function):
+    """One sparse product per head. The gradient of a weight is a dot product of two rows, taken in place."""
+
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, values: Tensor, block: Block) -> Tensor:
+        ctx.block = block
+        ctx.save_for_backward(weights, values)
+        heads = zip(values.detach().unbind(1), weights.detach().T.contiguous(), strict=True)
+        return torch.stack([sum_rows(x, block.sources, block.offsets, w) for x, w in heads], dim=1)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        block, (weights, values) = ctx.block, ctx.saved_tensors
+        offsets, order = block.by_source
+        targets_by_source = block.targets[order]
+        of_weights, of_values = torch.empty_like(weights), torch.empty_like(values)
+        for head in range(weights.shape[1]):
+            upstream, x = gradients[0][:, head].contiguous(), values[:, head].contiguous()
+            of_values[:, head] = sum_rows(upstream, targets_by_source, offsets, weights[order, head])
+            of_weights[:, head] = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+                upstream, x, block.sources, block.offsets[:-1], block.targets, 0
+            )
+        return of_weights, of_values, None

@@ -1,0 +1,38 @@
+"""SCR (Zhang et al., 2021): on unlabelled nodes, the GNN should agree with a moving average of itself."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from lmgnn.config import SCRConfig
+from lmgnn.models.backbone import Backbone
+from lmgnn.tasks.node import NodeClassification
+
+
+class Consistency:
+    def __init__(self, student: Backbone, task: NodeClassification, config: SCRConfig) -> None:
+        self.student, self.task, self.config = student, task, config
+        self.teacher = deepcopy(student).requires_grad_(False).eval()
+
+    @torch.no_grad()
+    def follow(self) -> None:
+        """Move the teacher towards the student; once a step."""
+        for ours, theirs in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
+            ours.lerp_(theirs, 1 - self.config.decay)
+        for statistic, current in zip(self.teacher.buffers(), self.student.buffers(), strict=True):
+            statistic.copy_(current)
+
+    def confident(self, teacher_logits: Tensor, step: int) -> Tensor:
+        """[nodes]: where the teacher passes a threshold that falls as training goes on."""
+        config, probabilities = self.config, self.task.probabilities(teacher_logits)
+        threshold = config.threshold - config.fall * min((step - config.start) / config.fall_steps, 1)
+        if self.task.multilabel:
+            return torch.maximum(probabilities, 1 - probabilities).mean(dim=1) > threshold
+        return probabilities.amax(dim=1) > threshold
+
+    def divergences(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+        """[nodes]: weight * KL(the sharpened teacher || the student)."""
+        sharpened = teacher_logits / self.config.temperature
+        targets = self.task.probabilities(sharpened)
+        return self.config.weight * (self.task.losses(logits, targets) - self.task.losses(sharpened, targets))

@@ -1,0 +1,50 @@
+"""BatchNorm over the global batch, on CPUs too, where torch's SyncBatchNorm does not run."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+
+class BatchNorm(nn.BatchNorm1d):
+    across_workers = False  # when set, every worker must call this module, with rows or without
+    running_mean: Tensor
+    running_var: Tensor
+    momentum: float
+
+    def forward(self, x: Tensor, share: Tensor | None = None) -> Tensor:
+        """`share` [rows] is how much each row counts: 1/k for a node that k workers have sampled."""
+        if not self.training or (len(x) > 1 and not self.across_workers):
+            return super().forward(x)
+        share = x.new_ones(len(x)) if share is None else share
+        totals = self._total(torch.cat([share @ x, share.sum()[None]]))
+        count = totals[-1].detach()
+        mean = totals[:-1] / count
+        centred = x - mean
+        variance = self._total(share @ centred.square()) / count
+        with torch.no_grad():
+            self.running_mean.lerp_(mean, self.momentum)
+            self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), self.momentum)
+            self.get_buffer("num_batches_tracked").add_(1)
+        return centred * ((variance + self.eps).rsqrt() * self.weight) + self.bias
+
+    def _total(self, x: Tensor) -> Tensor:
+        return _SumOverWorkers.apply(x) if self.across_workers else x
+
+
+def batch_norms(module: nn.Module) -> list[BatchNorm]:
+    return [part for part in module.modules() if isinstance(part, BatchNorm)]
+
+
+class _SumOverWorkers(torch.autograd.Function):
+    """Every worker's loss depends on the sum, so its gradient is summed too."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        dist.all_reduce(total := x.clone())
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        return _SumOverWorkers.apply(gradients[0].contiguous())

@@ -1,0 +1,26 @@
+import json
+
+import numpy as np
+import pytest
+
+from lmgnn.errors import UserError
+from lmgnn.pipeline import train, train_seeds
+from lmgnn.results.summary import summarize
+
+
+def test_seeds_are_summarised_by_mean_and_unbiased_deviation(configure, tmp_path):
+    quick = ["method=frozen", "gnn.epochs=1", "gnn.lr=1e-4"]
+    runs = train_seeds(configure(*quick, "seed=4"), 3)
+    tests = [json.loads((run / "metrics.json").read_text())["test"] for run in runs]
+    assert len(set(tests)) > 1
+    assert summarize(runs).startswith("accuracy over seeds 4, 5, 6\nvalid ")
+    assert summarize(runs).endswith(f"test  {np.mean(tests):.4f} ± {np.std(tests, ddof=1):.4f}")
+
+    with pytest.raises(UserError, match="already holds a run"):
+        train_seeds(configure(*quick, "seed=3"), 2)
+    assert not (tmp_path / "run" / "seed-3").exists()
+    with pytest.raises(UserError, match="same seed"):
+        summarize([*runs, runs[0]])
+    train(other := configure(*quick, "gnn.name=gcn", f"output={tmp_path / 'other'}"))
+    with pytest.raises(UserError, match="differ in gnn"):
+        summarize([*runs, other.output])
