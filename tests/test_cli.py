@@ -17,6 +17,8 @@ import psutil
 import pytest
 from pyarrow import parquet
 
+from lmgnn.runtime.loopback import private_ray
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -95,6 +97,17 @@ def test_two_runs_on_ray_agree_and_leave_nothing_running(recipe, tmp_path):
         parquet.read_table(tmp_path / name / "predictions.parquet") for name in ("first", "second")
     )
     assert first == second
+
+
+@pytest.mark.cluster
+def test_a_given_cluster_is_used_and_left_running(recipe, tmp_path, monkeypatch):
+    with private_ray(cpus=2) as home:
+        ray = sys.modules["ray"]
+        monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+        monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(home / ".ray" / "auth_token"))
+        command = Command(tmp_path / "log", recipe, "workers=2")
+        assert command.watch() == 0, command.log.read_text()
+        assert [group["state"] for group in ray.util.placement_group_table().values()] == ["REMOVED"]
 
 
 @pytest.mark.cluster

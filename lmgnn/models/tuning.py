@@ -27,7 +27,7 @@ def choose_tuned(transformer: Any, config: EncoderConfig) -> Any:
     if config.checkpointing:
         if not transformer.supports_gradient_checkpointing:
             raise UserError(f"{config.name} does not support encoder.checkpointing.")
-        transformer.gradient_checkpointing_enable({"use_reentrant": False})
+        transformer.activation_checkpointing_enable()
         transformer.disable_input_require_grads()  # or the backward pass would go on through frozen layers
     return adapters
 

@@ -51,12 +51,12 @@ def pair():
 def reconfigure(worker, config):
     fresh = Worker(config, worker.ranks)
     worker.__dict__ = fresh.__dict__ | {"report": worker.report}
-    return ()
+    return (None,)
 
 
 def on_both(pair, config):
     pair.config = config
-    pair.together(reconfigure, 0, config)
+    pair.together(reconfigure, 1, config)
     return [Stages(group, load_dataset(config), Display()) for group in (InProcess(config), pair)]
 
 
@@ -147,7 +147,7 @@ def test_workers_read_arrays_in_place(pair, configure, tmp_path):
 
     write_tables(tmp_path, *topic_graph(10_000))  # Ray sends small objects inline
     config = pair.config = configure("gnn.name=sign")
-    pair.together(reconfigure, 0, config)
+    pair.together(reconfigure, 1, config)
     run = Stages(pair, load_dataset(config), Display())
     results = pair.map(
         inspect, [0, 1], run.inputs.graph, run.inputs.tokens, run._gnn_inputs(run.pretrained())
