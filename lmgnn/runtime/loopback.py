@@ -53,8 +53,9 @@ def private_ray(cpus: int) -> Iterator[Path]:
 def daemon_environment(home: Path) -> dict[str, str]:
     """A HOME for Ray's daemons. Without this YAML file, they query cloud metadata addresses."""
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    (home / ".ray").mkdir()
-    (home / ".ray" / "auth_token").write_text(secrets.token_hex(32))
+    (home / ".ray").mkdir(0o700)
+    (token := home / ".ray" / "auth_token").touch(0o600)
+    token.write_text(secrets.token_hex(32))
     return {"HOME": str(home), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
 
 
