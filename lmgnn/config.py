@@ -18,7 +18,9 @@ DropRate = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Metric = Literal["accuracy", "roc_auc", "micro_f1", "macro_f1"]
-OneOrMore = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value or ())
+OneOrMore = BeforeValidator(
+    lambda value: () if value in (None, "none") else value.split(",") if isinstance(value, str) else value
+)
 
 # Where a backbone needs other defaults than those of `GNNConfig`.
 BACKBONE_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -57,7 +59,7 @@ class DataConfig(Section):
             raise ValueError("both data.nodes and data.edges are required")
         if self.name is not None and (self.nodes or self.edges):
             raise ValueError(f"data.name is {self.name}; set it to null to read data.nodes and data.edges")
-        if self.label in self.node_features:
+        if self.label.strip().lower() in (column.strip().lower() for column in self.node_features):
             raise ValueError(f"data.node_features holds {self.label!r}, the label that is to be predicted")
         return self
 
@@ -98,6 +100,12 @@ class EncoderConfig(Section):
     checkpointing: bool = False
     precision: Literal["auto", "bf16", "fp32"] = "auto"
 
+    @model_validator(mode="after")
+    def _saves_what_it_should(self) -> Self:
+        if self.tune_embeddings and (self.top_layers or self.lora_rank):
+            raise ValueError("encoder.top_layers and encoder.lora_rank need encoder.tune_embeddings=false")
+        return self
+
 
 class GNNConfig(Section):
     name: Literal["sage", "gcn", "gat", "revgat", "sign", "gamlp", "sagn"] = "sage"
@@ -112,6 +120,7 @@ class GNNConfig(Section):
     edge_dropout: DropRate = 0.1
     attention_dropout: DropRate = 0.0
     whole_graph: bool = False
+    checkpointing: bool = False
     fanout: PositiveInt = 10
     eval_fanout: PositiveInt = 50
     epochs: PositiveInt = 50
@@ -144,6 +153,8 @@ class GNNConfig(Section):
             )
         if self.name == "revgat" and (self.layers < 2 or not self.whole_graph):
             raise ValueError("revgat needs gnn.whole_graph and at least 2 gnn.layers")
+        if self.checkpointing and self.name != "gat":
+            raise ValueError("gnn.checkpointing is for gat")
         if self.reads_hops and self.whole_graph:
             raise ValueError(
                 f"{self.name} trains on rows of precomputed hops, so gnn.whole_graph does not apply"

@@ -51,7 +51,10 @@ class Stages:
 
     def pretrained(self) -> Model:
         """The encoder as it comes, with a fresh GNN."""
-        vectors = self._embed(None)
+        if self.config.method == "finetune":  # it tunes the encoder first, so one row will do, for the width
+            vectors = Rows(self.group.map(inference.embed, [range(1)], self.inputs, None), 1)
+        else:
+            vectors = self._embed(None)
         return Model(vectors, GNNState(Shape(vectors.width, self.task.num_classes, self.edge_features)))
 
     def pseudo_labels(self, teacher: Phase, weight: float) -> Labels:

@@ -30,7 +30,7 @@ SEQUENCES = [
     "M" + ["KRH", "DE", "LIV"][label] * (3 + i % 20) + "A" * (i // 20) for i, label in enumerate(LABELS)
 ]
 FUNCTIONS = (LABELS[:, None] == np.arange(112) % 3).astype(int)
-NODE_FEATURES = np.eye(3)[LABELS] / 2
+NODE_FEATURES = np.eye(3)[LABELS]
 EDGE_FEATURES = np.random.default_rng(0).integers(1, 1000, (len(PAIRS), 8)) / 1000
 SHUFFLED = [i for i in np.random.default_rng(0).permutation(COUNT) if i != MISSING]
 

@@ -38,6 +38,8 @@ def test_any_separator_can_be_an_override(separator):
         ("data.node_features=label", "the label that is to be predicted"),
         ("gnn={name: gat, heads: 3}", "a multiple of 3"),
         ("gnn={name: sign, whole_graph: true}", "does not apply"),
+        ("data.node_features=year,LABEL", "the label that is to be predicted"),
+        ("encoder={lora_rank: 4, tune_embeddings: true}", "need encoder.tune_embeddings=false"),
         ("rounds", "key=value"),
         ("data.name=null", "data.nodes and data.edges are required"),
     ],

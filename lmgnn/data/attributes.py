@@ -70,7 +70,7 @@ def read_products(gzipped: IO[bytes]) -> pa.Table:
     options = json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     table = json.read_json(gzip.open(gzipped), json.ReadOptions(block_size=64 << 20), options)
     uid, title, content = (column.cast(TEXT).fill_null("").combine_chunks() for column in table.columns)
-    return _titled(uid, pc.utf8_trim(title, '"\n'), content)
+    return _titled(uid, pc.replace_substring_regex(title, r'(?s)^\s*"(.*)"\s*$', r"\1"), content)
 
 
 def _titled(ids: pa.Array, titles: pa.Array, bodies: pa.Array) -> pa.Table:

@@ -21,12 +21,12 @@ class Features:
 
     @classmethod
     def scale(cls, columns: Sequence[Array]) -> "Features":
-        """Standardise each column that leaves [-1, 1], so that years and prices survive float16."""
+        """Standardise each column but those of 0 and 1, so that years and p-values survive float16."""
         values, scaling = np.empty((len(columns[0]), len(columns)), np.float16), np.empty((2, len(columns)))
         for i, column in enumerate(columns):
             column = np.asarray(column, np.float64)
-            is_small = np.abs(column).max(initial=0) <= 1
-            scaling[:, i] = (0, 1) if is_small else (column.mean(), column.std() or 1)
+            is_indicator = ((column == 0) | (column == 1)).all()
+            scaling[:, i] = (0, 1) if is_indicator else (column.mean(), column.std() or 1)
             values[:, i] = (column - scaling[0, i]) / scaling[1, i]
         return cls(values, scaling)
 

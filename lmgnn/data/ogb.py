@@ -84,8 +84,8 @@ def _attributes(name: str, path: Path) -> Iterator[pa.Table]:
     else:
         with _opened(path) as folder:
             for part in ("trn", "tst"):
-                with (folder / f"{part}.json.gz").open("rb") as file:
-                    yield read_products(file)
+                with _reading(file := folder / f"{part}.json.gz"), file.open("rb") as stream:
+                    yield read_products(stream)
 
 
 def _features(folder: Folder, kind: str, count: int) -> Features:
@@ -139,4 +139,4 @@ def _reading(file: Folder) -> Iterator[None]:
             f"{error.filename or error} is missing. Fetch and unpack its archive again."
         ) from error
     except (OSError, pa.ArrowException, tarfile.TarError, *BROKEN_ARCHIVE) as error:
-        raise UserError(f"Cannot read {file}: {error}. Fetch it again.") from error
+        raise UserError(f"Cannot read {file}: {error}. If it is damaged, fetch it again.") from error

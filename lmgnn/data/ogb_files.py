@@ -23,6 +23,7 @@ class Source:
     origin: str  # the URL of its folder, or where to fetch it by hand
     unpacked: tuple[str, ...] = ()  # other names under which the user may have it
     by_hand: bool = False
+    holds: str = "."  # what tells its unpacked folder from another of that name
 
 
 ATTRIBUTES = {
@@ -38,12 +39,14 @@ def locate(config: Config) -> list[Path | Download]:
     """The graph, then its attributes: each as the file or folder that is there, or as a download."""
     name, mirror = str(config.data.name), config.data.mirror
     root, short = (config.data.root or cache_folder() / "ogb").expanduser(), name.removeprefix("ogbn-")
-    graph = Source(f"{short}.zip", f"{SNAP}/nodeproppred", (f"ogbn_{short}", short))
+    graph = Source(f"{short}.zip", f"{SNAP}/nodeproppred", (f"ogbn_{short}", short), holds="raw")
 
     located: list[Path | Download] = []
     for source in [graph, *(ATTRIBUTES[name] if config.encoder.name else [])]:
         places = [root / option for option in (source.name, *source.unpacked)]
-        if found := next((place for place in places if place.exists()), None):
+        if found := next(
+            (place for place in places if place.is_file() or (place / source.holds).exists()), None
+        ):
             located.append(found)
         elif source.by_hand and mirror is None:
             raise UserError(

@@ -12,6 +12,9 @@ from lmgnn.errors import UserError
 from lmgnn.store import Array
 
 LONGEST_ROW = 64 << 20  # bytes
+CSV_FORM = (
+    "It must be UTF-8, with the header in its first row and commas between cells (tabs in a .tsv file)."
+)
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,14 @@ class Table:
     def read(cls, path: Path) -> "Table":
         if not path.exists():
             raise UserError(f"{path} does not exist.")
+        is_parquet = path.suffix.lower() in (".parquet", ".pq")
         try:
-            cells = parquet.read_table(path) if path.suffix.lower() in (".parquet", ".pq") else _csv(path)
+            cells = parquet.read_table(path) if is_parquet else _csv(path)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise UserError(f"Cannot read {path} as UTF-8 CSV or as Parquet: {error}") from error
+            cause = repr(str(error))[1:-1]  # it quotes the row, which may hold anything
+            raise UserError(
+                f"Cannot read {path}: {cause}. {'' if is_parquet else CSV_FORM}".strip()
+            ) from error
         return cls(str(path), cells)
 
     def __contains__(self, column: str) -> bool:
@@ -82,9 +89,13 @@ def _csv(path: Path) -> pa.Table:
     cells = csv.read_csv(
         path,
         csv.ReadOptions(block_size=LONGEST_ROW, use_threads=False),  # one thread gives row numbers in errors
-        csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_blank),
         csv.ConvertOptions(default_column_type=pa.large_string()),
     )
     # Spreadsheets write an empty row as a line of commas.
     blank = np.logical_and.reduce([is_empty(column) for column in cells.columns])
     return cells.filter(~blank) if blank.any() else cells
+
+
+def _skip_blank(row: csv.InvalidRow) -> str:
+    return "error" if row.text.strip() else "skip"

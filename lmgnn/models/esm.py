@@ -67,10 +67,12 @@ def read_checkpoint(path: str) -> tuple[Any, list[str]]:
             hidden_dropout_prob=0.0,
             attention_probs_dropout_prob=0.0,
         )
+        model = EsmModel(config)
+        report = model.load_state_dict(
+            {_rename(name): value for name, value in weights.items()}, strict=False
+        )
     except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError, AttributeError, TypeError) as error:
         raise UserError(f"{path} is not a whole ESM2 checkpoint of fair-esm, or holds code.") from error
-    model = EsmModel(config)
-    report = model.load_state_dict({_rename(name): value for name, value in weights.items()}, strict=False)
     return model.eval(), report.missing_keys
 
 

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
+from torch.utils.checkpoint import checkpoint
 
 from lmgnn.config import GNNConfig
 from lmgnn.graph.attention import attend
@@ -59,15 +60,20 @@ class GATLayer(nn.Module):
 
     def __init__(self, edge_features: int, config: GNNConfig) -> None:
         super().__init__()
-        width = config.hidden
+        width, self.checkpointing = config.hidden, config.checkpointing
         self.attention = Attention(width, width, config.heads, config.edge_dropout, edge_features)
         self.mlp = nn.Sequential(nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, width))
         self.own = nn.Linear(width, width, bias=False)
         self.activation = Activation(width, config)
 
     def forward(self, x: Tensor, block: Block) -> Tensor:
+        recompute = self.checkpointing and self.training
+        mixed = checkpoint(self._mix, x, block, use_reentrant=False) if recompute else self._mix(x, block)
+        return self.activation(mixed, block.share)
+
+    def _mix(self, x: Tensor, block: Block) -> Tensor:
         own = x[: block.num_targets]
-        return self.activation(self.mlp(self.attention(x, block)) + self.own(own) + own, block.share)
+        return self.mlp(self.attention(x, block)) + self.own(own) + own
 
 
 class GAT(LayeredBackbone):

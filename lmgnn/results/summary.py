@@ -1,7 +1,7 @@
 """Scores over seeds, as OGB's leaderboard wants them: the mean and the unbiased standard deviation."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
@@ -10,7 +10,9 @@ import yaml
 
 from lmgnn.errors import UserError
 
-MAY_DIFFER = {"seed", "output", "workers", "cpus_per_worker", "gpus_per_worker"}
+# Where a run took place and how it saved memory, not what it learned.
+MAY_DIFFER = {"seed", "output", "workers", "cpus_per_worker", "gpus_per_worker", "data.root", "data.mirror"}
+MAY_DIFFER |= {"encoder.micro_batch_size", "encoder.checkpointing", "gnn.checkpointing"}
 
 
 def summarize(runs: Sequence[Path]) -> str:
@@ -34,9 +36,17 @@ def summarize(runs: Sequence[Path]) -> str:
 
 
 def _read(run: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings by dotted key, and the metrics."""
     try:
-        return yaml.safe_load((run / "config.yaml").read_bytes()), json.loads(
-            (run / "metrics.json").read_bytes()
+        config, metrics = (
+            yaml.safe_load((run / "config.yaml").read_bytes()),
+            (run / "metrics.json").read_bytes(),
         )
+        return dict(_flatten(config)), json.loads(metrics)
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise UserError(f"{run} is not a finished run: {error}") from error
+
+
+def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

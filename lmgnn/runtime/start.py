@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from lmgnn.config import Config
+from lmgnn.errors import UserError
 from lmgnn.runtime.group import Group, InProcess
 from lmgnn.runtime.loopback import private_ray
 from lmgnn.runtime.resources import allot
@@ -15,6 +16,18 @@ from lmgnn.runtime.resources import allot
 
 @contextmanager
 def start_group(config: Config) -> Iterator[Group]:
+    try:
+        with _group(config) as group:
+            yield group
+    except torch.OutOfMemoryError as error:  # Ray raises a worker's error as a subclass of its own type
+        raise UserError(
+            "A GPU ran out of memory. For the encoder, lower encoder.micro_batch_size or set "
+            "encoder.checkpointing=true. For the GNN, lower gnn.batch_size or gnn.fanout."
+        ) from error
+
+
+@contextmanager
+def _group(config: Config) -> Iterator[Group]:
     if config.workers != 0 and cluster_given():
         from lmgnn.runtime.actors import actors_on_cluster
 

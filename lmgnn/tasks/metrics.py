@@ -29,14 +29,25 @@ def score(metric: Metric, logits: Array, labels: Array) -> float | None:
     if metric == "accuracy":  # with several labels, all must be right
         return float((predicted == labels).reshape(len(labels), -1).all(axis=1).mean())
 
-    from sklearn.metrics import f1_score, roc_auc_score  # a second to import
+    if metric == "roc_auc":
+        return _roc_auc(
+            logits if multilabel else torch.tensor(logits).double().log_softmax(1).numpy(), labels
+        )
 
-    if metric != "roc_auc":
-        return float(f1_score(labels, predicted, average=metric.removesuffix("_f1"), zero_division=0))
-    truth = _indicators(labels)
-    ranks = logits if multilabel else torch.tensor(logits).double().log_softmax(dim=1).numpy()
-    areas = [roc_auc_score(truth[:, label], ranks[:, label]) for label in np.flatnonzero(_rankable(truth))]
-    return float(np.mean(areas)) if areas else None
+    from sklearn.metrics import f1_score  # a second to import
+
+    return float(f1_score(labels, predicted, average=metric.removesuffix("_f1"), zero_division=0))
+
+
+def _roc_auc(scores: Array, labels: Array) -> float | None:
+    """By the Mann-Whitney statistic, for all labels at once: a call per label would slow every epoch."""
+    from scipy.stats import rankdata
+
+    kept = np.flatnonzero(_rankable(truth := _indicators(labels)))
+    truth, ranks = truth[:, kept], rankdata(scores[:, kept].astype(np.float64), axis=0)
+    positives = truth.sum(axis=0)
+    wins = (ranks * truth).sum(axis=0) - positives * (positives + 1) / 2
+    return float(np.mean(wins / (positives * (len(truth) - positives)))) if len(kept) else None
 
 
 def _indicators(labels: Array) -> Array:

@@ -113,6 +113,7 @@ class GNNObjective(Objective):
 
 def train_gnn(worker: Worker, job: GNNJob) -> tuple[Weights, list[Epoch]]:
     config = worker.config.gnn
+    worker.park_encoder()
     if config.whole_graph:  # one batch of every node cannot be shared out, so rank 0 trains alone
         if worker.ranks.rank > 0:
             return {}, []

@@ -14,6 +14,8 @@ from lmgnn.store import Array
 from lmgnn.training.weights import Weights, export, restore
 from lmgnn.training.worker import Worker
 
+BLAS_LIMIT = 2**30  # elements in one dot product
+
 
 @dataclass(frozen=True)
 class Step:
@@ -89,7 +91,7 @@ def fit(worker: Worker, objective: Objective, plan: Plan) -> list[Epoch]:
                 loss += piece.detach()
             worker.ranks.sum_(shared)
 
-            norm = torch.dot(gradients, gradients).sqrt().item()
+            norm = math.sqrt(sum(part.dot(part).item() for part in gradients.split(BLAS_LIMIT)))
             if not math.isfinite(loss.item() + norm):
                 raise UserError(f"Training diverged at step {step + 1}: not finite. Lower the learning rate.")
             if plan.clip is not None and norm > plan.clip:

@@ -64,12 +64,17 @@ class Worker:
             else:
                 restore(self._encoder, weights.get())
             self._loaded = weights
-        return self._encoder.eval()
+        return self._encoder.to(self.device).eval()
 
     def encoder_to_tune(self, weights: Stored[Weights] | None) -> Encoder:
         encoder = self.encoder(weights)
         self._loaded = object()  # about to match no stored weights
         return encoder
+
+    def park_encoder(self) -> None:
+        """Free the GPU for the GNN phase. The next use moves the encoder back."""
+        if "_encoder" in vars(self):
+            self._encoder.cpu()
 
     def gnn(self, state: GNNState) -> Backbone:
         """The GNN in eval mode. Without weights, it is the same fresh one on every worker."""
@@ -86,4 +91,4 @@ class Worker:
     @cached_property
     def _encoder(self) -> Encoder:
         torch.manual_seed(self.key(0))
-        return Encoder(self.config.encoder).to(self.device)
+        return Encoder(self.config.encoder)

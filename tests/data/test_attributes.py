@@ -1,7 +1,11 @@
+import gzip
+import json
+from io import BytesIO
+
 import pyarrow as pa
 import pytest
 
-from lmgnn.data.attributes import join_by_id, read_fasta
+from lmgnn.data.attributes import join_by_id, read_fasta, read_products
 from lmgnn.errors import UserError
 
 FASTA = ">b second protein\nMKV\nlaa*\n\n>sp|P12345|NAME_YEAST x\nAC DE\n>empty\n>b again\nMKVlaa*\n>7\nW"
@@ -30,3 +34,12 @@ def test_sequences_are_joined_by_id_or_accession(tmp_path, content):
 def test_a_wrong_file_is_refused(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         join(tmp_path, content, ["a"])
+
+
+def test_product_titles_lose_only_the_quotes_around_them():
+    lines = [
+        {"uid": "01", "title": '"A book"\n', "content": ""},
+        {"uid": "02", "title": 'Screen 24"', "content": "x"},
+    ]
+    table = read_products(BytesIO(gzip.compress("\n".join(map(json.dumps, lines)).encode())))
+    assert table.to_pydict() == {"id": ["01", "02"], "text": ["A book", 'Screen 24". x']}

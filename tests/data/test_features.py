@@ -11,9 +11,11 @@ def read(**columns):
     return read_features(Table("t.csv", pa.table(columns)), list(columns), "data.node_features")
 
 
-def test_large_columns_are_standardised_and_small_ones_kept():
-    features = read(year=["2019", " 2020", "2.021e3"], same=[10**9] * 3, pair=[[0, -1], [0.5, 0], [1, 0]])
-    expected = [[-1.2247, 0, 0, -1], [0, 0, 0.5, 0], [1.2247, 0, 1, 0]]
+def test_columns_are_standardised_and_indicators_kept():
+    features = read(
+        year=["2019", " 2020", "2.021e3"], same=[10**9] * 3, pair=[[0, 1e-9], [1, 2e-9], [1, 3e-9]]
+    )
+    expected = [[-1.2247, 0, 0, -1.2247], [0, 0, 1, 0], [1.2247, 0, 1, 1.2247]]
     np.testing.assert_allclose(features.values, expected, atol=1e-3)
     np.testing.assert_allclose(
         (features.values * features.scaling[1] + features.scaling[0])[:, 0], [2019, 2020, 2021], atol=0.01

@@ -58,7 +58,8 @@ def test_the_second_load_is_from_the_cache_until_a_source_changes(root, monkeypa
     settings = config("proteins", root=root, edge_features="features")
     first = load_dataset(settings)
     expected = Graph.from_edges(*mini.PAIRS.T, mini.COUNT, features=mini.EDGE_FEATURES)
-    np.testing.assert_allclose(first.graph.edge_features, expected.edge_features, atol=1e-3)
+    shift, scale = first.edge_scaling
+    np.testing.assert_allclose(first.graph.edge_features * scale + shift, expected.edge_features, atol=1e-3)
 
     monkeypatch.delattr(ogb, "_parse")
     second = load_dataset(settings)
@@ -132,3 +133,9 @@ def test_the_real_files_of_ogbn_arxiv():
         (2018, 39),
         (2020, 39),
     ]
+
+
+def test_an_unrelated_folder_is_not_taken_for_the_graph(root):
+    (root / "arxiv.zip").unlink()
+    (root / "arxiv").mkdir()
+    assert [file.path.name for file in downloads(config("arxiv", root=root))] == ["arxiv.zip"]

@@ -66,7 +66,7 @@ def test_ids_labels_and_text_are_kept_exactly(read):
         "\ufeff" + NODES,
         NODES.replace("\n", "\r\n"),
         NODES.replace("id,text,label,split", "ID, Text ,Label,SPLIT"),
-        NODES + "\n,,,\n\n",
+        NODES + "\n,,,\n  \n\n",
         NODES.replace("valid", "Validation").replace("train", " Train"),
         NODES.rstrip(),
     ],
@@ -99,6 +99,8 @@ def test_compressed_and_tab_separated_files(read, tmp_path):
         ({"nodes": NODES + "z,too,many,cells,here\n"}, "Expected 4 columns"),
         ({"nodes": NODES.replace("four", "vier Bücher").encode("cp1252")}, "UTF-8"),
         ({"nodes": "id,text,label\n"}, "has no rows"),
+        ({"nodes": NODES.replace(",", ";", 4)}, "commas between cells"),
+        ({"nodes": "My papers\n" + NODES}, "the header in its first row"),
         ({"nodes": ""}, "Cannot read"),
     ],
 )

@@ -8,6 +8,7 @@ from torch.nn.functional import leaky_relu
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lmgnn.bench.memory import peak_megabytes
 from lmgnn.config import GNNConfig
 from lmgnn.graph.attention import attend
 from lmgnn.models.backbone import Shape
@@ -104,3 +105,16 @@ def test_attention_over_hops_follows_its_formula(name):
     own = gnn.own(hops[:, 0])
     assert_close(gnn.from_hops(hops), gnn.output(gnn.activation(mix() + own)))
     assert_close(gnn.alone(hops[:, 0]), gnn.output(gnn.activation(hidden[0] + own)))
+
+
+def test_checkpointing_gat_keeps_its_gradients_and_saves_memory():
+    blocks, x, results = whole_blocks(with_features(random_graph(400, 4000)), 1) * 6, torch.randn(400, 6), []
+    for on in (False, True):
+        torch.manual_seed(0)
+        gnn = build_backbone(
+            Shape(6, 4, 3), GNNConfig(name="gat", layers=6, hidden=64, norm="batch", checkpointing=on)
+        )
+        peak = peak_megabytes(lambda gnn=gnn: gnn(x, blocks).square().mean().backward())
+        results.append((peak, [p.grad for p in gnn.parameters()], gnn.state_dict()))
+    assert results[1][0] < 0.6 * results[0][0]
+    assert_close(results[0][1:], results[1][1:])

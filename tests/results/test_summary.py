@@ -22,5 +22,5 @@ def test_seeds_are_summarised_by_mean_and_unbiased_deviation(configure, tmp_path
     with pytest.raises(UserError, match="same seed"):
         summarize([*runs, runs[0]])
     train(other := configure(*quick, "gnn.name=gcn", f"output={tmp_path / 'other'}"))
-    with pytest.raises(UserError, match="differ in gnn"):
+    with pytest.raises(UserError, match=r"differ in gnn\.name"):
         summarize([*runs, other.output])

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
 from lmgnn.data.dataset import Labelled
 from lmgnn.errors import UserError
@@ -33,3 +35,12 @@ def test_the_default_metric_follows_the_labels():
     assert choose_metric(None, Labelled(np.arange(2), np.eye(2, dtype=bool))) == "roc_auc"
     with pytest.raises(UserError, match="ROC-AUC needs"):
         choose_metric("roc_auc", Labelled(np.arange(2), np.array([1, 1])))
+
+
+def test_roc_auc_equals_scikit_learn_with_ties():
+    random = np.random.default_rng(0)
+    logits, truth = random.integers(-3, 3, (200, 5)).astype(np.float32), random.random((200, 5)) < 0.3
+    assert score("roc_auc", logits, truth) == pytest.approx(roc_auc_score(truth, logits))
+    logits, classes = random.normal(size=(200, 5)), random.integers(5, size=200)
+    expected = roc_auc_score(classes, softmax(logits, axis=1), multi_class="ovr")
+    assert score("roc_auc", logits, classes) == pytest.approx(expected)
