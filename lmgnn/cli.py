@@ -1,18 +1,22 @@
 """The `lmgnn` command. Heavy imports wait until the config is known to be good."""
 
 import json
+import math
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import typer
 
 from lmgnn.errors import UserError
 from lmgnn.recipes import load_config, packaged_recipes
 from lmgnn.results.summary import summarize
+from lmgnn.storage.places import Place, explained, in_units, local_cache, to_place, write_whole
+
+Number = TypeVar("Number", int, float)
 
 app = typer.Typer(
     help="Train a pretrained encoder together with a GNN.",
@@ -22,17 +26,29 @@ app = typer.Typer(
 )
 
 
+Recipe = Annotated[str, typer.Argument(help="A YAML file, or a packaged recipe such as demo.")]
+Overrides = Annotated[list[str] | None, typer.Argument(help="Settings, such as gnn.name=gcn.")]
+
+
 @app.command()
 def train(
-    config: Annotated[str, typer.Argument(help="A YAML file, or a packaged recipe such as demo.")],
-    overrides: Annotated[list[str] | None, typer.Argument(help="Settings, such as gnn.name=gcn.")] = None,
+    config: Recipe,
+    overrides: Overrides = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="Run this many seeds, from seed on.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate memory and storage.")] = False,
 ) -> None:
-    """Train on a graph and predict every node."""
+    """Train on a graph and predict every node. The same command resumes an unfinished run."""
     with plain_errors():
         first = load_config(config, overrides or [])
-        from lmgnn import pipeline
+        if dry_run:
+            from lmgnn.estimates import estimate
 
+            typer.echo(estimate(first).describe())
+            return
+        from lmgnn import pipeline
+        from lmgnn.results.outputs import with_output
+
+        first = with_output(first, Path(config).stem, seeds)
         if seeds is None:
             pipeline.train(first)
         else:
@@ -40,10 +56,73 @@ def train(
 
 
 @app.command()
-def summary(runs: Annotated[list[Path], typer.Argument(help="Runs that differ in their seed.")]) -> None:
+def summary(runs: Annotated[list[str], typer.Argument(help="Runs that differ in their seed.")]) -> None:
     """Give the mean and standard deviation of several runs' scores."""
     with plain_errors():
-        typer.echo(summarize(runs))
+        typer.echo(summarize(list(map(_place, runs))))
+
+
+@app.command()
+def cache(
+    action: Literal["list", "clear"],
+    folder: Annotated[str | None, typer.Argument(help="Where it is, if not in ~/.cache/lmgnn.")] = None,
+) -> None:
+    """List or clear the parsed data, tokens, embeddings and hops that runs share. Downloads stay."""
+    with plain_errors():
+        from lmgnn.storage.cache import Cache
+
+        shared = Cache(_place(folder) if folder else local_cache())
+        if action == "clear":
+            typer.echo(f"Freed {in_units(shared.clear())} in {shared.folder}")
+            return
+        entries = list(shared.entries())
+        for kind, entry, size in entries:
+            typer.echo(f"{kind:12}{in_units(size):>10}  {entry.name}")
+        typer.echo(f"{in_units(sum(size for _, _, size in entries))} in {shared.folder}")
+
+
+@app.command()
+def generate(
+    folder: Annotated[Path, typer.Argument(help="Gets nodes.parquet and edges.parquet.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(help="Keys of data.synthetic, such as nodes=5000.")
+    ] = None,
+) -> None:
+    """Write a synthetic graph with power-law degrees and learnable labels."""
+    with plain_errors():
+        config = load_config(
+            "demo", ["data.name=synthetic", *(f"data.synthetic.{each}" for each in settings or [])]
+        )
+        from lmgnn.data.synthetic import write_synthetic
+
+        write_synthetic(config.data.synthetic, folder)
+
+
+@app.command()
+def scaling(
+    config: Annotated[
+        str, typer.Argument(help="A recipe with a synthetic graph, such as synthetic-products.")
+    ],
+    overrides: Overrides = None,
+    workers: Annotated[str, typer.Option(help="Numbers of workers.")] = "1,2",
+    scales: Annotated[str, typer.Option(help="Sizes, as multiples of the recipe's graph.")] = "0.1",
+    output: Annotated[str, typer.Option(help="Gets scaling.md and scaling.png.")] = "runs/scaling",
+) -> None:
+    """Time whole runs over numbers of workers and sizes of the graph. The same command resumes."""
+    with plain_errors():
+        from lmgnn.bench.scaling import experiments, measure
+        from lmgnn.bench.scaling_report import plot, table
+        from lmgnn.results.outputs import lasting
+
+        folder = lasting(_place(output))
+        series = {
+            name: [measure(config, overrides or [], point, folder) for point in points]
+            for name, points in experiments(_numbers(int, workers), _numbers(float, scales)).items()
+        }
+        with explained("write to", folder):
+            write_whole(folder / "scaling.md", table(series).encode())
+            write_whole(folder / "scaling.png", plot(series))
+        typer.echo(f"\n{table(series)}\nSaved in {folder}")
 
 
 @app.command()
@@ -70,6 +149,21 @@ def bench(
             rows.append(row)
     if as_json:
         typer.echo(json.dumps({"name": name, "rows": rows}))
+
+
+def _place(name: str) -> Place:
+    try:
+        return to_place(name)
+    except ValueError as error:
+        raise UserError(f"{error}.") from None
+
+
+def _numbers(kind: type[Number], text: str) -> list[Number]:
+    with suppress(ValueError):
+        numbers = {kind(part) for part in text.split(",")}
+        if all(0 < number < math.inf for number in numbers):
+            return list(numbers)
+    raise UserError(f"{text!r} is not a list of positive {'whole ' * (kind is int)}numbers, such as 1,2,4.")
 
 
 @contextmanager

@@ -9,15 +9,21 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
     PositiveInt,
     model_validator,
 )
+
+from lmgnn.storage.places import Place, local_cache, to_place
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 DropRate = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+PathOrBucket = Annotated[Place, PlainValidator(to_place), PlainSerializer(str)]
 Metric = Literal["accuracy", "roc_auc", "micro_f1", "macro_f1"]
+NoneByName = BeforeValidator(lambda value: None if value in ("none", "false") else value)
 OneOrMore = BeforeValidator(
     lambda value: () if value in (None, "none") else value.split(",") if isinstance(value, str) else value
 )
@@ -37,18 +43,42 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
+class SyntheticConfig(Section):
+    nodes: Annotated[int, Field(ge=20, lt=2**31)] = 10_000
+    edges: NonNegativeInt = 100_000
+    exponent: Annotated[float, Field(gt=2)] = 2.5
+    classes: Annotated[int, Field(ge=2)] = 10
+    labels: PositiveInt | None = None
+    homophily: Fraction = 0.7
+    words: PositiveInt = 12
+    signal: Fraction = 0.25
+    edge_features: NonNegativeInt = 0
+    train: Annotated[float, Field(gt=0, le=1)] = 0.6
+    valid: Fraction = 0.2
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _can_exist(self) -> Self:
+        if self.train + self.valid > 1:
+            raise ValueError("data.synthetic.train and data.synthetic.valid add up to more than 1")
+        if self.nodes < 2 * self.classes:
+            raise ValueError("a synthetic graph needs at least two nodes for each class")
+        return self
+
+
 class DataConfig(Section):
-    name: Literal["stdlib", "ogbn-arxiv", "ogbn-products", "ogbn-proteins"] | None = None
-    root: Path | None = None
+    name: Literal["stdlib", "synthetic", "ogbn-arxiv", "ogbn-products", "ogbn-proteins"] | None = None
+    synthetic: SyntheticConfig = SyntheticConfig()
+    root: PathOrBucket | None = None
     mirror: Annotated[str, Field(pattern="^https?://")] | None = None
-    nodes: Path | None = None
-    edges: Path | None = None
+    nodes: PathOrBucket | None = None
+    edges: PathOrBucket | None = None
     id: str = "id"
     text: str = "text"
     label: str = "label"
     split: str | None = "split"
     label_separator: Annotated[str, Field(min_length=1)] | None = None
-    sequences: Path | None = None
+    sequences: PathOrBucket | None = None
     node_features: Annotated[tuple[str, ...], OneOrMore] = ()
     edge_features: Annotated[tuple[str, ...], OneOrMore] = ()
     directed: bool = False
@@ -59,6 +89,8 @@ class DataConfig(Section):
             raise ValueError("both data.nodes and data.edges are required")
         if self.name is not None and (self.nodes or self.edges):
             raise ValueError(f"data.name is {self.name}; set it to null to read data.nodes and data.edges")
+        if self.name != "synthetic" and self.synthetic != SyntheticConfig():
+            raise ValueError("data.synthetic needs data.name=synthetic")
         if self.label.strip().lower() in (column.strip().lower() for column in self.node_features):
             raise ValueError(f"data.node_features holds {self.label!r}, the label that is to be predicted")
         return self
@@ -81,12 +113,11 @@ class DataConfig(Section):
 
 
 class EncoderConfig(Section):
-    name: Annotated[str | None, BeforeValidator(lambda name: None if name == "none" else name)] = (
-        "sentence-transformers/all-MiniLM-L6-v2"
-    )
+    name: Annotated[str | None, NoneByName] = "sentence-transformers/all-MiniLM-L6-v2"
     max_length: Annotated[int, Field(ge=4)] = 128
     windows: PositiveInt = 1
     epochs: PositiveInt = 1
+    unlabelled_ratio: Positive | None = None
     batch_size: PositiveInt = 32
     micro_batch_size: PositiveInt = 32
     lr: Positive = 1e-4
@@ -203,8 +234,11 @@ class Config(Section):
     workers: NonNegativeInt | None = None
     cpus_per_worker: PositiveInt | None = None
     gpus_per_worker: Annotated[int, Field(ge=0, le=1)] | None = None
+    wait_seconds: Positive = 300
+    checkpoint_seconds: NonNegative = 300
+    cache: Annotated[PathOrBucket | None, NoneByName] = Field(default_factory=local_cache)
     seed: NonNegativeInt = 0
-    output: Path = Path("runs/run")
+    output: PathOrBucket = Path("runs/run")
     overwrite: bool = False
 
     @model_validator(mode="before")

@@ -1,4 +1,4 @@
-"""The one error that is shown without a traceback."""
+"""The errors that are shown without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class UserError(Exception):
     """A problem with the config, the input or the machine. Its message names the cause."""
+
+
+class WorkerLost(Exception):
+    """A worker or its machine is gone, with the arrays that it held. The run can go on with a new group."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """From a YAML file or a packaged recipe, and `key=value` overrides, to a `Config`."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +62,8 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
         if isinstance(settings.get(section), dict) and isinstance(name := settings[section].get(key), str):
             beside = Path.cwd() if f"{section}.{key}" in overridden else path.parent
             settings[section][key] = _locate(name, beside)
-    settings["output"] = settings.get("output") or _unused_output(path.stem)
+    if settings.get("output") is None:
+        settings.pop("output", None)
     return validate(settings)
 
 
@@ -96,16 +96,13 @@ def _apply(settings: Settings, override: str) -> None:
 
 def _locate(name: str, folder: Path) -> str:
     """The full path of `name` if it exists in `folder` or in the current folder."""
+    if "://" in name:
+        return name
     places = [(base / Path(name).expanduser()).absolute() for base in (folder, Path.cwd())]
     found = [place for place in places if place.exists()]
     if found and not found[0].samefile(found[-1]):
         raise UserError(f"{name} could be {found[0]} or {found[-1]}. Give its full path.")
     return str(found[0]) if found else name
-
-
-def _unused_output(name: str) -> Path:
-    folders = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(folder for folder in folders if not folder.exists())
 
 
 def known_keys(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ T_co = TypeVar("T_co", covariant=True)
 SMALLEST_SHARD = 512
 LARGEST_SHARD = 65_536
 ENOUGH_SHARDS = 64
+FEWEST_DEALT_SHARDS = 8
 
 
 class Stored(Protocol[T_co]):
@@ -40,17 +41,17 @@ def row_shards(num_rows: int) -> list[range]:
     return [range(a, b) for a, b in pairwise(num_rows * i // count for i in range(count + 1))]
 
 
-def split_rows(array: Array) -> list[Array]:
-    return [array[shard.start : shard.stop] for shard in row_shards(len(array))]
+def split_rows(array: Array, cut: list[range]) -> list[Array]:
+    return [np.ascontiguousarray(array[shard.start : shard.stop : shard.step]) for shard in cut]
 
 
 def indices(shard: range) -> Array:
-    return np.arange(shard.start, shard.stop)
+    return np.arange(shard.start, shard.stop, shard.step)
 
 
 @dataclass(frozen=True)
 class Rows:
-    """An array with one row per node, stored as `row_shards(num_rows)`.
+    """An array with one row per node, stored in the shards of `cut(num_rows)`.
 
     A reader fetches only the shards that it touches.
     """
@@ -58,17 +59,17 @@ class Rows:
     shards: list[Stored[Array]]
     num_rows: int
 
+    @staticmethod
+    def cut(num_rows: int) -> list[range]:
+        return row_shards(num_rows)
+
     @classmethod
-    def of(cls, array: Array, put: Callable[[Array], Stored[Array]] = Held) -> "Rows":
-        return cls([put(shard) for shard in split_rows(array)], len(array))
+    def of(cls, array: Array, put: Callable[[Array], Stored[Array]] = Held) -> Self:
+        return cls([put(shard) for shard in split_rows(array, cls.cut(len(array)))], len(array))
 
     @property
     def width(self) -> int:
         return self.shards[0].get().shape[-1]
-
-    @cached_property
-    def _starts(self) -> Array:
-        return np.array([shard.start for shard in row_shards(self.num_rows)])
 
     def __iter__(self) -> Iterator[Array]:
         return (shard.get() for shard in self.shards)
@@ -77,11 +78,38 @@ class Rows:
         """A copy of the rows of `nodes`, in that order."""
         if len(nodes) == 0:
             return self.shards[0].get()[:0].copy()
-        shard_of = np.searchsorted(self._starts, nodes, side="right") - 1
+        shard_of, row_of = self._locate(nodes)
         order = np.argsort(shard_of, kind="stable")
         first = self.shards[shard_of[0]].get()
         rows = np.empty((len(nodes), *first.shape[1:]), first.dtype)
         for places in np.split(order, np.flatnonzero(np.diff(shard_of[order])) + 1):
-            shard = shard_of[places[0]]
-            rows[places] = self.shards[shard].get().take(nodes[places] - self._starts[shard], axis=0)
+            rows[places] = self.shards[shard_of[places[0]]].get().take(row_of[places], axis=0)
         return rows
+
+    def _locate(self, nodes: Array) -> tuple[Array, Array]:
+        shard_of = np.searchsorted(self._starts, nodes, side="right") - 1
+        return shard_of, nodes - self._starts[shard_of]
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.array([shard.start for shard in row_shards(self.num_rows)])
+
+
+class DealtRows(Rows):
+    """Rows that no machine holds whole: worker s % workers keeps shard s, and alone reads it.
+
+    The nodes are dealt to the shards like cards, so that each worker has its part of any range of them.
+    Files often list the training nodes first.
+    """
+
+    @staticmethod
+    def cut(num_rows: int) -> list[range]:
+        count = min(max(len(row_shards(num_rows)), FEWEST_DEALT_SHARDS), num_rows)
+        return [range(first, num_rows, count) for first in range(count)]
+
+    def keepers(self, nodes: Array, workers: int) -> Array:
+        """The rank that has each node's row."""
+        return self._locate(nodes)[0] % workers
+
+    def _locate(self, nodes: Array) -> tuple[Array, Array]:
+        return nodes % len(self.shards), nodes // len(self.shards)

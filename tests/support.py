@@ -1,12 +1,22 @@
 """Small graphs and dense references that many tests share."""
 
+from contextlib import suppress
+from uuid import uuid4
+
 import numpy as np
 import pyarrow as pa
+import pytest
 import torch
 from pyarrow import csv, parquet
 
+from lmgnn.data.sources import load_dataset
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
+from lmgnn.pipeline import train
+from lmgnn.results.checkpoint import Checkpoint
+from lmgnn.results.display import Display
+from lmgnn.stages import Stages
+from lmgnn.store import indices
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 ESM2 = "facebook/esm2_t6_8M_UR50D"
@@ -64,3 +74,32 @@ def transition(graph):
 
 def whole_blocks(graph, depth):
     return Sampler(graph).sample(np.arange(graph.num_nodes), [EVERY_NEIGHBOUR] * depth).blocks
+
+
+def whole(rows):
+    return torch.tensor(rows.take(indices(range(rows.num_rows)))).float()
+
+
+def stages_on(group, folder):
+    """With a checkpoint of their own, and without the cache."""
+    group.config = group.config.model_copy(update={"cache": None})
+    return Stages(group, load_dataset(group.config), Checkpoint(folder / uuid4().hex), Display())
+
+
+def predictions(config):
+    return parquet.read_table(config.output / "predictions.parquet")
+
+
+def stopped(config, after, times=1):
+    """Train until so many checkpoint files have `after` in their name, then press Ctrl-C."""
+    save, seen = Checkpoint.save, []
+
+    def save_then_stop(self, name, item):
+        save(self, name, item)
+        seen.extend([name] * (after in name))
+        if len(seen) == times:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "save", save_then_stop)
+        return train(config)

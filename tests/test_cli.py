@@ -87,7 +87,7 @@ def test_bad_input_gets_one_message_before_ray_or_a_model_loads(recipe, override
 @pytest.mark.cluster
 def test_two_runs_on_ray_agree_and_leave_nothing_running(recipe, tmp_path):
     for name in ("first", "second"):
-        command = Command(tmp_path / "log", recipe, "workers=2", f"output={tmp_path / name}")
+        command = Command(tmp_path / "log", recipe, "workers=2", f"output={tmp_path / name}", "cache=none")
         assert command.watch() == 0, command.log.read_text()
         assert command.addresses
         command.assert_was_private_and_is_gone()
@@ -132,7 +132,8 @@ def test_a_stop_leaves_nothing_running(recipe, tmp_path, stop, moment):
     (os.killpg if stop == signal.SIGINT else os.kill)(command.process.pid, stop)  # Ctrl-C goes to the group
     assert command.watch() not in (0, None)
     command.assert_was_private_and_is_gone()
-    assert not (tmp_path / "run").exists()
+    left = [path.name for path in (tmp_path / "run").glob("*")]
+    assert left == ([] if moment == "starting" else ["checkpoint.lmgnn"])
 
 
 @pytest.mark.slow

@@ -16,11 +16,7 @@ from lmgnn.models.encoder import Encoder
 from lmgnn.models.registry import BACKBONES, build_backbone
 from lmgnn.pipeline import train
 from lmgnn.recipes import load_config
-from tests.support import TOPICS, topic_graph, whole_blocks, write_tables
-
-
-def predictions(config):
-    return parquet.read_table(config.output / "predictions.parquet")
+from tests.support import TOPICS, predictions, topic_graph, whole_blocks, write_tables
 
 
 @pytest.mark.parametrize(
@@ -45,6 +41,13 @@ def test_every_method_learns_and_keeps_its_best_phase(configure, method, phases)
     right = np.array(predicted["prediction"]) == nodes["label"]
     for split in ("valid", "test"):
         assert metrics[split] == right[np.array(nodes["split"]) == split].mean()
+
+
+def test_round_zero_is_the_frozen_run(configure, tmp_path):
+    frozen, ld = (
+        train(configure(f"method={name}", f"output={tmp_path / name}")) for name in ("frozen", "ld")
+    )
+    assert frozen["phases"][0] | {"seconds": 0} == ld["phases"][0] | {"seconds": 0}
 
 
 def test_several_labels_per_node(configure, tmp_path):

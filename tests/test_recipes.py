@@ -82,12 +82,6 @@ def test_inputs_are_found_beside_the_config_or_here_but_never_guessed(recipe, tm
     assert load_config(recipe, ["data.nodes=nodes.csv"]).data.nodes == here / "nodes.csv"
 
 
-def test_the_default_output_is_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("runs/demo").mkdir(parents=True)
-    assert load_config("demo").output == Path("runs/demo-2")
-
-
 def test_every_key_is_documented():
     page = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text()
     keys = list(known_keys())

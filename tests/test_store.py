@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmgnn.store import LARGEST_SHARD, Rows, row_shards
+from lmgnn.store import LARGEST_SHARD, DealtRows, Rows, row_shards
 
 
 @given(st.integers(1, 20_000_000))
@@ -13,9 +13,14 @@ def test_shards_cover_the_rows_evenly(count):
     assert max(sizes) - min(sizes) <= 1 <= min(sizes) <= max(sizes) <= LARGEST_SHARD
 
 
-@given(st.lists(st.integers(0, 4999), max_size=200))
-def test_take_equals_indexing(nodes):
+@given(st.lists(st.integers(0, 4999), max_size=200), st.sampled_from([Rows, DealtRows]))
+def test_take_equals_indexing(nodes, kind):
     array, nodes = np.arange(30_000).reshape(5000, 2, 3), np.array(nodes, np.int64)
-    rows = Rows.of(array)
+    rows = kind.of(array)
     assert len(rows.shards) > 1
     np.testing.assert_array_equal(rows.take(nodes), array[nodes])
+
+
+def test_each_worker_keeps_its_part_of_the_first_nodes():
+    keepers = DealtRows.of(np.zeros(100_000)).keepers(np.arange(1024), workers=4)
+    assert np.bincount(keepers).tolist() == [256] * 4

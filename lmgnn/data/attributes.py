@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import json
 
 from lmgnn.errors import UserError
+from lmgnn.storage.places import Place, open_stream
 
 TEXT = pa.large_string()
 ATTRIBUTES = pa.schema({"id": TEXT, "text": TEXT})
@@ -30,10 +31,10 @@ def join_by_id(ids: pa.Array, parts: Sequence[pa.Table], source: str, notes: lis
     return attributes["text"].take(rows).fill_null("").combine_chunks()
 
 
-def read_fasta(path: Path) -> pa.Table:
+def read_fasta(path: Place) -> pa.Table:
     """A record's id is the first word of its header. UniProt's `sp|P12345|NAME` also answers to `P12345`."""
     try:
-        with pa.input_stream(path) as stream:
+        with open_stream(path) as stream:
             content = stream.read().decode("utf-8-sig").strip()
     except (OSError, UnicodeDecodeError) as error:
         raise UserError(f"Cannot read {path}: {error}") from error

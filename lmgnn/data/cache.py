@@ -1,8 +1,6 @@
 """Parsed datasets on disk, so that a large one is parsed once."""
 
-import hashlib
 import json
-import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -16,20 +14,17 @@ from safetensors.numpy import load_file, save_file
 from lmgnn.data.dataset import Dataset, Labelled
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
+from lmgnn.storage.digest import digest
+from lmgnn.storage.places import local_cache
 
 VERSION = 1  # raise it when a parser's result changes
 PARTS = ("train", "valid", "test")
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn").expanduser()
-
-
 def cached(name: str, settings: str, sources: Iterable[Path], parse: Callable[[], Dataset]) -> Dataset:
     """`parse()`, or its stored result while the settings and each source's size and date are the same."""
     stamps = sorted((str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in sources)
-    key = hashlib.sha256(repr((VERSION, settings, stamps)).encode()).hexdigest()[:16]
-    folder = cache_folder() / "parsed" / f"{name}-{key}"
+    folder = local_cache() / "parsed" / f"{name}-{digest(VERSION, settings, stamps)}"
     if folder.exists():
         try:
             return _read(folder)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from lmgnn.data.features import Features
 from lmgnn.data.table import is_empty
 from lmgnn.graph.csr import Graph
+from lmgnn.storage.digest import digest
 from lmgnn.store import Array
 
 
@@ -49,6 +50,10 @@ class Dataset:
         """The graph and its features by name, without any label."""
         features = {name: getattr(self, name) for name in ("node_features", "node_scaling", "edge_scaling")}
         return {name: array for name, array in (vars(self.graph) | features).items() if array is not None}
+
+    def digest(self) -> str:
+        labels = [array for part in (self.train, self.valid, self.test) for array in vars(part).values()]
+        return digest(self.ids, self.texts, self.classes, *self.arrays().values(), *labels)
 
     @property
     def multilabel(self) -> bool:

@@ -15,6 +15,7 @@ from urllib.request import Request, urlopen
 from filelock import FileLock
 
 from lmgnn.errors import UserError
+from lmgnn.storage.places import copy_file, to_place
 
 ATTEMPTS = 4
 PAUSE = 2.0  # seconds, times the number of attempts so far
@@ -90,3 +91,8 @@ class Download:
 
     def _beside(self, suffix: str) -> Path:
         return self.path.with_name(self.path.name + suffix)
+
+
+class BucketDownload(Download):
+    def _resume(self, watch: Callable[[float, str], None]) -> None:
+        copy_file(to_place(self.url), self._beside(".part"))

@@ -50,9 +50,9 @@ def _numbers(table: Table, name: str, key: str) -> list[Array]:
         values, width = cells.flatten(), lengths[0]
         table.refuse(lengths != width, cells, f"{name} does not have {width} numbers, as the first row does.")
     try:
-        matrix = (
-            values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).reshape(len(cells), width)
-        )
+        if not pa.types.is_floating(values.type):
+            values = values.cast(pa.float64(), safe=False)
+        matrix = values.to_numpy(zero_copy_only=False).reshape(len(cells), width)
     except pa.ArrowException as error:
         raise UserError(f"Column {name!r} of {table.name} holds {cells.type}, not numbers.") from error
     table.refuse(~np.isfinite(matrix).all(axis=1), cells, f"{name} is {{}}, which is not finite.")

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lmgnn.config import Config
-from lmgnn.data.cache import cache_folder
-from lmgnn.data.download import Download
+from lmgnn.data.download import BucketDownload, Download
 from lmgnn.errors import UserError
+from lmgnn.storage.places import BucketPath, explained, local_cache
 
 SNAP = "https://snap.stanford.edu/ogb/data"
 STRING = "https://stringdb-downloads.org/download/protein.sequences.v11.0"
@@ -38,7 +38,8 @@ ATTRIBUTES = {
 def locate(config: Config) -> list[Path | Download]:
     """The graph, then its attributes: each as the file or folder that is there, or as a download."""
     name, mirror = str(config.data.name), config.data.mirror
-    root, short = (config.data.root or cache_folder() / "ogb").expanduser(), name.removeprefix("ogbn-")
+    given, short = config.data.root, name.removeprefix("ogbn-")
+    root = given if isinstance(given, Path) else local_cache() / "ogb"
     graph = Source(f"{short}.zip", f"{SNAP}/nodeproppred", (f"ogbn_{short}", short), holds="raw")
 
     located: list[Path | Download] = []
@@ -48,10 +49,16 @@ def locate(config: Config) -> list[Path | Download]:
             (place for place in places if place.is_file() or (place / source.holds).exists()), None
         ):
             located.append(found)
+        elif isinstance(given, BucketPath) and _exists(given / source.name):
+            located.append(BucketDownload(str(given / source.name), places[0]))
         elif source.by_hand and mirror is None:
-            raise UserError(
-                f"{name} needs {source.name}. Fetch it by hand from {source.origin} to {places[0]}."
-            )
+            target = (given or root) / source.name
+            raise UserError(f"{name} needs {source.name}. Fetch it by hand from {source.origin} to {target}.")
         else:
             located.append(Download(f"{(mirror or source.origin).rstrip('/')}/{source.name}", places[0]))
     return located
+
+
+def _exists(file: BucketPath) -> bool:
+    with explained("read", file):
+        return file.exists()

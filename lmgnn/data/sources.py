@@ -8,6 +8,7 @@ from lmgnn.data.download import Download
 from lmgnn.data.ogb import LAYOUTS, load_ogb
 from lmgnn.data.ogb_files import locate
 from lmgnn.data.stdlib import stdlib_tables
+from lmgnn.data.synthetic import synthetic_tables
 from lmgnn.data.table import Table
 from lmgnn.data.tables import from_tables
 
@@ -26,4 +27,6 @@ def load_dataset(config: Config) -> Dataset:
         return load_ogb(data, graph, attributes)
     if data.nodes and data.edges:
         return from_tables(Table.read(data.nodes), Table.read(data.edges), config)
-    return from_tables(*stdlib_tables(), config)
+    return from_tables(
+        *(stdlib_tables() if data.name == "stdlib" else synthetic_tables(data.synthetic)), config
+    )

@@ -1,7 +1,6 @@
 """One CSV, TSV or Parquet file, read without changing a value."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from lmgnn.errors import UserError
+from lmgnn.storage.places import Place, explained, for_arrow, open_stream
 from lmgnn.store import Array
 
 LONGEST_ROW = 64 << 20  # bytes
@@ -23,12 +23,13 @@ class Table:
     cells: pa.Table
 
     @classmethod
-    def read(cls, path: Path) -> "Table":
-        if not path.exists():
-            raise UserError(f"{path} does not exist.")
+    def read(cls, path: Place) -> "Table":
+        with explained("read", path):
+            if not path.exists():
+                raise UserError(f"{path} does not exist.")
         is_parquet = path.suffix.lower() in (".parquet", ".pq")
         try:
-            cells = parquet.read_table(path) if is_parquet else _csv(path)
+            cells = parquet.read_table(**for_arrow(path)) if is_parquet else _csv(path)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             cause = repr(str(error))[1:-1]  # it quotes the row, which may hold anything
             raise UserError(
@@ -84,10 +85,10 @@ def is_empty(values: pa.Array) -> Array:
     return np.asarray(empty)
 
 
-def _csv(path: Path) -> pa.Table:
+def _csv(path: Place) -> pa.Table:
     delimiter = "\t" if ".tsv" in path.name.lower() else ","
     cells = csv.read_csv(
-        path,
+        open_stream(path),
         csv.ReadOptions(block_size=LONGEST_ROW, use_threads=False),  # one thread gives row numbers in errors
         csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_blank),
         csv.ConvertOptions(default_column_type=pa.large_string()),

@@ -14,6 +14,11 @@ from lmgnn.graph.csr import Graph
 from lmgnn.store import row_shards
 
 
+def columns_at_once(num_nodes: int) -> int:
+    """How wide a block one worker propagates: 32, or fewer where that would pass 256 MB in float32."""
+    return next((width for width in (32, 16, 8) if width * num_nodes <= 2**26), 4)
+
+
 def propagate(graph: Graph, x: Tensor, hops: int) -> Iterator[Tensor]:
     """x, P x, ..., P^hops x, each [nodes, width] in float32."""
     x = x.float()

@@ -25,6 +25,15 @@ class Labels:
             return self.gold.get().nodes
         return np.arange(self.teacher.num_rows)
 
+    def draw(self, random: np.random.Generator, ratio: float | None) -> Array:
+        """Those nodes, shuffled. With a `ratio`, only so many pseudo-labelled ones for each gold one."""
+        nodes = random.permutation(self.nodes())
+        if ratio is None:
+            return nodes
+        is_gold = self.is_gold(nodes)
+        drawn = nodes[is_gold | ((~is_gold).cumsum() <= ratio * is_gold.sum())]
+        return random.permutation(drawn)
+
     def take(self, nodes: Array) -> Tensor:
         """Y[nodes], [nodes, classes]. A pseudo-label is softmax(logits / T), or the sigmoid."""
         if self.teacher is None:

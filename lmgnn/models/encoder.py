@@ -32,7 +32,7 @@ class Encoder(nn.Module):
         ids, mask, rows = (torch.from_numpy(array).to(self.transformer.device) for array in padded)
         two_sided = self.transformer.config.is_encoder_decoder
         body = self.transformer.get_encoder() if two_sided else self.transformer
-        with self._autocast():
+        with torch.autocast(ids.device.type, torch.bfloat16, self.uses_bf16):
             hidden: Tensor = body(input_ids=ids, attention_mask=mask.long()).last_hidden_state
         windows = torch.cat([(hidden.float() * mask[..., None]).sum(1), mask.sum(1, keepdim=True)], dim=1)
         sums = windows.new_zeros(len(nodes), windows.shape[1]).index_add(0, rows, windows)
@@ -62,10 +62,10 @@ class Encoder(nn.Module):
         self._merged().save_pretrained(folder)
         self.tokenizer.pretrained.save_pretrained(folder)
 
-    def _autocast(self) -> torch.autocast:
-        device, precision = self.transformer.device.type, self.config.precision
-        enabled = has_bf16(device) if precision == "auto" else precision == "bf16"
-        return torch.autocast(device, torch.bfloat16, enabled)
+    @property
+    def uses_bf16(self) -> bool:
+        precision = self.config.precision
+        return has_bf16(self.transformer.device.type) if precision == "auto" else precision == "bf16"
 
 
 def has_bf16(device: str) -> bool:

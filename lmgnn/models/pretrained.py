@@ -50,6 +50,16 @@ def load_transformer(name: str, max_length: int) -> Any:
     return model
 
 
+def weightless_transformer(name: str) -> Any:
+    """Its shapes alone, for which only a model's config is downloaded."""
+    with _loading(name) as transformers:
+        if is_checkpoint(name):
+            return read_checkpoint(name)[0]
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        with torch.device("meta"):
+            return transformers.AutoModel.from_config(config, trust_remote_code=False)
+
+
 def is_head(parameter: str) -> bool:
     """Whether this parameter lies past the last hidden layer, where the embedding does not use it."""
     return parameter.startswith(("pooler.", "contact_head.", "decoder."))

@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
+
+from lmgnn.storage.places import Place
 
 Watcher = Callable[[float, str], None]
 LINE_INTERVAL = 10.0  # seconds
@@ -35,7 +36,7 @@ class Display:
         self.seconds[name] = self.seconds.get(name, 0.0) + elapsed
         self.say(f"  {name}: {elapsed:.1f} s")
 
-    def summary(self, metrics: dict[str, Any], output: Path) -> None:
+    def summary(self, metrics: dict[str, Any], output: Place) -> None:
         numbers = (Column(name, justify="right") for name in ("seconds", f"valid {metrics['metric']}"))
         table = Table(
             "round", "phase", *numbers, "", box=box.SIMPLE_HEAD if self.console.is_terminal else None
@@ -59,13 +60,15 @@ class Display:
 
     @contextmanager
     def _lines(self, name: str) -> Iterator[Watcher]:
-        start = last = time.perf_counter()
+        start, last, first = 0.0, time.perf_counter(), 0.0
 
         def watch(fraction: float, note: str) -> None:
-            nonlocal last
-            if 0 < fraction < 1 and time.perf_counter() - last >= LINE_INTERVAL:
+            nonlocal start, last, first
+            if not first:  # a resumed stage does not start from zero
+                start, first = time.perf_counter(), fraction
+            if first < fraction < 1 and time.perf_counter() - last >= LINE_INTERVAL:
                 last = time.perf_counter()
-                left = timedelta(seconds=round((last - start) * (1 - fraction) / fraction))
+                left = timedelta(seconds=round((last - start) * (1 - fraction) / (fraction - first)))
                 self.say(f"  {name}: {fraction:.0%}, {left} left" + (note and f", {note}"))
 
         yield watch

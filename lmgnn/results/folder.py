@@ -1,63 +1,84 @@
 """Claiming a run folder, so that no run is overwritten silently and none is left half written."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 
 from lmgnn.errors import UserError
+from lmgnn.results.checkpoint import Checkpoint
+from lmgnn.storage.lock import lock
+from lmgnn.storage.places import BucketPath, Place, copy_file, explained, names_in, remove
 
-PARTIAL, LOCK = ".partial", ".lock"
+CHECKPOINT, PARTIAL = "checkpoint.lmgnn", ".partial"
 LAST = "metrics.json"  # a folder that has it is complete
+KEPT = "The checkpoint is kept, and the same command goes on from it."
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    output: Place
+    checkpoint: Checkpoint
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a local folder. If the block succeeds, its contents replace the checkpoint."""
+        with explained("write", self.output, KEPT), self._aside() as aside:
+            try:
+                yield aside
+            except SafetensorError as error:
+                raise OSError(str(error)) from error
+            self.checkpoint.confirm_lock()
+            remove(self.output / LAST)
+            for path in sorted(aside.iterdir(), key=lambda path: path.name == LAST):
+                remove(target := self.output / path.name)
+                path.rename(target) if isinstance(target, Path) else copy_file(path, target)
+        self.checkpoint.clear()
+
+    @contextmanager
+    def _aside(self) -> Iterator[Path]:
+        if isinstance(self.output, BucketPath):
+            with TemporaryDirectory(prefix="lmgnn-") as folder:
+                yield Path(folder)
+            return
+        remove(partial := self.output / PARTIAL)  # from a run that was killed
+        try:
+            partial.mkdir()
+            yield partial
+        finally:
+            remove(partial)
 
 
 @contextmanager
-def claim_folder(output: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield a folder to write into. Its contents move into `output` only if the block succeeds."""
-    output = output.expanduser().absolute()
-    created = [folder for folder in (output, *output.parents) if not folder.exists()]
-    lock = FileLock(output / LOCK, blocking=False)
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise UserError(f"Another run is writing to {output}. Choose another output.") from None
-    except OSError as error:
-        raise UserError(f"Cannot write to {output}: {error.strerror}.") from error
-
-    partial = output / PARTIAL
-    try:
-        _check_free(output, overwrite)
-        shutil.rmtree(partial, ignore_errors=True)  # from a run that was killed
-        partial.mkdir()
-        yield partial
-        _publish(partial, output)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        (output / LOCK).unlink(missing_ok=True)
-        lock.release()
-        for folder in created:
-            with suppress(OSError):
-                folder.rmdir()  # only if it is empty
+def claim_folder(output: Place, overwrite: bool) -> Iterator[RunFolder]:
+    output = output.absolute() if isinstance(output, Path) else output
+    with lock(output) as confirm:
+        checkpoint = Checkpoint(output / CHECKPOINT, overwrite, confirm)
+        with explained("read", output):
+            _check_free(output, overwrite)
+        try:
+            yield RunFolder(output, checkpoint)
+        finally:
+            with suppress(UserError):
+                confirm()
+                if not checkpoint.has_work():
+                    checkpoint.clear()
 
 
-def _check_free(output: Path, overwrite: bool) -> None:
-    if (output / LAST).exists() and (output / "model" / "model.json").exists():
+def is_finished(output: Place) -> bool:
+    with explained("read", output):
+        return (output / LAST).exists() and (output / "model" / "model.json").exists()
+
+
+def _check_free(output: Place, overwrite: bool) -> None:
+    names = [name for name in names_in(output) if not name.startswith(".")]
+    if is_finished(output):
         if not overwrite:
             raise UserError(f"{output} already holds a run. Choose another output, or set overwrite=true.")
-    elif others := sorted(path.name for path in output.iterdir() if not path.name.startswith(".")):
+    elif names and CHECKPOINT not in names:
         raise UserError(
-            f"{output} is not a run but holds other files, such as {others[0]}. Choose another output."
+            f"{output} is not a run but holds other files, such as {names[0]}. Choose another output."
         )
-
-
-def _publish(partial: Path, output: Path) -> None:
-    new = sorted(partial.iterdir(), key=lambda path: path.name == LAST)
-    (replaced := partial / "replaced").mkdir()
-    for path in reversed(new):
-        if (output / path.name).exists():
-            (output / path.name).rename(replaced / path.name)
-    for path in new:
-        path.rename(output / path.name)

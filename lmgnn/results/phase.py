@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lmgnn.store import Rows, Stored
-from lmgnn.training.loop import Epoch
+from lmgnn.training.progress import Epoch
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState
 

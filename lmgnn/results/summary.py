@@ -1,26 +1,21 @@
 """Scores over seeds, as OGB's leaderboard wants them: the mean and the unbiased standard deviation."""
 
 import json
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from statistics import mean, stdev
 from typing import Any
 
 import yaml
 
 from lmgnn.errors import UserError
-
-# Where a run took place and how it saved memory, not what it learned.
-MAY_DIFFER = {"seed", "output", "workers", "cpus_per_worker", "gpus_per_worker", "data.root", "data.mirror"}
-MAY_DIFFER |= {"encoder.micro_batch_size", "encoder.checkpointing", "gnn.checkpointing"}
+from lmgnn.results.settings import Settings, decisive, differences
+from lmgnn.storage.places import Place
 
 
-def summarize(runs: Sequence[Path]) -> str:
-    configs, metrics = zip(*map(_read, runs), strict=True)
+def summarize(runs: Sequence[Place]) -> str:
+    configs, metrics = zip(*map(read_run, runs), strict=True)
     for run, config in zip(runs, configs, strict=True):
-        if differing := [
-            key for key in config if key not in MAY_DIFFER and config[key] != configs[0].get(key)
-        ]:
+        if differing := [key for key in differences(configs[0], config) if key != "seed"]:
             raise UserError(f"{run} and {runs[0]} differ in {differing[0]}, not only in the seed.")
     seeds = sorted(config["seed"] for config in configs)
     if len(set(seeds)) < len(seeds):
@@ -35,18 +30,11 @@ def summarize(runs: Sequence[Path]) -> str:
     return "\n".join(lines)
 
 
-def _read(run: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings by dotted key, and the metrics."""
+def read_run(run: Place) -> tuple[Settings, dict[str, Any]]:
+    """The decisive settings, with the encoder's digest among them, and the metrics."""
     try:
-        config, metrics = (
-            yaml.safe_load((run / "config.yaml").read_bytes()),
-            (run / "metrics.json").read_bytes(),
-        )
-        return dict(_flatten(config)), json.loads(metrics)
+        settings = decisive(yaml.safe_load((run / "config.yaml").read_bytes()))
+        metrics = json.loads((run / "metrics.json").read_bytes())
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise UserError(f"{run} is not a finished run: {error}") from error
-
-
-def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+    return settings | {"the encoder's content": metrics.get("digests", {}).get("encoder")}, metrics

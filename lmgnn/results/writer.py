@@ -25,7 +25,7 @@ MODEL_DATA_KEYS = {"id", "text", "node_features", "edge_features", "directed"}
 
 
 def write_run(folder: Path, group: Group, data: Dataset, best: Phase, metrics: dict[str, Any]) -> None:
-    settings = group.config.model_dump(mode="json", exclude={"overwrite"})
+    settings = group.config.model_dump(mode="json", exclude={"overwrite", "cache"})
     (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     _write_parquet(folder / "predictions.parquet", _predictions(data, best.logits))
     _write_parquet(folder / "embeddings.parquet", _embeddings(data, best.model.vectors, np.float32))

@@ -1,31 +1,26 @@
 """The group as Ray actors, with its arrays in Ray's object store."""
 
-import logging
+import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import psutil
 import ray
 import torch
 import torch.distributed as dist
-from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
-from ray.util.placement_group import placement_group, remove_placement_group
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from lmgnn.config import Config
-from lmgnn.errors import UserError
-from lmgnn.runtime.group import Group
+from lmgnn.runtime.group import Group, Part
 from lmgnn.runtime.loopback import restore_home
-from lmgnn.runtime.resources import allot
 from lmgnn.store import Stored
 from lmgnn.training.ranks import Ranks
 from lmgnn.training.worker import Worker
 
 T = TypeVar("T")
-RESOURCE_TIMEOUT = 300  # seconds; an autoscaler may have to start machines
 POLL = 0.25
 
 
@@ -55,6 +50,10 @@ class WorkerActor:
 
     def join(self, rendezvous: Path | tuple[str, int]) -> None:
         ranks, backend = self.worker.ranks, "nccl" if self.worker.device.type == "cuda" else "gloo"
+        # Left to itself, gloo takes the address of the host's name, which is often a loopback one.
+        for interface, addresses in psutil.net_if_addrs().items():
+            if ray.util.get_node_ip_address() in (each.address for each in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         store = (
             dist.FileStore(str(rendezvous)) if isinstance(rendezvous, Path) else dist.TCPStore(*rendezvous)
         )
@@ -83,81 +82,46 @@ class Actors(Group):
     def put(self, value: T) -> Stored[T]:
         return InStore(ray.put(value))
 
-    def together(self, job: Callable[..., tuple[Any, ...]], results: int, *args: Any) -> list[Stored[Any]]:
+    def together(self, job: Callable[..., T], *args: Any) -> Stored[T]:
+        def single(worker: Worker) -> list[T]:
+            return [job(worker, *args)]
+
         first, *others = self.handles
-        *refs, end = first.run.options(num_returns=results + 1).remote(job, True, *args)
-        running = [end, *(handle.run.remote(job, False, *args) for handle in others)]
+        result, end = first.run.options(num_returns=2).remote(single, True)
+        running = [end, *(handle.run.remote(single, False) for handle in others)]
         while running:
             finished, running = ray.wait(running, timeout=POLL)
-            if not self._check(finished):
+            if not _checked(finished):
                 self.watcher(*ray.get(first.progress.remote()))
-        return [InStore(ref) for ref in refs]
+        return InStore(result)
 
-    def scatter(
-        self, job: Callable[..., Sequence[T]], results: int, parts: Sequence[Any], *args: Any
-    ) -> list[list[Stored[T]]]:
-        stored: list[list[Stored[T]]] = []
-        idle = list(self.handles)
-        running: dict[Any, Any] = {}  # each busy worker, by the end mark of its job
-        while running or len(stored) < len(parts):
-            while idle and len(stored) < len(parts):
-                run = idle[-1].run.options(num_returns=results + 1)
-                *refs, end = run.remote(job, True, parts[len(stored)], *args)
-                stored.append([InStore(ref) for ref in refs])
-                running[end] = idle.pop()
-            finished, _ = ray.wait(list(running), timeout=POLL)
-            idle += [running.pop(end) for end in self._check(finished)]
-            busy = [] if finished else ray.get([handle.progress.remote() for handle in running.values()])
-            self.watcher((len(stored) - len(running) + sum(done for done, _ in busy)) / len(parts), "")
-        return stored
-
-    @staticmethod
-    def _check(finished: list[Any]) -> list[Any]:
-        ray.get(finished)  # raises what the job raised
-        return finished
-
-
-@contextmanager
-def actors(config: Config, rendezvous: Path | None = None) -> Iterator[Actors]:
-    """Reserve resources, start the workers and join them, through a file if they share a machine."""
-    assert config.workers and config.cpus_per_worker and config.gpus_per_worker is not None
-    bundle = {"CPU": float(config.cpus_per_worker), "GPU": float(config.gpus_per_worker)}
-    reservation = placement_group([bundle] * config.workers)
-    try:
-        if not reservation.wait(RESOURCE_TIMEOUT):
-            free = {kind: ray.available_resources().get(kind, 0.0) for kind in bundle}
-            raise UserError(f"{config.workers} workers need {bundle} each; the cluster has {free} free.")
-        handles = [
-            WorkerActor.options(  # type: ignore[attr-defined]
-                num_cpus=bundle["CPU"],
-                num_gpus=bundle["GPU"],
-                scheduling_strategy=PlacementGroupSchedulingStrategy(reservation, rank),
-            ).remote(config, Ranks(rank, config.workers))
-            for rank in range(config.workers)
-        ]
-        if config.workers > 1:
-            place = rendezvous or ray.get(handles[0].open_rendezvous.remote())
-            ray.get([handle.join.remote(place) for handle in handles])
-        yield Actors(config, handles)
-    except RayTaskError as error:
-        if isinstance(error.cause, UserError):
-            raise error.cause from None
-        raise
-    except (RayActorError, ObjectLostError, OutOfMemoryError) as error:
-        raise UserError(f"A worker was lost, often for lack of memory. Ray says: {error}") from error
-    finally:
-        remove_placement_group(reservation)  # which ends its actors
+    def stream(
+        self,
+        job: Callable[[Worker, Part], Sequence[T]],
+        results: int,
+        parts: Iterable[Part],
+        ranks: Sequence[int | None],
+    ) -> Iterator[list[Stored[T]]]:
+        unsent, parts = deque(ranks), iter(parts)
+        sent: deque[list[Any]] = deque()  # each job's results, then its end mark
+        running: dict[Any, int] = {}  # the busy ranks, by end mark
+        while unsent or sent:
+            idle = [rank for rank in range(self.size) if rank not in running.values()]
+            if unsent and (free := [rank for rank in idle if unsent[0] in (rank, None)]):
+                run = self.handles[free[0]].run.options(num_returns=results + 1)
+                sent.append(run.remote(job, True, next(parts)))
+                running[sent[-1][-1]] = free[0]
+                unsent.popleft()
+            elif sent[0][-1] not in running:
+                yield [InStore(ref) for ref in sent.popleft()[:-1]]
+            else:
+                finished = _checked(ray.wait(list(running), timeout=POLL)[0])
+                running = {end: rank for end, rank in running.items() if end not in finished}
+                busy = [] if finished else [self.handles[rank].progress.remote() for rank in running.values()]
+                done = len(ranks) - len(unsent) - len(running) + sum(share for share, _ in ray.get(busy))
+                self.watcher(done / len(ranks), "")
 
 
-@contextmanager
-def actors_on_cluster(config: Config) -> Iterator[Actors]:
-    """Use the user's cluster, and leave it running."""
-    with ExitStack() as stack:
-        if not ray.is_initialized():
-            try:
-                stack.enter_context(ray.init(logging_level=logging.ERROR))
-            except (ConnectionError, ValueError) as error:
-                raise UserError(f"Cannot join the Ray cluster at RAY_ADDRESS: {error}") from error
-        total = ray.cluster_resources()
-        config = allot(config, int(total.get("CPU", 0)), int(total.get("GPU", 0)), shared=True)
-        yield stack.enter_context(actors(config))
+def _checked(finished: list[Any]) -> list[Any]:
+    ray.get(finished)  # raises what the job raised
+    return finished

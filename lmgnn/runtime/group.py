@@ -1,8 +1,8 @@
 """A group of workers, as the driver sees it, and the group of one that needs no Ray."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from lmgnn.config import Config
 from lmgnn.store import Held, Stored
@@ -11,46 +11,95 @@ from lmgnn.training.worker import Watcher, Worker
 
 P = ParamSpec("P")
 Part = TypeVar("Part")
+Part_co = TypeVar("Part_co", covariant=True)
 T = TypeVar("T")
+
+
+class Parts(Protocol[Part_co]):
+    """Each part is asked for only when a worker is free for it."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Part_co]: ...
+
+
+def unwatched(fraction: float, note: str) -> None:
+    pass
 
 
 class Group(ABC):
     """Runs jobs: functions whose first argument is a `Worker`. The driver owns whatever they return."""
 
     config: Config  # with the workers and their resources filled in
-    watcher: Watcher = staticmethod(lambda fraction, note: None)  # hears how far the current call is
+    watcher: Watcher = staticmethod(unwatched)  # hears how far the current call is
 
     @abstractmethod
-    def put(self, value: T) -> Stored[T]: ...
+    def put(self, value: T) -> Stored[T]:
+        """Store `value` on the driver's machine."""
 
     @abstractmethod
-    def together(self, job: Callable[..., tuple[Any, ...]], results: int, *args: Any) -> list[Stored[Any]]:
-        """Run `job` on all workers at once, and store each of rank 0's results."""
+    def together(self, job: Callable[..., T], *args: Any) -> Stored[T]:
+        """Run `job` on all workers at once, and store rank 0's result."""
 
     @abstractmethod
-    def scatter(
-        self, job: Callable[..., Sequence[T]], results: int, parts: Sequence[Any], *args: Any
-    ) -> list[list[Stored[T]]]:
-        """Run `job` once for each part, on whichever worker is free, and store each of its results."""
+    def stream(
+        self,
+        job: Callable[[Worker, Part], Sequence[T]],
+        results: int,
+        parts: Iterable[Part],
+        ranks: Sequence[int | None],
+    ) -> Iterator[list[Stored[T]]]:
+        """Run `job` for each part on its rank, or for None on any. The results stay on that machine."""
+
+    @property
+    def size(self) -> int:
+        return self.config.workers or 1
 
     def describe(self) -> str:
         config = self.config
         where = f"Ray workers: {config.workers}, each with" if config.workers else "In this process, with"
         return f"{where} {config.cpus_per_worker} CPU and {config.gpus_per_worker} GPU."
 
+    def scatter(
+        self, job: Callable[..., Sequence[T]], results: int, parts: Parts[Any], *args: Any
+    ) -> list[list[Stored[T]]]:
+        """A job with several results, for each part, on whichever worker is free."""
+        return list(
+            self.stream(lambda worker, part: job(worker, part, *args), results, parts, [None] * len(parts))
+        )
+
     def map(
         self,
         job: Callable[Concatenate[Worker, Part, P], T],
-        parts: Sequence[Part],
+        parts: Parts[Part],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Iterator[Stored[T]]:
+        """A job with one result, for each part, on whichever worker is free. Each comes once it is ready."""
+        return self._single(
+            lambda worker, part: [job(worker, part, *args, **kwargs)], parts, [None] * len(parts)
+        )
+
+    def deal(
+        self,
+        job: Callable[Concatenate[Worker, Part, P], T],
+        parts: Parts[Part],
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> list[Stored[T]]:
-        """`scatter` for a job with one result."""
+        """The same with part i on rank i % size, where `DealtRows` keeps its shards."""
+        ranks = [index % self.size for index in range(len(parts))]
+        return list(self._single(lambda worker, part: [job(worker, part, *args, **kwargs)], parts, ranks))
 
-        def single(worker: Worker, part: Part) -> list[T]:
-            return [job(worker, part, *args, **kwargs)]
+    def place(self, index: int, value: T) -> Stored[T]:
+        """Store `value` where `deal` would leave its result number `index`."""
+        (stored,) = self._single(lambda worker, part: [part], [value], [index % self.size])
+        return stored
 
-        return [result for (result,) in self.scatter(single, 1, parts)]
+    def _single(
+        self, job: Callable[[Worker, Part], list[T]], parts: Iterable[Part], ranks: Sequence[int | None]
+    ) -> Iterator[Stored[T]]:
+        return (result for (result,) in self.stream(job, 1, parts, ranks))
 
 
 class InProcess(Group):
@@ -63,16 +112,20 @@ class InProcess(Group):
     def put(self, value: T) -> Stored[T]:
         return Held(value)
 
-    def together(self, job: Callable[..., tuple[Any, ...]], results: int, *args: Any) -> list[Stored[Any]]:
+    def together(self, job: Callable[..., T], *args: Any) -> Stored[T]:
         self.worker.report = self.watcher
-        return [Held(result) for result in job(self.worker, *args)]
+        return Held(job(self.worker, *args))
 
-    def scatter(
-        self, job: Callable[..., Sequence[T]], results: int, parts: Sequence[Any], *args: Any
-    ) -> list[list[Stored[T]]]:
-        stored: list[list[Stored[T]]] = []
-        self.worker.report = lambda fraction, note: self.watcher((len(stored) + fraction) / len(parts), note)
+    def stream(
+        self,
+        job: Callable[[Worker, Part], Sequence[T]],
+        results: int,
+        parts: Iterable[Part],
+        ranks: Sequence[int | None],
+    ) -> Iterator[list[Stored[T]]]:
+        done = 0
+        self.worker.report = lambda fraction, note: self.watcher((done + fraction) / len(ranks), note)
         for part in parts:
-            stored.append([Held(result) for result in job(self.worker, part, *args)])
-            self.watcher(len(stored) / len(parts), "")
-        return stored
+            yield [Held(result) for result in job(self.worker, part)]
+            done += 1
+            self.watcher(done / len(ranks), "")

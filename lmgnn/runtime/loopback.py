@@ -29,6 +29,17 @@ REAL_HOME = "LMGNN_REAL_HOME"
 @contextmanager
 def private_ray(cpus: int) -> Iterator[Path]:
     """Start Ray, and yield a private folder that lasts as long as it does."""
+    with loopback_only() as home:
+        import ray
+
+        with environment(daemon_environment(home)):
+            ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
+        yield home
+
+
+@contextmanager
+def loopback_only() -> Iterator[Path]:
+    """Yield a home for Ray's daemons. Whatever was started with it is ended afterwards."""
     with TemporaryDirectory(prefix="lmgnn-") as folder, environment(QUIET):
         import ray
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -38,8 +49,6 @@ def private_ray(cpus: int) -> Iterator[Path]:
         constants = ray._private.ray_constants
         was_open, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
         try:
-            with environment(daemon_environment(Path(folder))):
-                ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
             yield Path(folder)
         finally:
             with _uninterrupted():

@@ -1,9 +1,10 @@
-"""Starting the group that a config asks for."""
+"""Starting what a config asks for: the user's cluster, a Ray of our own, or no Ray at all."""
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 
 import torch
 
@@ -13,43 +14,49 @@ from lmgnn.runtime.group import Group, InProcess
 from lmgnn.runtime.loopback import private_ray
 from lmgnn.runtime.resources import allot
 
-
-@contextmanager
-def start_group(config: Config) -> Iterator[Group]:
-    try:
-        with _group(config) as group:
-            yield group
-    except torch.OutOfMemoryError as error:  # Ray raises a worker's error as a subclass of its own type
-        raise UserError(
-            "A GPU ran out of memory. For the encoder, lower encoder.micro_batch_size or set "
-            "encoder.checkpointing=true. For the GNN, lower gnn.batch_size or gnn.fanout."
-        ) from error
+# Forms a group. Its argument says whether fewer workers than the config's will do.
+Former = Callable[[bool], AbstractContextManager[Group]]
 
 
 @contextmanager
-def _group(config: Config) -> Iterator[Group]:
+def connect(config: Config) -> Iterator[Former]:
     if config.workers != 0 and cluster_given():
-        from lmgnn.runtime.actors import actors_on_cluster
+        from lmgnn.runtime.cluster import form_group, given_cluster
 
-        with actors_on_cluster(config) as group:
-            yield group
+        with given_cluster(config) as allotted:
+            yield partial(form_group, allotted, None)
         return
 
     config = allot(config, torch.get_num_threads(), torch.cuda.device_count())
     assert config.workers is not None and config.cpus_per_worker is not None
     if config.workers == 0:
         torch.set_num_threads(config.cpus_per_worker)
-        yield InProcess(config)
+        yield lambda may_shrink: nullcontext(InProcess(config))
         return
 
     with private_ray(cpus=config.workers * config.cpus_per_worker) as home:
-        from lmgnn.runtime.actors import actors
+        from lmgnn.runtime.cluster import form_group
 
-        with actors(config, rendezvous=home / "rendezvous") as group:
-            yield group
+        yield partial(form_group, config, home)
 
 
 def cluster_given() -> bool:
     """Whether RAY_ADDRESS names a cluster, as it does in a Ray job, or the caller has started Ray."""
     ray = sys.modules.get("ray")
     return os.environ.get("RAY_ADDRESS", "") not in ("", "local") or bool(ray and ray.is_initialized())
+
+
+@contextmanager
+def memory_explained() -> Iterator[None]:
+    """Ray raises a worker's error as a subclass of that error's own type, so this covers the workers too."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        on_gpu = isinstance(error, torch.OutOfMemoryError)
+        if not (on_gpu or isinstance(error, MemoryError) or "can't allocate memory" in str(error)):
+            raise
+        raise UserError(
+            f"A {'GPU' if on_gpu else 'machine'} ran out of memory; --dry-run estimates the need. For the "
+            "encoder, lower encoder.micro_batch_size or set encoder.checkpointing=true, and the run goes on "
+            "from its checkpoint. For the GNN, add workers, or lower gnn.batch_size or gnn.fanout."
+        ) from error

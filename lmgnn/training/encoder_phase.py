@@ -16,8 +16,9 @@ from lmgnn.models.backbone import Backbone
 from lmgnn.models.batch_norm import batch_norms
 from lmgnn.models.tokens import Tokens
 from lmgnn.store import Array, Rows, Stored
-from lmgnn.training.loop import Epoch, Objective, Plan, Step, even_batches, fit
-from lmgnn.training.weights import Weights, export, export_tuned, restore
+from lmgnn.training.loop import Objective, Plan, Step, even_batches, fit
+from lmgnn.training.progress import Progress
+from lmgnn.training.weights import Weights, restore
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
 BATCHES_SORTED_TOGETHER = 32
@@ -62,7 +63,8 @@ class EncoderObjective(Objective):
     def batches(self, random: np.random.Generator) -> list[Array]:
         """Shuffled, then sorted by length within runs of batches, so that a batch needs little padding."""
         size, batches = self.config.batch_size, []
-        for run in even_batches(random.permutation(self.job.labels.nodes()), size * BATCHES_SORTED_TOGETHER):
+        nodes = self.job.labels.draw(random, self.config.unlabelled_ratio)
+        for run in even_batches(nodes, size * BATCHES_SORTED_TOGETHER):
             batches += even_batches(run[np.argsort(self.tokens.lengths(run), kind="stable")], size)
         return [batches[i] for i in random.permutation(len(batches))]
 
@@ -140,11 +142,11 @@ OBJECTIVES: dict[str, type[EncoderObjective]] = {
 }
 
 
-def tune_encoder(worker: Worker, job: EncoderJob) -> tuple[Weights, Weights, list[Epoch]]:
-    """The weights of the encoder and of its head after the last step, and the losses."""
+def tune_encoder(worker: Worker, job: EncoderJob, start: Stored[Progress] | None) -> Progress:
+    """The weights are `encoder.*` and `head.*`, after the last step."""
     config, objective = worker.config.encoder, OBJECTIVES[worker.config.method](worker, job)
     if job.head is not None:
-        restore(objective.head, job.head.get())
+        restore(objective.head.state_dict(), job.head.get())
     tuned = [p for p in objective.encoder.parameters() if p.requires_grad]
     groups: list[dict[str, Any]] = [
         {"params": [p for p in tuned if p.ndim > 1], "weight_decay": config.weight_decay},
@@ -157,5 +159,5 @@ def tune_encoder(worker: Worker, job: EncoderJob) -> tuple[Weights, Weights, lis
         return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
 
     optimizer = torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True)
-    history = fit(worker, objective, Plan(job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0))
-    return export_tuned(objective.encoder), export(objective.head), history
+    plan = Plan(job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0)
+    return fit(worker, objective, plan, start.get() if start else None)

@@ -16,11 +16,11 @@ from lmgnn.methods.consistency import Consistency
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Backbone, HopBackbone
 from lmgnn.models.batch_norm import batch_norms
-from lmgnn.store import Array, Rows, Stored
+from lmgnn.store import Array, DealtRows, Rows, Stored
 from lmgnn.tasks.metrics import score
-from lmgnn.training.loop import Epoch, Objective, Plan, Step, even_batches, fit
+from lmgnn.training.loop import Objective, Plan, Step, even_batches, fit
+from lmgnn.training.progress import Progress
 from lmgnn.training.ranks import Ranks
-from lmgnn.training.weights import Weights, export
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
 
@@ -51,7 +51,7 @@ class GNNObjective(Objective):
     def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
         if self.consistency is not None:
             self.consistency.follow()
-        labels, mine = self.job.labels, self.worker.ranks.share(len(batch))
+        labels, mine = self.job.labels, self._mine(batch)
         logits = self._logits(self.gnn, batch[mine], self.config.fanout, step.key)
         losses = labels.task.losses(logits, labels.take(batch[mine]).to(logits))
         yield losses @ labels.weights(batch)[mine].to(logits)
@@ -63,10 +63,21 @@ class GNNObjective(Objective):
         valid, worker = self.job.valid.get(), self.worker
         logits = torch.zeros(len(valid), self.job.gnn.shape.outputs, device=worker.device)
         for batch in self._split(np.arange(len(valid)), self.config.batch_size * worker.ranks.size):
-            mine = batch[worker.ranks.share(len(batch))]
+            mine = batch[self._mine(valid.nodes[batch])]
             logits[mine] = self._logits(self.gnn, valid.nodes[mine], self.config.eval_fanout, worker.key(0))
         assert worker.config.metric is not None
         return score(worker.config.metric, worker.ranks.sum_(logits).cpu().numpy(), valid.labels)
+
+    def changing(self) -> dict[str, Tensor]:
+        teacher = {} if self.consistency is None else self.consistency.teacher.state_dict(prefix="teacher.")
+        return super().changing() | teacher
+
+    def _mine(self, nodes: Array) -> Array:
+        """This rank's positions in `nodes`. Hop features do not travel, so it takes those that it has."""
+        ranks, features = self.worker.ranks, self.job.features
+        if isinstance(features, DealtRows):
+            return np.flatnonzero(features.keepers(nodes, ranks.size) == ranks.rank)
+        return ranks.share(len(nodes))
 
     def _disagreement(self, consistency: Consistency, step: Step) -> Iterator[Tensor]:
         """SCR's term: the mean over the confident nodes of a random batch outside the training set."""
@@ -75,7 +86,7 @@ class GNNObjective(Objective):
             count, min(self.config.batch_size, count), replace=False
         )
         nodes = drawn[~self.job.labels.is_gold(drawn)]
-        nodes = nodes[ranks.share(len(nodes))]
+        nodes = nodes[self._mine(nodes)]
         with torch.no_grad():
             taught = self._logits(consistency.teacher, nodes, self.config.fanout, step.key)
         confident = consistency.confident(taught, step.number)
@@ -111,12 +122,13 @@ class GNNObjective(Objective):
         return self.worker.rows(self.job.features, everyone), block
 
 
-def train_gnn(worker: Worker, job: GNNJob) -> tuple[Weights, list[Epoch]]:
+def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Progress | None:
+    """The weights are `gnn.*`."""
     config = worker.config.gnn
     worker.park_encoder()
     if config.whole_graph:  # one batch of every node cannot be shared out, so rank 0 trains alone
         if worker.ranks.rank > 0:
-            return {}, []
+            return None
         worker = copy(worker)
         worker.ranks = Ranks()
 
@@ -127,7 +139,5 @@ def train_gnn(worker: Worker, job: GNNJob) -> tuple[Weights, list[Epoch]]:
     def warm_up(step: int, steps: int) -> float:
         return min((step + 1) / max(config.warmup_steps, 1), 1.0)
 
-    history = fit(
-        worker, objective, Plan(job.phase, config.epochs, optimizer, warm_up, patience=config.patience)
-    )
-    return export(objective.gnn), history
+    plan = Plan(job.phase, config.epochs, optimizer, warm_up, patience=config.patience)
+    return fit(worker, objective, plan, start.get() if start else None)

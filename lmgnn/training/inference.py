@@ -16,12 +16,17 @@ from lmgnn.graph.sampling import Sampler
 from lmgnn.methods.label_votes import label_votes
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import HopBackbone, LayeredBackbone
+from lmgnn.models.fingerprint import Fingerprint, fingerprint
 from lmgnn.models.tokens import Tokens
 from lmgnn.store import Array, Rows, Stored, indices, split_rows
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
 EDGES_AT_ONCE = 500_000
+
+
+def describe_encoder(worker: Worker, rank: int) -> Fingerprint:
+    return fingerprint(worker.encoder(None))
 
 
 def tokenize(worker: Worker, texts: pa.Array) -> Tokens:
@@ -48,23 +53,30 @@ def label_rows(worker: Worker, shard: range, labels: Labels) -> Array:
     return labels.take(indices(shard)).half().numpy()
 
 
+def split_columns(worker: Worker, shard: Stored[Array], blocks: Sequence[slice]) -> list[Array]:
+    return [np.ascontiguousarray(shard.get()[:, block]) for block in blocks]
+
+
 def propagate_columns(
-    worker: Worker, columns: slice, graph: Stored[Graph], x: Rows, hops: int
+    worker: Worker, tiles: Sequence[Stored[Array]], graph: Stored[Graph], hops: int, cut: list[range]
 ) -> list[Array]:
-    """These columns of x, Px, ..., P^hops x, as one float16 tile [rows, hops + 1, columns] per row shard."""
-    values = worker.tensor(np.concatenate([shard[:, columns] for shard in x]))
-    powers = np.empty((x.num_rows, hops + 1, values.shape[1]), np.float16)
-    for hop, power in enumerate(propagate(graph.get(), values, hops)):
-        powers[:, hop] = power.half().cpu().numpy()
+    """For some columns x: x, Px, ..., P^hops x, as one float16 tile [rows, hops + 1, columns] per shard."""
+    results = [np.empty((len(shard), hops + 1, tiles[0].get().shape[1]), np.float16) for shard in cut]
+    powers = propagate(graph.get(), worker.tensor(np.concatenate([tile.get() for tile in tiles])), hops)
+    for hop, power in enumerate(powers):
+        for result, shard in zip(results, cut, strict=True):
+            result[:, hop] = power[shard.start : shard.stop : shard.step].half().cpu().numpy()
         worker.report(hop / hops, "")
-    return split_rows(powers)
+    return results
 
 
-def vote_columns(worker: Worker, columns: slice, graph: Stored[Graph], gold: Labels) -> list[Array]:
-    """These classes' label votes, as one float16 tile [rows, label hops, columns] per row shard."""
+def vote_columns(
+    worker: Worker, columns: slice, graph: Stored[Graph], gold: Labels, cut: list[range]
+) -> list[Array]:
+    """These classes' label votes, as one float16 tile [rows, label hops, columns] per shard."""
     labels = gold.take(gold.nodes())[:, columns].to(worker.device)
     votes = label_votes(graph.get(), gold.nodes(), labels, worker.config.gnn.label_hops, worker.key(0))
-    return split_rows(votes.half().contiguous().cpu().numpy())
+    return split_rows(votes.half().cpu().numpy(), cut)
 
 
 def join_columns(worker: Worker, tiles: Sequence[Stored[Array]]) -> Array:
@@ -95,9 +107,12 @@ def gnn_from_hops(worker: Worker, hops: Stored[Array], state: GNNState) -> Array
 
 
 @torch.no_grad()
-def add_votes(worker: Worker, shards: tuple[Stored[Array], Stored[Array]], state: GNNState) -> Array:
-    logits, votes = (worker.tensor(shard.get()) for shard in shards)
-    return (logits + worker.gnn(state).from_votes(votes)).cpu().numpy()
+def final_logits(worker: Worker, shard: range, logits: Rows, votes: Rows | None, state: GNNState) -> Array:
+    """The shard's rows of `logits`, however they are cut, with the term of any label votes."""
+    rows = worker.rows(logits, indices(shard))
+    if votes is not None:
+        rows += worker.gnn(state).from_votes(worker.rows(votes, indices(shard)))
+    return rows.cpu().numpy()
 
 
 @torch.no_grad()

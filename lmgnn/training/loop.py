@@ -1,9 +1,10 @@
 """The training loop of every phase and method."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,7 +12,8 @@ from torch import Tensor, nn
 
 from lmgnn.errors import UserError
 from lmgnn.store import Array
-from lmgnn.training.weights import Weights, export, restore
+from lmgnn.training.progress import Epoch, Position, Progress
+from lmgnn.training.weights import export, restore
 from lmgnn.training.worker import Worker
 
 BLAS_LIMIT = 2**30  # elements in one dot product
@@ -38,6 +40,11 @@ class Objective(nn.Module, ABC):
         """A score by which to keep the best epoch, the same on every rank. With None, the last is kept."""
         return None
 
+    def changing(self) -> dict[str, Tensor]:
+        """Every tensor that training may change. Of an encoder, the rest can be loaded again."""
+        state = self.state_dict(keep_vars=True).items()
+        return {name: t.detach() for name, t in state if t.requires_grad or not isinstance(t, nn.Parameter)}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -49,46 +56,44 @@ class Plan:
     patience: int | None = None
 
 
-@dataclass(frozen=True)
-class Epoch:
-    loss: float
-    valid: float | None
+def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None = None) -> Progress:
+    """Train `objective` on all ranks together, until the phase ends or a checkpoint is due.
 
-
-@dataclass
-class Best:
-    score: float = -math.inf
-    improved: int = 0  # the last epoch that raised the score
-    weights: Weights = field(default_factory=dict)
-
-    def consider(self, objective: Objective, epoch: int) -> float | None:
-        with torch.no_grad():
-            score = objective.eval().validate()
-        if score is not None and score >= self.score:  # of two equal scores, the later is better trained
-            self.improved = epoch if score > self.score else self.improved
-            self.score, self.weights = score, export(objective)
-        return score
-
-
-def fit(worker: Worker, objective: Objective, plan: Plan) -> list[Epoch]:
-    """Train `objective` in place, on all ranks together, and leave it at its best epoch."""
+    Called again with what it returned, it goes on exactly as if it had not paused. It ends at the best epoch.
+    """
     parameters = [p for group in plan.optimizer.param_groups for p in group["params"]]
     rates = [group["lr"] for group in plan.optimizer.param_groups]
     shared = _gradient_buffer(parameters)
-    gradients, loss = shared[:-1], shared[-1]
-    history, best = [], Best()
-    valid = best.consider(objective, 0)
+    gradients, loss, due = shared[:-2], shared[-2], shared[-1]
+    at, best = (Position(), {}) if start is None else start.resume(objective.changing(), plan.optimizer)
+    began, pause = time.monotonic(), False
 
-    for epoch in range(plan.epochs):
+    def judge(epoch: int) -> None:
+        nonlocal best
+        with torch.no_grad():
+            at.valid = objective.eval().validate()
+        if at.valid is not None and at.valid >= at.best:  # of two equal scores, the later is better trained
+            at.improved = epoch if at.valid > at.best else at.improved
+            at.best, best = at.valid, export(objective.changing())
+
+    if start is None:
+        judge(0)
+    for epoch in range(len(at.history), plan.epochs):
         objective.train()
         batches = objective.batches(np.random.default_rng(worker.key(plan.phase, epoch)))
-        steps, total = plan.epochs * len(batches), 0.0
-        for step, batch in enumerate(batches, epoch * len(batches)):
+        steps, first = plan.epochs * len(batches), epoch * len(batches)
+        for step in range(at.step, first + len(batches)):
+            if pause:
+                at.seconds += time.monotonic() - began
+                return Progress.paused(at, objective.changing(), best, plan.optimizer)
             torch.manual_seed(worker.key(plan.phase, epoch, step, worker.ranks.rank))
             shared.zero_()
-            for piece in objective.losses(batch, Step(step, worker.key(plan.phase, epoch, step))):
+            for piece in objective.losses(
+                batches[step - first], Step(step, worker.key(plan.phase, epoch, step))
+            ):
                 piece.backward()
                 loss += piece.detach()
+            due += time.monotonic() - began >= worker.config.checkpoint_seconds  # all ranks must agree
             worker.ranks.sum_(shared)
 
             norm = math.sqrt(sum(part.dot(part).item() for part in gradients.split(BLAS_LIMIT)))
@@ -99,17 +104,18 @@ def fit(worker: Worker, objective: Objective, plan: Plan) -> list[Epoch]:
             for group, rate in zip(plan.optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * plan.rate(step, steps)
             plan.optimizer.step()
-            total += loss.item()
-            worker.report((step + 1) / steps, _note(epoch, total / (step % len(batches) + 1), valid))
+            at.step, at.loss, pause = step + 1, at.loss + loss.item(), bool(due)
+            worker.report(at.step / steps, _note(epoch, at.loss / (at.step - first), at.valid))
 
-        valid = best.consider(objective, epoch + 1)
-        history.append(Epoch(total / len(batches), valid))
-        if plan.patience is not None and epoch + 1 - best.improved >= plan.patience:
+        judge(epoch + 1)
+        at.history, at.loss = [*at.history, Epoch(at.loss / len(batches), at.valid)], 0.0
+        if plan.patience is not None and epoch + 1 - at.improved >= plan.patience:
             break
 
-    restore(objective, best.weights)
+    restore(objective.changing(), best)
     objective.eval().zero_grad()
-    return history
+    at.seconds, at.finished = at.seconds + time.monotonic() - began, True
+    return Progress(at, export(objective.changing()))
 
 
 def even_batches(nodes: Array, size: int) -> list[Array]:
@@ -118,9 +124,9 @@ def even_batches(nodes: Array, size: int) -> list[Array]:
 
 
 def _gradient_buffer(parameters: list[Tensor]) -> Tensor:
-    """Every gradient as a view of one tensor, with the loss at its end: a step is one all-reduce."""
-    buffer = parameters[0].new_zeros(sum(p.numel() for p in parameters) + 1)
-    for parameter, view in zip(parameters, buffer[:-1].split([p.numel() for p in parameters]), strict=True):
+    """Every gradient as a view of one tensor, then the loss and a flag: a step is one all-reduce."""
+    buffer = parameters[0].new_zeros(sum(p.numel() for p in parameters) + 2)
+    for parameter, view in zip(parameters, buffer[:-2].split([p.numel() for p in parameters]), strict=True):
         parameter.grad = view.view_as(parameter)
     return buffer
 

@@ -1,23 +1,26 @@
 """Weights as NumPy arrays, which the object store shares without a copy."""
 
+from collections.abc import Mapping
+
 import torch
-from torch import nn
+from torch import Tensor
 
 from lmgnn.store import Array
 
 Weights = dict[str, Array]
 
 
-def export(module: nn.Module) -> Weights:
-    return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+def export(tensors: Mapping[str, Tensor]) -> Weights:
+    return {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
 
 
-def export_tuned(module: nn.Module) -> Weights:
-    """Only what training changes. Of an encoder, the rest can be loaded again."""
-    return {name: p.detach().cpu().numpy().copy() for name, p in module.named_parameters() if p.requires_grad}
-
-
-def restore(module: nn.Module, weights: Weights) -> None:
-    state = module.state_dict()
+def restore(tensors: Mapping[str, Tensor], weights: Weights) -> None:
     for name, array in weights.items():
-        state[name].copy_(torch.tensor(array))
+        tensors[name].copy_(torch.tensor(array))
+
+
+def under(prefix: str, weights: Weights) -> Weights:
+    """The weights of one part, by their names within it."""
+    return {
+        name.removeprefix(f"{prefix}."): w for name, w in weights.items() if name.startswith(f"{prefix}.")
+    }

@@ -62,7 +62,7 @@ class Worker:
             if weights is None:
                 del self._encoder
             else:
-                restore(self._encoder, weights.get())
+                restore(self._encoder.state_dict(), weights.get())
             self._loaded = weights
         return self._encoder.to(self.device).eval()
 
@@ -81,7 +81,7 @@ class Worker:
         torch.manual_seed(self.key(0))
         gnn = build_backbone(state.shape, self.config.gnn)
         if state.weights is not None:
-            restore(gnn, state.weights.get())
+            restore(gnn.state_dict(), state.weights.get())
         return gnn.to(self.device).eval()
 
     def key(self, *path: int) -> int:

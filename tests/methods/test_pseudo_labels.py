@@ -34,3 +34,12 @@ def test_weights_make_a_mean_of_each_kind():
     assert_close(weights(np.array([0, 1, 2, 3, 4])), torch.tensor([0.8 / 3, 0.1, 0.8 / 3, 0.1, 0.8 / 3]))
     assert_close(weights(np.array([3])), torch.tensor([0.2]))
     assert_close(weights(np.array([0, 4])), torch.tensor([0.4, 0.4]))
+
+
+def test_an_epoch_can_draw_a_fresh_part_of_the_unlabelled_nodes():
+    gold = Held(Labelled(np.arange(10), np.zeros(10, int)))
+    labels = Labels(NodeClassification(2, False), gold, Rows.of(np.zeros((100, 2))), pseudo_weight=0.5)
+    first, second = (set(labels.draw(np.random.default_rng(seed), ratio=1.5)) for seed in (0, 1))
+    assert len(first) == len(second) == 25
+    assert first != second
+    assert first & second >= set(range(10))

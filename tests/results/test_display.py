@@ -8,6 +8,7 @@ from lmgnn.results import display
 def show(terminal):
     console = Console(file=StringIO(), force_terminal=terminal, width=100)
     with display.Display(console).stage("embed") as watch:
+        watch(0.25, "epoch 1")
         watch(0.5, "epoch 1")
     return console.file.getvalue()
 

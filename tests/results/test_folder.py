@@ -5,7 +5,7 @@ from lmgnn.results.folder import claim_folder
 
 
 def save(output, text, overwrite=False, fail=False):
-    with claim_folder(output, overwrite) as folder:
+    with claim_folder(output, overwrite) as run, run.writing() as folder:
         (folder / "model").mkdir()
         (folder / "model" / "model.json").write_text(text)
         (folder / "metrics.json").write_text(text)
@@ -35,7 +35,7 @@ def test_other_files_are_never_replaced(tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with claim_folder(tmp_path, False) as folder:
+    with claim_folder(tmp_path, False) as run, run.writing() as folder:
         with pytest.raises(UserError, match="Another run"):
             save(tmp_path, "second", overwrite=True)
         assert folder.exists()

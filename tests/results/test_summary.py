@@ -16,8 +16,11 @@ def test_seeds_are_summarised_by_mean_and_unbiased_deviation(configure, tmp_path
     assert summarize(runs).startswith("accuracy over seeds 4, 5, 6\nvalid ")
     assert summarize(runs).endswith(f"test  {np.mean(tests):.4f} ± {np.std(tests, ddof=1):.4f}")
 
+    written = [(run / "metrics.json").read_text() for run in runs]
+    assert train_seeds(configure(*quick, "seed=4"), 3) == runs
+    assert [(run / "metrics.json").read_text() for run in runs] == written
     with pytest.raises(UserError, match="already holds a run"):
-        train_seeds(configure(*quick, "seed=3"), 2)
+        train_seeds(configure(*quick, "seed=3", "gnn.dropout=0"), 2)
     assert not (tmp_path / "run" / "seed-3").exists()
     with pytest.raises(UserError, match="same seed"):
         summarize([*runs, runs[0]])

@@ -9,21 +9,18 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from lmgnn.data.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.models.registry import BACKBONES
 from lmgnn.pipeline import alternate
 from lmgnn.recipes import load_config
-from lmgnn.results.display import Display
 from lmgnn.runtime.group import InProcess
-from lmgnn.runtime.start import start_group
-from lmgnn.stages import Stages
+from lmgnn.runtime.start import connect
 from lmgnn.store import Rows
 from lmgnn.training.encoder_phase import OBJECTIVES, EncoderJob
 from lmgnn.training.gnn_phase import GNNJob, GNNObjective
 from lmgnn.training.loop import Plan, fit
 from lmgnn.training.worker import Worker
-from tests.support import FAMILIES, topic_graph, write_tables
+from tests.support import FAMILIES, stages_on, topic_graph, write_tables
 
 pytestmark = pytest.mark.cluster
 NO_DROPOUT = [
@@ -41,9 +38,8 @@ BATCHES = [np.arange(7), np.array([12]), np.arange(20, 25)]  # uneven; the secon
 def pair():
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)
-        with start_group(
-            load_config("demo", ["workers=2", "gpus_per_worker=0", "cpus_per_worker=1"])
-        ) as group:
+        config = load_config("demo", ["workers=2", "gpus_per_worker=0", "cpus_per_worker=1"])
+        with connect(config) as form, form(False) as group:
             sys.modules["ray"].cloudpickle.register_pickle_by_value(sys.modules[__name__])
             yield group
 
@@ -51,13 +47,12 @@ def pair():
 def reconfigure(worker, config):
     fresh = Worker(config, worker.ranks)
     worker.__dict__ = fresh.__dict__ | {"report": worker.report}
-    return (None,)
 
 
 def on_both(pair, config):
-    pair.config = config
-    pair.together(reconfigure, 1, config)
-    return [Stages(group, load_dataset(config), Display()) for group in (InProcess(config), pair)]
+    pair.config = config.model_copy(update={"workers": 2})
+    pair.together(reconfigure, config)
+    return [stages_on(group, config.output) for group in (InProcess(config), pair)]
 
 
 def descend(worker, kind, job):
@@ -66,7 +61,7 @@ def descend(worker, kind, job):
     objective.batches, objective.validate = lambda random: BATCHES, lambda: None
     before = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
     tuned = [p for p in objective.parameters() if p.requires_grad]
-    (epoch,) = fit(worker, objective, Plan(1, 1, torch.optim.SGD(tuned, 0.01)))
+    (epoch,) = fit(worker, objective, Plan(1, 1, torch.optim.SGD(tuned, 0.01))).position.history
     moves = {name: tensor - before[name] for name, tensor in objective.state_dict().items()}
     return epoch.loss, moves
 
@@ -88,8 +83,8 @@ def test_two_workers_take_the_same_gnn_steps_as_one(pair, configure, name, norm)
     results, scr = [], ["scr.weight=1", "scr.start=1", "scr.threshold=0.4"] if name == "sagn" else []
     for run in on_both(pair, configure(*NO_DROPOUT, f"gnn.name={name}", f"gnn.norm={norm}", *scr)):
         model = run.pretrained()
-        job = GNNJob(1, model.gnn, run.inputs, run._gnn_inputs(model), teacher_labels(run), run.valid)
-        results.append([result.get() for result in run.group.together(descend, 2, GNNObjective, job)])
+        job = GNNJob(1, model.gnn, run.inputs, run._gnn_inputs(model)(), teacher_labels(run), run.valid)
+        results.append(run.group.together(descend, GNNObjective, job).get())
     assert_same_steps(*results)
 
 
@@ -106,8 +101,10 @@ def test_two_workers_take_the_same_encoder_steps_as_one(pair, configure, familie
     results, encoder = [], [f"encoder.name={families[family]}", "encoder.micro_batch_size=3"]
     for run in on_both(pair, configure(*NO_DROPOUT, f"method={method}", setting, *encoder)):
         labels = teacher_labels(run)
-        job = EncoderJob(1, None, None, run.pretrained().gnn, run.inputs, labels, run.hop_labels(labels))
-        results.append([result.get() for result in run.group.together(descend, 2, OBJECTIVES[method], job)])
+        job = EncoderJob(
+            1, None, None, run.pretrained().gnn, run.inputs, labels, run.arrays.hop_labels(labels)
+        )
+        results.append(run.group.together(descend, OBJECTIVES[method], job).get())
     assert_same_steps(*results)
 
 
@@ -129,7 +126,7 @@ def test_a_whole_graph_backbone_trains_on_one_rank(pair, configure):
 
 def test_embeddings_and_hops_do_not_depend_on_the_workers(pair, configure, tmp_path):
     write_tables(tmp_path, *topic_graph(1100))
-    one, two = (run._gnn_inputs(run.pretrained()) for run in on_both(pair, configure("gnn.name=sign")))
+    one, two = (run._gnn_inputs(run.pretrained())() for run in on_both(pair, configure("gnn.name=sign")))
     np.testing.assert_array_equal(np.concatenate(list(one)), np.concatenate(list(two)))
 
 
@@ -146,11 +143,11 @@ def test_workers_read_arrays_in_place(pair, configure, tmp_path):
         return [any(start <= array.ctypes.data < stop for start, stop in store) for array in arrays]
 
     write_tables(tmp_path, *topic_graph(10_000))  # Ray sends small objects inline
-    config = pair.config = configure("gnn.name=sign")
-    pair.together(reconfigure, 1, config)
-    run = Stages(pair, load_dataset(config), Display())
+    pair.config = configure("gnn.name=sign", "workers=2")
+    pair.together(reconfigure, pair.config)
+    run = stages_on(pair, tmp_path)
     results = pair.map(
-        inspect, [0, 1], run.inputs.graph, run.inputs.tokens, run._gnn_inputs(run.pretrained())
+        inspect, [0, 1], run.inputs.graph, run.inputs.tokens, run._gnn_inputs(run.pretrained())()
     )
     assert [result.get() for result in results] == [[True] * 3] * 2
 
@@ -165,4 +162,4 @@ def test_an_error_in_a_worker_reaches_the_driver(pair):
         raise UserError("the cause")
 
     with pytest.raises(UserError, match="the cause"):
-        pair.map(refuse, [0])
+        list(pair.map(refuse, [0]))

@@ -1,15 +1,9 @@
 import pytest
 
-from lmgnn.data.sources import load_dataset
-from lmgnn.results.display import Display
 from lmgnn.runtime.group import InProcess
-from lmgnn.stages import Stages
+from tests.support import stages_on
 
 
 @pytest.fixture
-def stages(configure):
-    def stages(*overrides):
-        config = configure("metric=accuracy", *overrides)
-        return Stages(InProcess(config), load_dataset(config), Display())
-
-    return stages
+def stages(configure, tmp_path):
+    return lambda *overrides: stages_on(InProcess(configure("metric=accuracy", *overrides)), tmp_path)

@@ -30,7 +30,9 @@ class Slope(Objective):
 
 def descend(objective, epochs, **plan):
     optimizer = torch.optim.SGD(objective.parameters(), lr=1.0)
-    return fit(Worker(load_config("demo"), Ranks()), objective, Plan(1, epochs, optimizer, **plan))
+    return fit(
+        Worker(load_config("demo"), Ranks()), objective, Plan(1, epochs, optimizer, **plan)
+    ).position.history
 
 
 def test_the_best_epoch_is_kept_and_patience_stops():

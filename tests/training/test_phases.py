@@ -4,13 +4,12 @@ import torch
 from torch.testing import assert_close
 
 from lmgnn.models.registry import BACKBONES
-from lmgnn.training import inference
-from lmgnn.training.weights import export
-from tests.support import topic_graph, transition, whole_blocks, write_tables
+from lmgnn.training import inference, weights
+from tests.support import topic_graph, transition, whole, whole_blocks, write_tables
 
 
-def whole(rows):
-    return torch.tensor(np.concatenate(list(rows))).float()
+def export(module):
+    return weights.export(module.state_dict())
 
 
 def changed(before, after):
@@ -30,7 +29,7 @@ def test_each_phase_leaves_the_other_model_unchanged(stages, name):
     built, build = [], worker.gnn
     worker.gnn = lambda state: built.append(build(state)) or built[-1]
     labels = run.pseudo_labels(first, 0.5)
-    second = run.encoder_phase(1, first.model, labels, run.hop_labels(labels))
+    second = run.encoder_phase(1, first.model, labels)
     assert not changed(first.model.gnn.weights.get(), export(built[0]))  # the GNN that the phase ran through
     assert not built[0].training
     assert changed(pretrained, tuned := export(worker.encoder(second.model.encoder)))
@@ -61,7 +60,7 @@ def test_hop_labels_are_powers_of_gold_and_pseudo_labels(stages):
     powers = [
         transition(run.inputs.graph.get()).matrix_power(hop) @ labels.take(np.arange(150)) for hop in range(4)
     ]
-    assert_close(whole(run.hop_labels(labels)), torch.stack(powers, 1), atol=1e-3, rtol=0)
+    assert_close(whole(run.arrays.hop_labels(labels)), torch.stack(powers, 1), atol=1e-3, rtol=0)
 
 
 def test_accumulation_takes_the_same_steps(stages):

@@ -1,0 +1,45 @@
+# One run on Kubernetes, with four GPU workers. Needs KubeRay 1.6 or later.
+# Fill in YOUR_REGISTRY and YOUR_BUCKET; docs/clusters.md has the commands.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: lmgnn
+spec:
+  entrypoint: >-
+    python /opt/lmgnn/jobs/train.py ogbn-arxiv-revgat workers=4 gpus_per_worker=1 cpus_per_worker=4
+    output=s3://YOUR_BUCKET/runs/arxiv cache=s3://YOUR_BUCKET/cache
+  backoffLimit: 3  # each retry gets a new cluster, and resumes from the bucket
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 600
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions:
+      mode: token  # KubeRay makes the secret and gives it to every pod
+    headGroupSpec:
+      serviceType: ClusterIP  # the dashboard has no address outside the Kubernetes cluster
+      enableIngress: false
+      rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}  # the head runs the driver, and no worker
+      template:
+        spec:
+          containers:
+            - name: head
+              image: YOUR_REGISTRY/lmgnn
+              envFrom: [{secretRef: {name: lmgnn-bucket}}]  # only the driver reaches storage
+              resources:
+                requests: {cpu: "4", memory: 32Gi}
+                limits: {cpu: "4", memory: 32Gi}
+    workerGroupSpecs:
+      - groupName: gpu
+        replicas: 4
+        minReplicas: 4
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+            containers:
+              - name: worker
+                image: YOUR_REGISTRY/lmgnn
+                resources:
+                  requests: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}
+                  limits: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}

@@ -1,0 +1,224 @@
+"""The stages that compute an array with a row per node. What the cache or the checkpoint has is loaded."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import pyarrow as pa
+
+from lmgnn.data.dataset import Dataset
+from lmgnn.errors import UserError
+from lmgnn.graph.propagation import columns_at_once
+from lmgnn.methods.pseudo_labels import Labels
+from lmgnn.models.fingerprint import Fingerprint
+from lmgnn.models.registry import build_backbone
+from lmgnn.models.tokens import Tokens
+from lmgnn.results.checkpoint import Checkpoint
+from lmgnn.results.display import Display
+from lmgnn.runtime.group import Group, unwatched
+from lmgnn.storage.cache import Cache
+from lmgnn.storage.digest import digest
+from lmgnn.storage.shelf import Item, Shelf
+from lmgnn.store import Array, DealtRows, Rows, Stored, row_shards
+from lmgnn.training import inference
+from lmgnn.training.weights import Weights
+from lmgnn.training.worker import GNNState, Inputs
+
+T = TypeVar("T")
+Shards = Iterable[Stored[Array]]
+
+
+@dataclass(frozen=True)
+class Draining(Generic[T]):
+    """Lets go of each part as it is handed out, so that the store can free it once its job is done."""
+
+    parts: list[T]
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def __iter__(self) -> Iterator[T]:
+        return (self.parts.pop(0) for _ in range(len(self.parts)))
+
+
+class Arrays:
+    def __init__(
+        self, group: Group, data: Dataset, gold: Labels, checkpoint: Checkpoint, display: Display
+    ) -> None:
+        self.group, self.config, self.checkpoint, self.display = group, group.config, checkpoint, display
+        self.cache = Cache(self.config.cache, display.say) if self.config.cache else None
+        self.data, self.num_nodes = data, data.graph.num_nodes
+        self.shards = row_shards(self.num_nodes)
+        self.graph = group.put(data.graph)
+        self.encoder = None if data.texts is None else self._load_encoder()
+        self.inputs = Inputs(
+            self.graph,
+            tokens=None if data.texts is None else self._tokenize(data.texts),
+            node_features=None if data.node_features is None else Rows.of(data.node_features, group.put),
+            votes=self._label_votes(gold) if self.config.gnn.label_hops else None,
+        )
+
+    def embed(self, phase: int, encoder: Stored[Weights] | None) -> Rows:
+        """With the weights that this phase ended on, or as pretrained."""
+        if self.inputs.tokens is None:
+            assert self.inputs.node_features is not None
+            return self.inputs.node_features
+
+        def compute(numbers: list[int]) -> Shards:
+            return self.group.map(inference.embed, [self.shards[n] for n in numbers], self.inputs, encoder)
+
+        shelf = self.checkpoint if encoder else self._shared("embeddings", self._embeddings_key)
+        return self._kept("embed", shelf, f"phase{phase}-embeddings", compute)
+
+    def hop_features(self, vectors: Rows, pretrained: bool) -> Rows:
+        """[nodes, hops + 1, width]: X, PX, ..., P^hops X."""
+        hops, graph = self.config.gnn.hops, self.data.graph
+        if pretrained and self.cache:
+            shelf = self.cache.shelf("hops", self._embeddings_key, graph.offsets, graph.neighbours, hops)
+            compute = _from_whole(lambda: self._propagate(vectors, hops, DealtRows))
+            return self._kept("hop features", shelf, "hops", compute, DealtRows)
+        with self.stage("hop features"):
+            return self._propagate(vectors, hops, DealtRows)
+
+    def hop_labels(self, labels: Labels) -> Rows:
+        """[nodes, hops + 1, classes]: Y, PY, ..., P^hops Y."""
+        with self.stage("hop labels"):
+            rows = self.rows(self.group.map(inference.label_rows, self.shards, labels))
+            return self._propagate(rows, self.config.ld.hops, Rows)
+
+    def has_logits(self, phase: int) -> bool:
+        return sum(name.startswith(f"phase{phase}-logits") for name in self.checkpoint.names()) == len(
+            self.shards
+        )
+
+    def logits(self, phase: int, compute: Callable[[], Rows]) -> Rows:
+        return self._kept("infer", self.checkpoint, f"phase{phase}-logits", _from_whole(compute))
+
+    def infer(self, state: GNNState, x: Rows) -> Rows:
+        """Exact logits for every node. Each layer runs once over the graph, on all neighbours."""
+        if self.config.gnn.reads_hops:
+            x = DealtRows(self.group.deal(inference.gnn_from_hops, x.shards, state), self.num_nodes)
+        else:
+            for index in range(build_backbone(state.shape, self.config.gnn).depth):
+                x = self.rows(self.group.map(inference.gnn_layer, self.shards, state, self.graph, x, index))
+        if isinstance(x, DealtRows) or self.inputs.votes is not None:
+            return self.rows(self.group.map(inference.final_logits, self.shards, x, self.inputs.votes, state))
+        return x
+
+    def rows(self, shards: Shards) -> Rows:
+        return Rows(list(shards), self.num_nodes)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        with self.display.stage(name) as self.group.watcher:
+            yield
+        self.group.watcher = unwatched
+
+    def _load_encoder(self) -> Fingerprint:
+        """On every worker, so that one that cannot reach it, or has another version, is found at once."""
+        with self.stage("load encoder"):
+            found = [
+                each.get() for each in self.group.deal(inference.describe_encoder, range(self.group.size))
+            ]
+        if len(contents := {digest(each.tokenizer, each.weights) for each in found}) > 1:
+            raise UserError(f"The workers' machines have different versions of {self.config.encoder.name}.")
+        self.checkpoint.expect({"pretrained encoder": contents.pop()})
+        return found[0]
+
+    def _tokenize(self, texts: pa.Array) -> Stored[Tokens]:
+        shelf, name = self._shared("tokens", self._tokens_key), "phase0-tokens"
+        if name in shelf.names() and (item := shelf.load(name)):
+            tokens = Tokens(item.arrays["ids"], item.arrays["offsets"], item.facts["truncated"])
+        else:
+            with self.stage("tokenize"):
+                # A slice would carry the whole column with it to the worker.
+                parts = Draining(
+                    [pa.concat_arrays([texts[shard.start : shard.stop]]) for shard in self.shards]
+                )
+                tokens = Tokens.join([part.get() for part in self.group.map(inference.tokenize, parts)])
+            shelf.save(
+                name, Item({"ids": tokens.ids, "offsets": tokens.offsets}, {"truncated": tokens.truncated})
+            )
+        if tokens.truncated:
+            limit = self.config.encoder.max_length * self.config.encoder.windows
+            self.display.say(
+                f"{tokens.truncated:,} of {len(texts):,} texts are cut to {limit} tokens. "
+                "encoder.max_length and encoder.windows raise that."
+            )
+        return self.group.put(tokens)
+
+    def _label_votes(self, gold: Labels) -> Rows:
+        def compute() -> Rows:
+            blocks, cut = self._blocks(gold.task.num_classes), self.shards
+            return self._joined(
+                self.group.scatter(inference.vote_columns, len(cut), blocks, self.graph, gold, cut), Rows
+            )
+
+        return self._kept("label votes", self.checkpoint, "phase0-votes", _from_whole(compute))
+
+    def _propagate(self, x: Rows, hops: int, kind: type[Rows]) -> Rows:
+        """Columns propagate independently, so workers take a block each. Training then wants whole rows."""
+        blocks, cut = self._blocks(x.width), kind.cut(self.num_nodes)
+        columns = _transposed(self.group.scatter(inference.split_columns, len(blocks), x.shards, blocks))
+        return self._joined(
+            self.group.scatter(inference.propagate_columns, len(cut), columns, self.graph, hops, cut), kind
+        )
+
+    def _joined(self, tiles: list[list[Stored[Array]]], kind: type[Rows]) -> Rows:
+        return kind(self.group.deal(inference.join_columns, _transposed(tiles)), self.num_nodes)
+
+    def _blocks(self, width: int) -> list[slice]:
+        size = columns_at_once(self.num_nodes)
+        return [slice(start, start + size) for start in range(0, width, size)]
+
+    def _kept(
+        self,
+        stage: str,
+        shelf: Shelf,
+        name: str,
+        compute: Callable[[list[int]], Shards],
+        kind: type[Rows] = Rows,
+    ) -> Rows:
+        """Load the shards that `shelf` has. Compute the others, by number, and save each as it comes."""
+        names = [f"{name}-{number:05}" for number in range(len(kind.cut(self.num_nodes)))]
+        shards: dict[int, Stored[Array]] = {}
+        if present := set(names) & set(shelf.names()):
+            with self.display.stage(f"{stage} (loaded)") as watch:
+                for number, each in enumerate(names):
+                    if each in present and (item := shelf.load(each)):
+                        shards[number] = self.group.place(number, item.arrays["rows"])
+                    watch((number + 1) / len(names), "")
+        if missing := [number for number in range(len(names)) if number not in shards]:
+            with self.stage(stage):
+                for number, shard in zip(missing, compute(missing), strict=True):
+                    shelf.save(names[number], Item({"rows": shard.get()}))
+                    shards[number] = shard
+        return kind([shards[number] for number in range(len(names))], self.num_nodes)
+
+    def _shared(self, kind: str, key: str) -> Shelf:
+        return self.cache.shelf(kind, key) if self.cache else self.checkpoint
+
+    @cached_property
+    def _tokens_key(self) -> str:
+        config = self.config.encoder
+        return digest(
+            self.data.texts, self.encoder and self.encoder.tokenizer, config.max_length, config.windows
+        )
+
+    @cached_property
+    def _embeddings_key(self) -> str:
+        return digest(self._tokens_key, self.encoder and vars(self.encoder), self.data.node_features)
+
+
+def _from_whole(compute: Callable[[], Rows]) -> Callable[[list[int]], Shards]:
+    """For an array whose shards cannot be computed apart."""
+    return lambda numbers: map(compute().shards.__getitem__, numbers)
+
+
+def _transposed(tiles: list[list[T]]) -> Draining[list[T]]:
+    """It takes the tiles out of `tiles`, so that nothing else holds them."""
+    columns = [list(column) for column in zip(*tiles, strict=True)]
+    tiles.clear()
+    return Draining(columns)

@@ -1,0 +1,55 @@
+"""Where a command's runs go, so that the same command finds them again."""
+
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from lmgnn.config import Config
+from lmgnn.errors import UserError
+from lmgnn.results.checkpoint import Checkpoint
+from lmgnn.results.folder import CHECKPOINT, is_finished
+from lmgnn.results.settings import decisive, differences
+from lmgnn.results.summary import read_run
+from lmgnn.storage.places import Place
+
+UPLOAD = "working_dir_files"  # Ray runs a job in a copy under this name, and deletes it afterwards
+
+
+def lasting(output: Place) -> Place:
+    """In a Ray job, a relative path starts from the home folder."""
+    return Path.home() / output if isinstance(output, Path) and UPLOAD in Path.cwd().parts else output
+
+
+def with_output(config: Config, name: str, seeds: int | None) -> Config:
+    """By default the first of `runs/NAME`, `runs/NAME-2`, ... that is free, or has this run unfinished."""
+    if "output" in config.model_fields_set:
+        return _into(config, config.output)
+    candidates = (_into(config, Path("runs", name if n == 1 else f"{name}-{n}")) for n in count(1))
+    return next(each for each in candidates if not each.output.exists() or _is_unfinished(each, seeds))
+
+
+def seed_runs(config: Config, seeds: int) -> list[Config]:
+    updates = (
+        {"seed": s, "output": config.output / f"seed-{s}"} for s in range(config.seed, config.seed + seeds)
+    )
+    return [config.model_copy(update=update) for update in updates]
+
+
+def was_started(config: Config) -> bool:
+    """Whether `output` holds a run with these settings, finished or not."""
+    with suppress(UserError):
+        finished = is_finished(config.output)
+        earlier = (
+            read_run(config.output)[0] if finished else Checkpoint(config.output / CHECKPOINT).identity()
+        )
+        return bool(earlier) and not differences(earlier, decisive(config.model_dump(mode="json")))
+    return False
+
+
+def _is_unfinished(config: Config, seeds: int | None) -> bool:
+    runs = [config] if seeds is None else seed_runs(config, seeds)
+    return was_started(runs[0]) and not is_finished(runs[-1].output)
+
+
+def _into(config: Config, output: Place) -> Config:
+    return config.model_copy(update={"output": lasting(output)})

@@ -1,0 +1,71 @@
+"""Work that runs share: each entry is a folder, named by a digest of all that went into it.
+
+It only saves time: a run that cannot write to it says so and goes on, and a damaged file is made again.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from lmgnn.errors import UserError
+from lmgnn.storage.digest import digest
+from lmgnn.storage.places import Place, explained, names_in, remove, size_of
+from lmgnn.storage.shelf import Item, Shelf
+
+VERSION = 1  # raise it when the same inputs give other tokens, embeddings or hops
+KINDS = ("parsed", "tokens", "embeddings", "hops")
+ENTRY = re.compile(r"([\w-]+-)?[0-9a-f]{32}")
+
+
+class Cache:
+    def __init__(self, folder: Place, say: Callable[[str], None] = print) -> None:
+        self.folder, self.say = folder, say
+        self.writable = True
+
+    def shelf(self, kind: str, *inputs: object) -> "CacheShelf":
+        return CacheShelf(self.folder / kind / digest(VERSION, *inputs), self)
+
+    def entries(self) -> Iterator[tuple[str, Place, int]]:
+        """The kind, folder and bytes of each. Downloads and other people's files are not entries."""
+        with explained("read", self.folder):
+            for kind in KINDS:
+                for name in filter(ENTRY.fullmatch, names_in(self.folder / kind)):
+                    yield kind, self.folder / kind / name, size_of(self.folder / kind / name)
+
+    def clear(self) -> int:
+        """Delete every entry, and return their bytes."""
+        entries = list(self.entries())
+        for _, folder, _ in entries:
+            with explained("delete", folder):
+                remove(folder)
+        return sum(size for _, _, size in entries)
+
+    def give_up(self, error: UserError) -> None:
+        if self.writable:
+            self.say(f"Going on without adding to the cache {self.folder}: {error.__cause__}")
+        self.writable = False
+
+
+@dataclass(frozen=True)
+class CacheShelf(Shelf):
+    cache: Cache
+
+    def names(self) -> list[str]:
+        try:
+            return super().names()
+        except UserError as error:
+            self.cache.give_up(error)
+            return []
+
+    def save(self, name: str, item: Item) -> None:
+        try:
+            if self.cache.writable:
+                super().save(name, item)
+        except UserError as error:
+            self.cache.give_up(error)
+
+    def load(self, name: str) -> Item | None:
+        try:
+            return super().load(name)
+        except UserError:
+            return None

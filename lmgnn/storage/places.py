@@ -1,0 +1,169 @@
+"""A place is a local path, or an `s3://` address with the few methods of `Path` that lmgnn needs."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+from uuid import uuid4
+
+from lmgnn.errors import UserError
+
+
+@dataclass(frozen=True)
+class BucketPath:
+    key: str  # from the bucket's name on
+
+    def __str__(self) -> str:
+        return f"s3://{self.key}"
+
+    def __truediv__(self, name: str) -> "BucketPath":
+        return BucketPath(f"{self.key}/{name}")
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.key).name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.key).suffix
+
+    @property
+    def filesystem(self) -> Any:
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        return _connect(self.key.partition("/")[0], endpoint, region)
+
+    def exists(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.key).type.name != "NotFound")
+
+    def read_bytes(self) -> bytes:
+        with self.filesystem.open_input_file(self.key) as file:
+            return bytes(file.read())
+
+
+Place = Path | BucketPath
+
+
+def to_place(given: object) -> Place:
+    if isinstance(given, BucketPath):
+        return given
+    if not isinstance(given, str | Path):
+        raise ValueError(f"{given!r} is not a path")
+    scheme, is_address, key = str(given).partition("://")
+    if not is_address:
+        return Path(given).expanduser()
+    if scheme != "s3" or not key.strip("/"):
+        raise ValueError(f"{given} is neither a path nor an address such as s3://bucket/name")
+    return BucketPath(key.strip("/"))
+
+
+def local_cache() -> Path:
+    """This machine's folder for downloads and parsed data, and the default of `cache`."""
+    return Path(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn").expanduser()
+
+
+def for_arrow(place: Place) -> dict[str, Any]:
+    """The arguments by which pyarrow's Parquet reader finds a file or a folder."""
+    return (
+        {"source": place}
+        if isinstance(place, Path)
+        else {"source": place.key, "filesystem": place.filesystem}
+    )
+
+
+def open_stream(place: Place) -> Any:
+    """The file's bytes, decompressed as its suffix says."""
+    import pyarrow as pa
+
+    return (
+        pa.input_stream(place) if isinstance(place, Path) else place.filesystem.open_input_stream(place.key)
+    )
+
+
+def names_in(folder: Place) -> list[str]:
+    """Sorted, and empty if there is no such folder."""
+    if isinstance(folder, Path):
+        return sorted(path.name for path in folder.iterdir()) if folder.exists() else []
+    from pyarrow.fs import FileSelector
+
+    entries = folder.filesystem.get_file_info(FileSelector(folder.key, allow_not_found=True))
+    return sorted(entry.base_name for entry in entries)
+
+
+def size_of(folder: Place) -> int:
+    """The bytes of all files under it."""
+    if isinstance(folder, Path):
+        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    from pyarrow.fs import FileSelector
+
+    return sum(
+        entry.size or 0 for entry in folder.filesystem.get_file_info(FileSelector(folder.key, recursive=True))
+    )
+
+
+def in_units(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+def write_whole(place: Place, content: bytes) -> None:
+    """Whatever stops the write, the file has its old content or all of the new."""
+    if isinstance(place, BucketPath):  # an object appears only once its upload is complete
+        with place.filesystem.open_output_stream(place.key, compression=None) as stream:
+            stream.write(content)
+        return
+    place.parent.mkdir(parents=True, exist_ok=True)
+    aside = place.with_name(f".{place.name}.{uuid4().hex}")
+    try:
+        with aside.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        aside.replace(place)
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+def copy_file(source: Place, target: Place) -> None:
+    from pyarrow.fs import LocalFileSystem, copy_files
+
+    paths, systems = zip(
+        *(
+            (str(place.absolute()), LocalFileSystem())
+            if isinstance(place, Path)
+            else (place.key, place.filesystem)
+            for place in (source, target)
+        ),
+        strict=True,
+    )
+    copy_files(*paths, *systems)
+
+
+def remove(place: Place) -> None:
+    """A file, or a folder with all that it holds. It need not exist."""
+    if isinstance(place, Path):
+        shutil.rmtree(place) if place.is_dir() else place.unlink(missing_ok=True)
+    elif place.exists():
+        system = place.filesystem
+        (system.delete_file if system.get_file_info(place.key).is_file else system.delete_dir)(place.key)
+
+
+@contextmanager
+def explained(action: str, place: Place, advice: str = "") -> Iterator[None]:
+    """Turn a full disk, a missing permission or an unreachable bucket into one message."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error).rstrip(".")
+        raise UserError(f"Cannot {action} {place}: {cause}. {advice}".strip()) from error
+
+
+@cache
+def _connect(bucket: str, endpoint: str | None, region: str | None) -> Any:
+    from pyarrow import fs
+
+    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)

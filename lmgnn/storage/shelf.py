@@ -1,0 +1,70 @@
+"""A folder of safetensors files, each written whole and checked when it is read."""
+
+import json
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from lmgnn.errors import UserError
+from lmgnn.storage.places import Place, explained, names_in, remove, write_whole
+from lmgnn.store import Array
+
+SUFFIX = ".safetensors"
+FACTS, CHECKSUM = "_facts", "_checksum"
+
+
+@dataclass(frozen=True)
+class Item:
+    arrays: dict[str, Array]
+    facts: Any = field(default_factory=dict)  # anything that JSON can hold
+
+
+@dataclass(frozen=True)
+class Shelf:
+    folder: Place
+
+    def names(self) -> list[str]:
+        with explained("read", self.folder):
+            files = names_in(self.folder)
+        return [name.removesuffix(SUFFIX) for name in files if name.endswith(SUFFIX)]
+
+    def save(self, name: str, item: Item) -> None:
+        arrays = {key: np.asarray(array, order="C") for key, array in item.arrays.items()}
+        arrays[FACTS] = np.frombuffer(json.dumps(item.facts).encode(), np.uint8)
+        content = save(arrays | {CHECKSUM: np.array([_checksum(arrays)], np.uint32)})
+        with explained("write", self._file(name), "The same command goes on from the last checkpoint."):
+            write_whole(self._file(name), content)
+
+    def load(self, name: str) -> Item | None:
+        """None, on a shelf that can spare it, for an item that has to be made again."""
+        with explained("read", self._file(name)):
+            content = self._file(name).read_bytes()
+        try:
+            arrays = load(content)
+            if arrays.pop(CHECKSUM)[0] == _checksum(arrays):
+                return Item(arrays, json.loads(arrays.pop(FACTS).tobytes()))
+        except (SafetensorError, KeyError):
+            pass
+        raise UserError(
+            f"{self._file(name)} is damaged. Delete that file; the same command then goes on from before it."
+        )
+
+    def discard(self, name: str) -> None:
+        with explained("delete", self._file(name)):
+            remove(self._file(name))
+
+    def _file(self, name: str) -> Place:
+        return self.folder / f"{name}{SUFFIX}"
+
+
+def _checksum(arrays: dict[str, Array]) -> int:
+    total = 0
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(
+            array.reshape(-1).data, zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
+        )
+    return total

@@ -1,0 +1,92 @@
+"""Data, cache and run folders on an S3 server on loopback."""
+
+import json
+from uuid import uuid4
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+from pyarrow import parquet
+
+from lmgnn.data.sources import downloads, load_dataset
+from lmgnn.errors import UserError
+from lmgnn.pipeline import train
+from lmgnn.recipes import load_config
+from lmgnn.results.summary import summarize
+from lmgnn.storage import lock
+from lmgnn.storage.cache import Cache
+from lmgnn.storage.places import copy_file, for_arrow, names_in, remove, to_place, write_whole
+from tests.ogb_miniatures import published_files
+from tests.support import predictions, stopped, topic_graph, write_tables
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def bucket(endpoint, monkeypatch):
+    variables = {"ENDPOINT_URL": endpoint, "DEFAULT_REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}
+    for name, value in (variables | {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
+    monkeypatch.setattr(lock, "BEAT", 0.2)
+    boto3.client("s3").create_bucket(Bucket=(name := uuid4().hex))
+    return to_place(f"s3://{name}")
+
+
+def test_a_run_in_a_bucket_resumes_and_equals_a_local_one(bucket, configure, tmp_path):
+    write_tables(tmp_path, *topic_graph(), suffix="parquet")
+    for name in ("nodes.csv", "edges.parquet"):
+        copy_file(tmp_path / name, bucket / name)
+    places = {"data.nodes": "nodes.csv", "data.edges": "edges.parquet", "output": "run", "cache": "cache"}
+    config = configure("gnn.epochs=2", *(f"{key}={bucket / name}" for key, name in places.items()))
+    stopped(config, after="phase2-step")
+    assert names_in(config.output) == ["checkpoint.lmgnn"]
+    metrics = train(config)
+    assert not {"tokenize", "tune encoder"} & set(metrics["stages"])
+
+    train(local := configure("gnn.epochs=2"))
+    assert parquet.read_table(**for_arrow(config.output / "predictions.parquet")) == predictions(local)
+    for folder in ("", "model", "model/encoder"):
+        assert names_in(to_place(f"{config.output}/{folder}")) == names_in(local.output / folder)
+    assert json.loads((config.output / "metrics.json").read_bytes())["test"] == metrics["test"]
+    assert summarize([config.output]) == summarize([local.output])
+    with pytest.raises(UserError, match="already holds a run"):
+        train(config)
+    assert Cache(config.cache).clear() > 0 == len(list(Cache(config.cache).entries()))
+
+
+def test_missing_storage_is_found_at_the_start(bucket, configure):
+    with pytest.raises(UserError, match="Cannot write to s3://absent/run"):
+        train(configure("output=s3://absent/run"))
+    with pytest.raises(UserError, match=r"nodes\.csv does not exist"):
+        train(configure(f"data.nodes={bucket / 'nodes.csv'}"))
+    with pytest.raises(UserError, match="neither a path nor an address"):
+        configure("output=gs://bucket/run")
+
+
+def test_a_live_lease_is_refused_and_a_dead_one_is_taken_over(bucket):
+    with lock.lock(bucket / "run"), pytest.raises(UserError, match="Another run is writing"):
+        lock.lock(bucket / "run").__enter__()
+    write_whole(bucket / "run" / ".lock-dead", b"7")
+    with lock.lock(bucket / "run") as confirm:
+        confirm()
+        (mine,) = names_in(bucket / "run")
+        assert mine != ".lock-dead"
+        remove(bucket / "run" / mine)
+        with pytest.raises(UserError, match="taken over"):
+            confirm()
+
+
+def test_ogb_files_come_from_a_bucket(bucket):
+    for name, content in published_files().items():
+        write_whole(bucket / "ogb" / name, content)
+    config = load_config("ogbn-products-gamlp", [f"data.root={bucket / 'ogb'}"])
+    for download in downloads(config):
+        assert download.url.startswith("s3://")
+        download.fetch(lambda fraction, note: None)
+    assert len(load_dataset(config).texts) > 0
