@@ -100,7 +100,8 @@ class GNNObjective(Objective):
     def _logits(self, gnn: Backbone, nodes: Array, fanout: int, key: int) -> Tensor:
         worker, votes = self.worker, self.job.inputs.votes
         if isinstance(gnn, HopBackbone):
-            logits = gnn.from_hops(worker.rows(self.job.features, nodes))
+            nothing = torch.empty(0, gnn.depth + 1, self.job.gnn.shape.inputs, device=worker.device)
+            logits = gnn.from_hops(worker.rows(self.job.features, nodes) if len(nodes) else nothing)
         elif self.config.whole_graph:
             x, block = self._whole_graph
             logits = gnn(x, [block] * gnn.depth)[nodes.copy()]

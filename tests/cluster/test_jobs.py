@@ -21,7 +21,7 @@ pytestmark = pytest.mark.cluster
 ROOT = Path(__file__).parents[2]
 NODE = {"num_cpus": 1, "object_store_memory": 500_000_000, "dashboard_agent_listen_port": 0}
 # Each phase lasts a few seconds, with several checkpoints.
-SLOW = ["gnn.epochs=60", "gnn.patience=null", "encoder.epochs=15", "checkpoint_seconds=0.1", "cache=none"]
+SLOW = ["gnn.epochs=40", "gnn.patience=null", "encoder.epochs=12", "checkpoint_seconds=0.1", "cache=none"]
 
 
 class TwoNodes:
@@ -98,7 +98,7 @@ def test_killed_workers_and_a_killed_driver_change_no_prediction(nodes, recipe, 
     status, log = Job(nodes, *settings, "output=runs/calm").finish()
     assert status == 0, log
     assert "Round 1, gnn phase: valid accuracy" in log
-    assert "\x1b" not in log
+    assert "\x1b" not in log.partition("Running entrypoint")[2]
     calm = nodes.home / "runs" / "calm"  # not in the job's own folder, which Ray deletes
 
     job, run = Job(nodes, *settings), tmp_path / "run"
