@@ -4,12 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from lmgnn.config import GNNConfig
 from lmgnn.graph.block import Block
 from lmgnn.graph.propagation import propagate_sampled
 from lmgnn.models.layers import mlp
+
+VOTE_FLOOR = 0.02  # a label that no neighbour has is unlikely, not impossible
+VOTE_WEIGHT = 0.6  # at first, over all hops
 
 
 @dataclass(frozen=True)
@@ -21,18 +25,23 @@ class Shape:
 
 class Backbone(nn.Module, ABC):
     depth: int  # how many hops it sees
+    mean_vote_term: Tensor  # [outputs], over the training nodes; it stands in for the votes in `alone`
 
     def __init__(self, shape: Shape, config: GNNConfig) -> None:
         super().__init__()
-        if config.label_hops:
-            self.label_input = mlp(len(config.label_hops) * shape.outputs, shape.outputs, 2, config)
+        self.register_buffer("mean_vote_term", torch.zeros(shape.outputs))
+        if hops := len(config.label_hops):
+            self.label_input = mlp(hops * shape.outputs, shape.outputs, 2, config)
+            self.vote_weights = nn.Parameter(torch.full((hops, 1), VOTE_WEIGHT / hops))
 
     def from_votes(self, votes: Tensor) -> Tensor:
-        """[nodes, label hops, outputs] -> a term to add to the logits.
+        """[nodes, label hops, outputs] -> a term for the logits: MLP(v) + sum_k w_k log(v_k + floor).
 
         It is added after all message passing, so a neighbour's votes cannot bring a node's label back to it.
         """
-        return self.label_input(votes.flatten(1))
+        return self.label_input(votes.flatten(1)) + (self.vote_weights * (votes + VOTE_FLOOR).log()).sum(
+            dim=1
+        )
 
     @abstractmethod
     def forward(self, x: Tensor, blocks: Sequence[Block]) -> Tensor:
@@ -40,6 +49,9 @@ class Backbone(nn.Module, ABC):
 
     def alone(self, x: Tensor) -> Tensor:
         """The pass without message passing: the same weights, as if a node's only neighbour were itself."""
+        return self._alone(x) + self.mean_vote_term
+
+    def _alone(self, x: Tensor) -> Tensor:
         logits: Tensor = self(x, [Block.self_loops(len(x), x.device)] * self.depth)
         return logits
 

@@ -41,7 +41,7 @@ class HopAttention(HopBackbone):
         weights = self.attention_dropout(scores.softmax(dim=1))
         return self._finish((weights[..., None] * hidden).sum(dim=1), hops[:, 0])
 
-    def alone(self, x: Tensor) -> Tensor:
+    def _alone(self, x: Tensor) -> Tensor:
         """The hop-0 branch only."""
         return self._finish(self.branches[0](x), x)
 

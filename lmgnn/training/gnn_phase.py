@@ -72,6 +72,15 @@ class GNNObjective(Objective):
         teacher = {} if self.consistency is None else self.consistency.teacher.state_dict(prefix="teacher.")
         return super().changing() | teacher
 
+    @torch.no_grad()
+    def mean_vote_term(self, votes: Rows) -> Array:
+        nodes = self.job.labels.gold.get().nodes
+        parts = even_batches(nodes, self.config.batch_size)
+        total = sum(
+            self.gnn.from_votes(self.worker.rows(votes, part)).sum(dim=0).cpu().numpy() for part in parts
+        )
+        return np.asarray(total / len(nodes), np.float32)
+
     def _mine(self, nodes: Array) -> Array:
         """This rank's positions in `nodes`. Hop features do not travel, so it takes those that it has."""
         ranks, features = self.worker.ranks, self.job.features
@@ -141,4 +150,7 @@ def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Pr
         return min((step + 1) / max(config.warmup_steps, 1), 1.0)
 
     plan = Plan(job.phase, config.epochs, optimizer, warm_up, patience=config.patience)
-    return fit(worker, objective, plan, start.get() if start else None)
+    progress = fit(worker, objective, plan, start.get() if start else None)
+    if progress.position.finished and job.inputs.votes is not None:
+        progress.arrays["gnn.mean_vote_term"] = objective.mean_vote_term(job.inputs.votes)
+    return progress

@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from lmgnn.graph.block import Block
 from lmgnn.models.registry import BACKBONES
 from lmgnn.training import inference, weights
 from tests.support import topic_graph, transition, whole, whole_blocks, write_tables
@@ -80,3 +81,12 @@ def test_consistency_acts_from_its_start(stages):
         losses.append([epoch.loss for epoch in run.gnn_phase(0, run.pretrained(), run.gold).record.epochs])
     assert losses[0][:2] == losses[1][:2]
     assert losses[0][2] < losses[1][2]
+
+
+def test_without_message_passing_the_votes_count_by_their_mean(stages):
+    run = stages("gnn.label_hops=1,2", "gnn.epochs=2")
+    model, train = run.gnn_phase(0, run.pretrained(), run.gold).model, run.gold.nodes()
+    gnn, x = run.group.worker.gnn(model.gnn), whole(model.vectors)[train]
+    loops = [Block.self_loops(len(x), x.device)] * gnn.depth
+    with_votes = gnn(x, loops) + gnn.from_votes(whole(run.inputs.votes)[train])
+    assert_close(gnn.alone(x).mean(0), with_votes.mean(0))
