@@ -7,11 +7,11 @@ INSTALLED := .venv/installed
 demo: $(INSTALLED)
 	$(BIN)/lmgnn train demo
 
-test: check
-	$(BIN)/pytest
+test: quick
+	$(BIN)/pytest -m "cluster or slow"
 
 quick: check
-	$(BIN)/pytest -m "not cluster and not slow"
+	$(BIN)/pytest -n 2 -m "not cluster and not slow"
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 # Ray's cluster launcher on AWS: a head without a GPU, and up to eight spot workers with one each.
-# Fill in the three YOUR_ values; docs/clusters.md has the commands.
+# Fill in the YOUR_ values; docs/clusters.md has the commands. The security group must admit its own members,
+# and SSH from your address. Without one, Ray would open SSH to every address.
 cluster_name: lmgnn
 max_workers: 8
 idle_timeout_minutes: 10
@@ -17,14 +18,19 @@ docker:
   container_name: lmgnn
   run_options: ["--ulimit nofile=65536:65536"]
 
+# For an image in ECR. Delete this for a public one.
+initialization_commands:
+  - aws ecr get-login-password --region us-west-2 | docker login --username AWS --password-stdin YOUR_REGISTRY
+
 head_node_type: head
 available_node_types:
   head:
     resources: {CPU: 0}  # it runs the driver, and no worker
     node_config:
       InstanceType: r6i.4xlarge
+      SecurityGroupIds: [YOUR_SECURITY_GROUP]
       ImageId: YOUR_IMAGE_WITH_DOCKER_AND_NVIDIA_DRIVERS
-      IamInstanceProfile: {Name: YOUR_PROFILE_FOR_EC2_AND_THE_BUCKET}
+      IamInstanceProfile: {Name: YOUR_PROFILE_FOR_EC2_ECR_AND_THE_BUCKET}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}]
   gpu:
     resources: {CPU: 16, GPU: 1}
@@ -32,7 +38,9 @@ available_node_types:
     max_workers: 8
     node_config:
       InstanceType: g5.4xlarge
+      SecurityGroupIds: [YOUR_SECURITY_GROUP]
       ImageId: YOUR_IMAGE_WITH_DOCKER_AND_NVIDIA_DRIVERS
+      IamInstanceProfile: {Name: YOUR_PROFILE_FOR_ECR}
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}]
 

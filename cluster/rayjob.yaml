@@ -18,12 +18,13 @@ spec:
     headGroupSpec:
       serviceType: ClusterIP  # the dashboard has no address outside the Kubernetes cluster
       enableIngress: false
-      rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}  # the head runs the driver, and no worker
+      rayStartParams: {num-cpus: "0", num-gpus: "0"}  # the head runs the driver, and no worker
       template:
         spec:
           containers:
             - name: head
               image: YOUR_REGISTRY/lmgnn
+              env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
               envFrom: [{secretRef: {name: lmgnn-bucket}}]  # only the driver reaches storage
               resources:
                 requests: {cpu: "4", memory: 32Gi}

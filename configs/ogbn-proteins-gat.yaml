@@ -9,3 +9,4 @@ gnn:
   {name: gat, layers: 6, heads: 6, hidden: 720, norm: batch, dropout: 0.25, input_dropout: 0.1, edge_dropout: 0.1,
    fanout: 32, eval_fanout: 100, batch_size: 8662, lr: 0.002, weight_decay: 0, epochs: 1200, patience: null,
    checkpointing: true}
+checkpoint_seconds: 1200

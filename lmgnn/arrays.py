@@ -17,7 +17,7 @@ from lmgnn.models.registry import build_backbone
 from lmgnn.models.tokens import Tokens
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
-from lmgnn.runtime.group import Group, unwatched
+from lmgnn.runtime.group import Group
 from lmgnn.storage.cache import Cache
 from lmgnn.storage.digest import digest
 from lmgnn.storage.shelf import Item, Shelf
@@ -43,12 +43,22 @@ class Draining(Generic[T]):
         return (self.parts.pop(0) for _ in range(len(self.parts)))
 
 
+@dataclass(frozen=True)
+class Kept:
+    """Where work is saved: the run's own in the checkpoint, and what others can use in the cache."""
+
+    checkpoint: Checkpoint
+    cache: Cache | None = None
+
+    def state(self) -> object:
+        """It changes whenever more is saved."""
+        return self.checkpoint.names(), self.cache and self.cache.saves
+
+
 class Arrays:
-    def __init__(
-        self, group: Group, data: Dataset, gold: Labels, checkpoint: Checkpoint, display: Display
-    ) -> None:
-        self.group, self.config, self.checkpoint, self.display = group, group.config, checkpoint, display
-        self.cache = Cache(self.config.cache, display.say) if self.config.cache else None
+    def __init__(self, group: Group, data: Dataset, gold: Labels, kept: Kept, display: Display) -> None:
+        self.group, self.config, self.display = group, group.config, display
+        self.checkpoint, self.cache = kept.checkpoint, kept.cache
         self.data, self.num_nodes = data, data.graph.num_nodes
         self.shards = row_shards(self.num_nodes)
         self.graph = group.put(data.graph)
@@ -75,7 +85,7 @@ class Arrays:
     def hop_features(self, vectors: Rows, pretrained: bool) -> Rows:
         """[nodes, hops + 1, width]: X, PX, ..., P^hops X."""
         hops, graph = self.config.gnn.hops, self.data.graph
-        if pretrained and self.cache:
+        if pretrained and self.cache and self.cache.writable:
             shelf = self.cache.shelf("hops", self._embeddings_key, graph.offsets, graph.neighbours, hops)
             compute = _from_whole(lambda: self._propagate(vectors, hops, DealtRows))
             return self._kept("hop features", shelf, "hops", compute, DealtRows)
@@ -88,16 +98,23 @@ class Arrays:
             rows = self.rows(self.group.map(inference.label_rows, self.shards, labels))
             return self._propagate(rows, self.config.ld.hops, Rows)
 
-    def has_logits(self, phase: int) -> bool:
-        return sum(name.startswith(f"phase{phase}-logits") for name in self.checkpoint.names()) == len(
-            self.shards
-        )
+    def logits(self, phase: int, state: GNNState, features: Callable[[], Rows]) -> Rows:
+        """The GNN's, for every node. `features` is called only if the checkpoint lacks them."""
+        compute = _from_whole(lambda: self._infer(state, features()))
+        return self._kept("infer", self.checkpoint, f"phase{phase}-logits", compute)
 
-    def logits(self, phase: int, compute: Callable[[], Rows]) -> Rows:
-        return self._kept("infer", self.checkpoint, f"phase{phase}-logits", _from_whole(compute))
+    def rows(self, shards: Shards) -> Rows:
+        return Rows(list(shards), self.num_nodes)
 
-    def infer(self, state: GNNState, x: Rows) -> Rows:
-        """Exact logits for every node. Each layer runs once over the graph, on all neighbours."""
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        outer = self.group.watcher
+        with self.display.stage(name) as self.group.watcher:
+            yield
+        self.group.watcher = outer
+
+    def _infer(self, state: GNNState, x: Rows) -> Rows:
+        """Exact: each layer runs once over the graph, on all neighbours."""
         if self.config.gnn.reads_hops:
             x = DealtRows(self.group.deal(inference.gnn_from_hops, x.shards, state), self.num_nodes)
         else:
@@ -107,24 +124,15 @@ class Arrays:
             return self.rows(self.group.map(inference.final_logits, self.shards, x, self.inputs.votes, state))
         return x
 
-    def rows(self, shards: Shards) -> Rows:
-        return Rows(list(shards), self.num_nodes)
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        with self.display.stage(name) as self.group.watcher:
-            yield
-        self.group.watcher = unwatched
-
     def _load_encoder(self) -> Fingerprint:
         """On every worker, so that one that cannot reach it, or has another version, is found at once."""
         with self.stage("load encoder"):
             found = [
                 each.get() for each in self.group.deal(inference.describe_encoder, range(self.group.size))
             ]
-        if len(contents := {digest(each.tokenizer, each.weights) for each in found}) > 1:
+        if len({each.content for each in found}) > 1:
             raise UserError(f"The workers' machines have different versions of {self.config.encoder.name}.")
-        self.checkpoint.expect({"pretrained encoder": contents.pop()})
+        self.checkpoint.expect({"digests.encoder": found[0].content})
         return found[0]
 
     def _tokenize(self, texts: pa.Array) -> Stored[Tokens]:
@@ -141,6 +149,11 @@ class Arrays:
             shelf.save(
                 name, Item({"ids": tokens.ids, "offsets": tokens.offsets}, {"truncated": tokens.truncated})
             )
+        if self.encoder and 2 * (tokens.ids == self.encoder.unknown_token).sum() > len(tokens.ids):
+            raise UserError(
+                f"{self.config.encoder.name} reads most tokens of these texts as unknown. Set encoder.name "
+                "to a model for their language, or for proteins to one such as facebook/esm2_t6_8M_UR50D."
+            )
         if tokens.truncated:
             limit = self.config.encoder.max_length * self.config.encoder.windows
             self.display.say(
@@ -151,7 +164,7 @@ class Arrays:
 
     def _label_votes(self, gold: Labels) -> Rows:
         def compute() -> Rows:
-            blocks, cut = self._blocks(gold.task.num_classes), self.shards
+            blocks, cut = self._blocks(gold.task.num_classes, spare=1), self.shards
             return self._joined(
                 self.group.scatter(inference.vote_columns, len(cut), blocks, self.graph, gold, cut), Rows
             )
@@ -169,8 +182,9 @@ class Arrays:
     def _joined(self, tiles: list[list[Stored[Array]]], kind: type[Rows]) -> Rows:
         return kind(self.group.deal(inference.join_columns, _transposed(tiles)), self.num_nodes)
 
-    def _blocks(self, width: int) -> list[slice]:
-        size = columns_at_once(self.num_nodes)
+    def _blocks(self, width: int, spare: int = 0) -> list[slice]:
+        """A job may add `spare` columns of its own, and a row of the block still fills whole cache lines."""
+        size = columns_at_once(self.num_nodes) - spare
         return [slice(start, start + size) for start in range(0, width, size)]
 
     def _kept(
@@ -198,7 +212,7 @@ class Arrays:
         return kind([shards[number] for number in range(len(names))], self.num_nodes)
 
     def _shared(self, kind: str, key: str) -> Shelf:
-        return self.cache.shelf(kind, key) if self.cache else self.checkpoint
+        return self.cache.shelf(kind, key) if self.cache and self.cache.writable else self.checkpoint
 
     @cached_property
     def _tokens_key(self) -> str:

@@ -83,7 +83,7 @@ def cache(
 
 @app.command()
 def generate(
-    folder: Annotated[Path, typer.Argument(help="Gets nodes.parquet and edges.parquet.")],
+    folder: Annotated[str, typer.Argument(help="Gets nodes.parquet and edges.parquet.")],
     settings: Annotated[
         list[str] | None, typer.Argument(help="Keys of data.synthetic, such as nodes=5000.")
     ] = None,
@@ -95,7 +95,7 @@ def generate(
         )
         from lmgnn.data.synthetic import write_synthetic
 
-        write_synthetic(config.data.synthetic, folder)
+        typer.echo("Wrote {} and {}".format(*write_synthetic(config.data.synthetic, _place(folder))))
 
 
 @app.command()

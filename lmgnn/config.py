@@ -91,8 +91,9 @@ class DataConfig(Section):
             raise ValueError(f"data.name is {self.name}; set it to null to read data.nodes and data.edges")
         if self.name != "synthetic" and self.synthetic != SyntheticConfig():
             raise ValueError("data.synthetic needs data.name=synthetic")
-        if self.label.strip().lower() in (column.strip().lower() for column in self.node_features):
-            raise ValueError(f"data.node_features holds {self.label!r}, the label that is to be predicted")
+        for key, columns in {"text": [self.text], "node_features": self.node_features}.items():
+            if self.label.strip().lower() in (column.strip().lower() for column in columns):
+                raise ValueError(f"data.{key} holds {self.label!r}, the label that is to be predicted")
         return self
 
     @model_validator(mode="after")

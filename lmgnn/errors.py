@@ -12,6 +12,10 @@ class WorkerLost(Exception):
     """A worker or its machine is gone, with the arrays that it held. The run can go on with a new group."""
 
 
+class RoomToGrow(Exception):
+    """A group that is short of workers has just saved a checkpoint, and the missing ones could now start."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known`, or lists them when none is near."""
     known = list(known)

@@ -13,7 +13,7 @@ from lmgnn.config import Config, GNNConfig
 from lmgnn.data.sizes import Sizes, dataset_sizes
 from lmgnn.graph.propagation import columns_at_once
 from lmgnn.models.backbone import Shape
-from lmgnn.models.pretrained import check_name, weightless_transformer
+from lmgnn.models.pretrained import check_length, check_name, weightless_transformer
 from lmgnn.models.registry import build_backbone
 from lmgnn.models.tuning import choose_tuned
 from lmgnn.storage.places import in_units
@@ -105,6 +105,7 @@ def estimate(config: Config) -> Estimate:
             "logits": logits * (3 if rounds else 2),
             "hop labels": hop_labels,
             "label votes": votes,
+            "the optimiser's state at two checkpoints": 24 * encoder.tuned * bool(rounds),
         }
         | ({} if gnn.reads_hops else embeddings | {"hidden layers in inference": 8 * nodes * gnn.hidden}),
         "spread": embeddings | {"hop features": hops} if gnn.reads_hops else {},
@@ -139,6 +140,7 @@ def _encoder_size(config: Config, sizes: Sizes) -> EncoderSize:
         return EncoderSize()
     check_name(name)
     transformer = weightless_transformer(name)
+    check_length(transformer, name, config.encoder.max_length)
     weights = sum(p.numel() for p in transformer.parameters())
     choose_tuned(transformer, config.encoder)
     tuned = sum(p.numel() for p in transformer.parameters() if p.requires_grad)

@@ -5,10 +5,13 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any
 
+from lmgnn.arrays import Kept
 from lmgnn.config import Config
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.sources import downloads, load_dataset
-from lmgnn.errors import UserError, WorkerLost
+from lmgnn.errors import RoomToGrow, UserError, WorkerLost
+from lmgnn.models.encoder import Encoder
+from lmgnn.models.fingerprint import fingerprint
 from lmgnn.models.pretrained import check_name
 from lmgnn.results.display import Display
 from lmgnn.results.folder import RunFolder, claim_folder, is_finished
@@ -17,13 +20,13 @@ from lmgnn.results.phase import Phase
 from lmgnn.results.settings import decisive
 from lmgnn.results.summary import read_run
 from lmgnn.results.writer import write_run
-from lmgnn.runtime.group import Group
 from lmgnn.runtime.start import Former, connect, memory_explained
 from lmgnn.stages import Stages
+from lmgnn.storage.cache import Cache
 from lmgnn.storage.places import Place
 from lmgnn.tasks.metrics import choose_metric
 
-MOST_LOSSES = 5  # of workers, in a row, without a new checkpoint between them
+MOST_LOSSES = 5  # of workers, in a row, with nothing saved between them
 
 
 def alternate(run: Stages, config: Config) -> Iterator[Phase]:
@@ -65,18 +68,21 @@ def train(config: Config, display: Display | None = None) -> dict[str, Any]:
         folder = stack.enter_context(claim_folder(config.output, config.overwrite))
         data = read_data(config, display)
         config = config.model_copy(update={"metric": choose_metric(config.metric, data.valid)})
-        folder.checkpoint.expect(decisive(config.model_dump(mode="json")) | {"input data": data.digest()})
+        folder.checkpoint.expect(decisive(config.model_dump(mode="json")) | {"digests.data": data.digest()})
         resuming = ", resuming its unfinished run" if folder.checkpoint.has_work() else ""
         display.say(f"Output: {config.output}{resuming}")
+        kept = Kept(folder.checkpoint, Cache(config.cache, display.say).probed() if config.cache else None)
         with display.stage("start Ray" if config.workers != 0 else "start"):
             form = stack.enter_context(connect(config))
-        metrics = _outlive_workers(form, data, folder, display)
+        metrics = _outlive_workers(form, data, folder, kept, display)
     display.summary(metrics, config.output)
     return metrics
 
 
 def train_seeds(config: Config, count: int) -> list[Place]:
     """One run for each of `count` seeds from `config.seed` on, in `output/seed-N`. Finished ones are kept."""
+    if is_finished(config.output):
+        raise UserError(f"{config.output} holds a single run. Choose another output for several seeds.")
     runs = seed_runs(config, count)
     remaining = [run for run in runs if run.overwrite or not _is_done(run)]
     for run in remaining:
@@ -88,34 +94,44 @@ def train_seeds(config: Config, count: int) -> list[Place]:
 
 
 def _is_done(config: Config) -> bool:
+    """Whether `output` holds this very run, finished."""
     if not (is_finished(config.output) and was_started(config)):
         return False
-    (display := Display()).say(f"{config.output} is finished. Checking that its data is the same.")
-    return bool(read_run(config.output)[1]["digests"]["data"] == read_data(config, display).digest())
+    (display := Display()).say(
+        f"{config.output} is finished. Checking that its data and encoder are the same."
+    )
+    data, metrics = read_data(config, display), read_run(config.output)[1]
+    encoder = fingerprint(Encoder(config.encoder)).content if config.encoder.name else None
+    same_metric = metrics["metric"] == choose_metric(config.metric, data.valid)
+    return bool(same_metric and metrics["digests"] == {"data": data.digest(), "encoder": encoder})
 
 
-def _outlive_workers(form: Former, data: Dataset, folder: RunFolder, display: Display) -> dict[str, Any]:
+def _outlive_workers(
+    form: Former, data: Dataset, folder: RunFolder, kept: Kept, display: Display
+) -> dict[str, Any]:
     """After a loss, a new group goes on from the checkpoint, just as a new driver would."""
-    losses, saved = 0, None
+    losses: list[object] = []  # what had been saved at each
     while True:
         try:
             with ExitStack() as stack:
                 with display.stage("start workers"):
-                    group = stack.enter_context(form(losses > 0))
+                    group = stack.enter_context(form(bool(losses)))
                 display.say(group.describe())
-                return _run(group, data, folder, display)
+                return _run(Stages(group, data, kept, display), data, folder)
+        except RoomToGrow:
+            display.say("The cluster has room for every worker again. Forming a new group.")
         except WorkerLost as lost:
-            before, saved = saved, folder.checkpoint.names()
-            if (losses := losses + 1 if saved == before else 1) == MOST_LOSSES:
+            losses.append(kept.state())
+            if losses.count(losses[-1]) == MOST_LOSSES:
                 raise UserError(
-                    f"Workers were lost {losses} times in a row without progress, which is often for lack of "
-                    f"memory; `lmgnn train --dry-run` estimates the need. Ray says: {lost}"
+                    f"Workers were lost {MOST_LOSSES} times without progress, which is often for lack of "
+                    f"memory; --dry-run estimates the need. Ray says: {lost}"
                 ) from lost
             display.say(f"A worker was lost. Forming a new group. Ray says: {lost}")
 
 
-def _run(group: Group, data: Dataset, folder: RunFolder, display: Display) -> dict[str, Any]:
-    run = Stages(group, data, folder.checkpoint, display)
+def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
+    group, display = run.group, run.display
     best = max(alternate(run, group.config), key=lambda phase: phase.record.valid)
     identity = folder.checkpoint.identity()
     metrics = {
@@ -125,7 +141,7 @@ def _run(group: Group, data: Dataset, folder: RunFolder, display: Display) -> di
         "best": {"name": best.record.name, "round": best.record.round},
         "phases": [asdict(record) for record in run.records],
         "stages": dict(display.seconds),
-        "digests": {"data": identity["input data"], "encoder": identity.get("pretrained encoder")},
+        "digests": {part: identity.get(f"digests.{part}") for part in ("data", "encoder")},
     }
     with display.stage("save"), folder.writing() as files:
         write_run(files, group, data, best, metrics)

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from lmgnn.config import Config
 from lmgnn.errors import UserError, suggest
+from lmgnn.storage.places import at_home
 
 Settings = dict[str, Any]
 
@@ -20,6 +21,9 @@ INPUT_PATHS = [
     ("data", "root"),
     ("encoder", "name"),
 ]
+LOST_SEPARATOR = (
+    "data.label_separator is empty. Put it in quotes, as in data.label_separator=';', or set null."
+)
 
 
 class TextLoader(yaml.BaseLoader):
@@ -32,6 +36,8 @@ class TextLoader(yaml.BaseLoader):
         keys = [key.value for key, _ in node.value]
         if repeated := [key for key in keys if keys.count(key) > 1]:
             raise yaml.YAMLError(f"the key {repeated[0]!r} is given twice")
+        if any((key.value, value.value) == ("label_separator", "") for key, value in node.value):
+            raise UserError(LOST_SEPARATOR)
         return super().construct_mapping(node, deep)
 
 
@@ -43,7 +49,7 @@ def packaged_recipes() -> dict[str, Path]:
 
 
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
-    path, recipes = Path(source).expanduser(), packaged_recipes()
+    path, recipes = at_home(source), packaged_recipes()
     if not path.is_file():
         if str(source) not in recipes:
             raise UserError(f"{source} is neither a file nor a recipe. {suggest(str(source), recipes)}")
@@ -80,6 +86,8 @@ def _apply(settings: Settings, override: str) -> None:
     key, equals, text = override.partition("=")
     if not equals:
         raise UserError(f"{override!r} is not an override. Write it as key=value, such as gnn.epochs=20.")
+    if override == "data.label_separator=":
+        raise UserError(LOST_SEPARATOR)
     value: Any = None if text in ("", "null") else text
     if text.startswith(("[", "{")):
         try:
@@ -98,7 +106,7 @@ def _locate(name: str, folder: Path) -> str:
     """The full path of `name` if it exists in `folder` or in the current folder."""
     if "://" in name:
         return name
-    places = [(base / Path(name).expanduser()).absolute() for base in (folder, Path.cwd())]
+    places = [(base / at_home(name)).absolute() for base in (folder, Path.cwd())]
     found = [place for place in places if place.exists()]
     if found and not found[0].samefile(found[-1]):
         raise UserError(f"{name} could be {found[0]} or {found[-1]}. Give its full path.")

@@ -7,11 +7,11 @@ from functools import cache
 
 import torch
 
-from lmgnn.arrays import Arrays
+from lmgnn.arrays import Arrays, Kept
 from lmgnn.data.dataset import Dataset, Labelled
+from lmgnn.errors import RoomToGrow
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Shape
-from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
 from lmgnn.results.phase import Model, Phase, PhaseRecord
 from lmgnn.runtime.group import Group
@@ -27,11 +27,11 @@ from lmgnn.training.worker import GNNState
 
 
 class Stages:
-    def __init__(self, group: Group, data: Dataset, checkpoint: Checkpoint, display: Display) -> None:
-        self.group, self.config, self.checkpoint, self.display = group, group.config, checkpoint, display
+    def __init__(self, group: Group, data: Dataset, kept: Kept, display: Display) -> None:
+        self.group, self.config, self.checkpoint, self.display = group, group.config, kept.checkpoint, display
         self.task = NodeClassification(len(data.classes), data.multilabel)
         self.gold, self.valid = Labels(self.task, group.put(data.train)), group.put(data.valid)
-        self.arrays = Arrays(group, data, self.gold, checkpoint, display)
+        self.arrays = Arrays(group, data, self.gold, kept, display)
         self.inputs = self.arrays.inputs
         self.records: list[PhaseRecord] = []
         self.edge_features = 0 if data.graph.edge_features is None else data.graph.edge_features.shape[1]
@@ -62,7 +62,7 @@ class Stages:
             lambda: GNNJob(self.number, model.gnn, self.inputs, features(), labels, self.valid),
         )
         gnn = replace(model.gnn, weights=self.group.put(under("gnn", weights)))
-        logits = self._gnn_logits(gnn, features)
+        logits = self.arrays.logits(self.number, gnn, features)
         return self._finish("gnn", round, replace(model, gnn=gnn, predictor="gnn"), logits, history)
 
     def encoder_phase(self, round: int, model: Model, labels: Labels) -> Phase:
@@ -79,7 +79,7 @@ class Stages:
         vectors, hop_weights = self.arrays.embed(self.number, encoder), None
         if self.config.method == "joint":
             tuned = Model(vectors, replace(model.gnn, weights=head), encoder)
-            logits = self._gnn_logits(tuned.gnn, self._gnn_inputs(tuned))
+            logits = self.arrays.logits(self.number, tuned.gnn, self._gnn_inputs(tuned))
         elif self.config.method == "ld":
             tuned = Model(vectors, model.gnn, encoder, head, "gnn_alone")
             logits = self.arrays.rows(self.group.map(inference.gnn_alone, vectors.shards, model.gnn))
@@ -99,29 +99,29 @@ class Stages:
             return cache(lambda: self.arrays.hop_features(model.vectors, pretrained=model.encoder is None))
         return lambda: model.vectors
 
-    def _gnn_logits(self, gnn: GNNState, features: Callable[[], Rows]) -> Rows:
-        if not self.arrays.has_logits(self.number):
-            features()  # here, so that it is timed as a stage of its own
-        return self.arrays.logits(self.number, lambda: self.arrays.infer(gnn, features()))
-
     def _train(
         self, stage: str, train: Callable[..., Progress | None], make_job: Callable[[], object]
     ) -> tuple[Weights, list[Epoch]]:
         """The workers pause whenever a checkpoint is due, and hand their state to the driver to save."""
-        progress = self.checkpoint.progress(self.number)
-        if progress is None or not progress.position.finished:
-            job = make_job()
-            state: Stored[Progress | None] | None = None
-            if progress is not None:
-                self.display.say(f"Going on from step {progress.position.step:,} of phase {self.number}.")
-                self._phase_start -= progress.position.seconds
-                state = self.group.put(progress)
-            with self.arrays.stage(stage):
-                while progress is None or not progress.position.finished:
-                    progress = (state := self.group.together(train, job, state)).get()
-                    assert progress is not None
-                    self.checkpoint.save_progress(self.number, progress)
-        return progress.arrays, progress.position.history
+        state: Stored[Progress | None] | None = None
+        if progress := self.checkpoint.progress(self.number):
+            self._phase_start -= progress.position.seconds
+            if progress.position.finished:
+                return progress.arrays, progress.position.history
+            self.display.say(f"Going on from step {progress.position.step:,} of phase {self.number}.")
+            state = self.group.put(progress)
+
+        job = make_job()
+        with self.arrays.stage(stage):
+            while True:
+                state = self.group.together(train, job, state)
+                progress = state.get()
+                assert progress is not None  # it is rank 0's
+                self.checkpoint.save_progress(self.number, progress)
+                if self.group.could_grow():
+                    raise RoomToGrow
+                if progress.position.finished:
+                    return progress.arrays, progress.position.history
 
     def _finish(
         self,

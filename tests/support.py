@@ -9,6 +9,7 @@ import pytest
 import torch
 from pyarrow import csv, parquet
 
+from lmgnn.arrays import Kept
 from lmgnn.data.sources import load_dataset
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
@@ -83,7 +84,7 @@ def whole(rows):
 def stages_on(group, folder):
     """With a checkpoint of their own, and without the cache."""
     group.config = group.config.model_copy(update={"cache": None})
-    return Stages(group, load_dataset(group.config), Checkpoint(folder / uuid4().hex), Display())
+    return Stages(group, load_dataset(group.config), Kept(Checkpoint(folder / uuid4().hex)), Display())
 
 
 def predictions(config):

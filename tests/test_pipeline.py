@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,7 @@ from torch.nn.functional import linear
 from torch.testing import assert_close
 
 from lmgnn.config import EncoderConfig, GNNConfig
+from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.models.backbone import Shape
 from lmgnn.models.encoder import Encoder
@@ -182,3 +185,19 @@ def test_sequences_from_fasta_with_their_truncation_in_the_log(configure, famili
     )
     cut = sum(label in ("music", "sport") for label in nodes["label"])
     assert f"{cut} of 150 texts are cut to 16 tokens" in capsys.readouterr().out
+
+
+def test_proteins_with_a_text_encoder_are_refused(configure, tmp_path):
+    nodes, edges = topic_graph()
+    write_tables(tmp_path, nodes | {"text": ["MKVLA" * 40] * 150}, edges)
+    with pytest.raises(UserError, match="reads most tokens of these texts as unknown"):
+        train(configure())
+
+
+def test_a_broken_encoder_folder_is_named(configure, tmp_path, tiny_bert):
+    folder = shutil.copytree(tiny_bert, tmp_path / "encoder")
+    os.truncate(folder / "model.safetensors", 100_000)
+    with pytest.raises(UserError, match="Cannot load the encoder"):
+        train(configure(f"encoder.name={folder}"))
+    with pytest.raises(UserError, match=r"has no config\.json"):
+        train(configure(f"encoder.name={tmp_path}"))

@@ -16,7 +16,7 @@ def test_overrides_are_parsed_by_their_field():
     config = load_config("demo", ["encoder.lr=2e-5", "data.label=no", "data.id=007", "gnn.patience=null"])
     assert (config.encoder.lr, config.data.label, config.data.id) == (2e-5, "no", "007")
     assert config.gnn.patience is None
-    assert config.encoder.epochs == 2  # the rest of the section stays
+    assert config.encoder.epochs == 3  # the rest of the section stays
 
 
 @pytest.mark.parametrize("separator", ["|", " ", ";", ",", "#", ":"])
@@ -87,3 +87,19 @@ def test_every_key_is_documented():
     keys = list(known_keys())
     leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
     assert [key for key in leaves if f"`{key}`" not in page] == []
+
+
+def test_a_separator_that_the_shell_or_yaml_swallowed_is_refused(recipe):
+    for override in ("data.label_separator=", "data={nodes: a, edges: b, label_separator: }"):
+        with pytest.raises(UserError, match="Put it in quotes"):
+            load_config(recipe, [override])
+
+
+def test_the_label_is_not_a_text(recipe):
+    with pytest.raises(UserError, match=r"data\.text holds 'label'"):
+        load_config(recipe, ["data.text=Label"])
+
+
+def test_a_tilde_without_such_a_user_is_a_plain_name(recipe):
+    config = load_config(recipe, ["output=~runs", "data.nodes=~nobody-here/n.csv"])
+    assert (config.output, config.data.nodes) == (Path("~runs"), Path("~nobody-here/n.csv"))

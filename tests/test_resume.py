@@ -10,7 +10,8 @@ from safetensors.numpy import load_file, save_file
 from lmgnn.errors import UserError
 from lmgnn.pipeline import train, train_seeds
 from lmgnn.results.outputs import with_output
-from tests.support import predictions, stopped, topic_graph, write_tables
+from lmgnn.runtime.group import InProcess
+from tests.support import predictions, stages_on, stopped, topic_graph, write_tables
 
 EVERY_STEP = ["checkpoint_seconds=0", "gnn.epochs=3", "gnn.batch_size=40", "encoder.batch_size=40"]
 
@@ -62,13 +63,13 @@ def test_changed_settings_data_or_encoder_are_not_resumed(configure, tmp_path, t
 
     nodes, edges = topic_graph()
     write_tables(tmp_path, nodes | {"text": ["changed", *nodes["text"][1:]]}, edges)
-    with pytest.raises(UserError, match="its input data has changed"):
+    with pytest.raises(UserError, match="content of its data has changed"):
         train(config)
 
     write_tables(tmp_path, nodes, edges)
     weights = load_file(path := tmp_path / "encoder" / "model.safetensors")
     save_file({name: array + 1e-3 for name, array in weights.items()}, path)
-    with pytest.raises(UserError, match="its pretrained encoder has changed"):
+    with pytest.raises(UserError, match="content of its encoder has changed"):
         train(config)
     assert files(config) == before
 
@@ -96,6 +97,39 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_stands_in(configure, t
     assert "Going on from step 2 of phase 1." in capsys.readouterr().out
     train(calm := configure(*EVERY_STEP, "method=frozen", f"output={tmp_path / 'calm'}"))
     assert predictions(config) == predictions(calm)
+
+
+def test_work_is_never_used_or_deleted_for_want_of_its_identity(configure):
+    stopped(config := configure(*EVERY_STEP), after="phase1-step")
+    first, second = config.output.glob("*/run*")
+    first.write_bytes(b"")
+    stopped(config, after="phase1-step")
+    second.write_bytes(b"")
+    with pytest.raises(UserError, match="the record of its settings is damaged"):
+        train(config)
+    assert "phase1-step0000000002.safetensors" in files(config)
+
+
+def test_a_pause_does_not_load_the_encoder_again(configure, tmp_path, tiny_bert):
+    folder = shutil.copytree(tiny_bert, tmp_path / "encoder")
+    run = stages_on(
+        InProcess(configure(*EVERY_STEP, "metric=accuracy", "method=finetune", f"encoder.name={folder}")),
+        tmp_path,
+    )
+    shutil.rmtree(folder)
+    assert run.encoder_phase(1, run.pretrained(), run.gold).record.valid > 0
+
+
+@pytest.mark.parametrize("change", ["encoder", "metric"])
+def test_a_finished_seed_does_not_stand_for_another_run(configure, tmp_path, tiny_bert, change):
+    folder = shutil.copytree(tiny_bert, tmp_path / "encoder")
+    settings = ["method=frozen", "gnn.epochs=1", f"encoder.name={folder}", "metric=macro_f1"]
+    train_seeds(configure(*settings), 1)
+    if change == "encoder":
+        weights = load_file(folder / "model.safetensors")
+        save_file({name: array + 1e-3 for name, array in weights.items()}, folder / "model.safetensors")
+    with pytest.raises(UserError, match="already holds a run"):
+        train_seeds(configure(*settings, *["metric=null"] * (change == "metric")), 1)
 
 
 def test_what_was_made_from_deleted_weights_goes_too(configure):

@@ -40,6 +40,9 @@ class Dataset:
     node_features: Array | None = None
     node_scaling: Array | None = None  # as in `Features`
     edge_scaling: Array | None = None
+    given_labels: str | None = (
+        None  # a digest of the labels and the split, where `seed` has changed them since
+    )
 
     def with_features(self, nodes: Features | None, edges: Features | None) -> "Dataset":
         """The values of `edges` are in the graph already."""
@@ -52,8 +55,10 @@ class Dataset:
         return {name: array for name, array in (vars(self.graph) | features).items() if array is not None}
 
     def digest(self) -> str:
-        labels = [array for part in (self.train, self.valid, self.test) for array in vars(part).values()]
-        return digest(self.ids, self.texts, self.classes, *self.arrays().values(), *labels)
+        """Of the content as it was given, so it is the same for every seed."""
+        parts = [array for part in (self.train, self.valid, self.test) for array in vars(part).values()]
+        labels = self.given_labels or digest(self.classes, *parts)
+        return digest(self.ids, self.texts, *self.arrays().values(), labels)
 
     @property
     def multilabel(self) -> bool:

@@ -13,6 +13,7 @@ from lmgnn.errors import UserError
 from lmgnn.store import Array
 
 MOST_CLASSES = 20_000
+INDICATORS = {0, 1, "0", "1"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,16 @@ class LabelColumn:
         if pa.types.is_nested(names.type):
             raise UserError(f"Column {column!r} of {table.name} holds {cells.type}, not labels.")
         given = ~is_empty(names)
+        counts = np.unique(np.unique(nodes[given], return_counts=True)[1])
+        if (
+            len(counts) == 1
+            and counts[0] > 1
+            and set(pc.unique(names.filter(given)).to_pylist()) <= INDICATORS
+        ):
+            raise UserError(
+                f"Column {column!r} of {table.name} holds rows of 0 and 1. List the names or numbers of each "
+                "node's labels instead, such as 0 and 2 for 1, 0, 1."
+            )
         return cls(nodes[given], names.filter(given), is_list or separator is not None)
 
     def encode(self, split: Split) -> tuple[pa.Array, list[Labelled]]:

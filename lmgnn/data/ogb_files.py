@@ -6,6 +6,7 @@ from pathlib import Path
 from lmgnn.config import Config
 from lmgnn.data.download import BucketDownload, Download
 from lmgnn.errors import UserError
+from lmgnn.storage.digest import digest
 from lmgnn.storage.places import BucketPath, explained, local_cache
 
 SNAP = "https://snap.stanford.edu/ogb/data"
@@ -45,12 +46,12 @@ def locate(config: Config) -> list[Path | Download]:
     located: list[Path | Download] = []
     for source in [graph, *(ATTRIBUTES[name] if config.encoder.name else [])]:
         places = [root / option for option in (source.name, *source.unpacked)]
-        if found := next(
+        if isinstance(given, BucketPath) and (copy := _from_bucket(given / source.name, root)):
+            located.append(copy.path if copy.path.exists() else copy)
+        elif found := next(
             (place for place in places if place.is_file() or (place / source.holds).exists()), None
         ):
             located.append(found)
-        elif isinstance(given, BucketPath) and _exists(given / source.name):
-            located.append(BucketDownload(str(given / source.name), places[0]))
         elif source.by_hand and mirror is None:
             target = (given or root) / source.name
             raise UserError(f"{name} needs {source.name}. Fetch it by hand from {source.origin} to {target}.")
@@ -59,6 +60,8 @@ def locate(config: Config) -> list[Path | Download]:
     return located
 
 
-def _exists(file: BucketPath) -> bool:
+def _from_bucket(file: BucketPath, root: Path) -> Download | None:
+    """Each version of each object has a local copy of its own."""
     with explained("read", file):
-        return file.exists()
+        version = file.version()
+    return BucketDownload(str(file), root / digest(str(file), version) / file.name) if version else None

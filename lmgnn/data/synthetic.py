@@ -4,8 +4,6 @@ Each node has a hidden class. An edge joins two nodes drawn in proportion to the
 2002), the second from the first one's class with probability `homophily`, and otherwise from the others.
 """
 
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +12,7 @@ from pyarrow import parquet
 from lmgnn.config import SyntheticConfig
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
-from lmgnn.storage.places import explained
+from lmgnn.storage.places import Place, explained, writing_whole
 from lmgnn.store import Array
 
 # Each is one token in BERT's vocabulary.
@@ -55,14 +53,16 @@ def synthetic_tables(config: SyntheticConfig) -> tuple[Table, Table]:
     return Table("the synthetic nodes", pa.table(nodes)), Table("the synthetic edges", pa.table(edges))
 
 
-def write_synthetic(config: SyntheticConfig, folder: Path) -> None:
+def write_synthetic(config: SyntheticConfig, folder: Place) -> list[Place]:
     files = [folder / "nodes.parquet", folder / "edges.parquet"]
-    if taken := [file for file in files if file.exists()]:
-        raise UserError(f"{taken[0]} exists already. Choose another folder.")
-    for file, table in zip(files, synthetic_tables(config), strict=True):
-        with explained("write", file):
-            folder.mkdir(parents=True, exist_ok=True)
-            parquet.write_table(table.cells, file)
+    with explained("write to", folder):
+        if taken := [file for file in files if file.exists()]:
+            raise UserError(f"{taken[0]} exists already. Choose another folder.")
+        nodes, edges = synthetic_tables(config)
+        with writing_whole(files[0]) as first, writing_whole(files[1]) as second:
+            parquet.write_table(nodes.cells, first)
+            parquet.write_table(edges.cells, second)
+    return files
 
 
 def _edges(classes: Array, config: SyntheticConfig, random: np.random.Generator) -> tuple[Array, Array]:

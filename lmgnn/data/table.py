@@ -1,6 +1,8 @@
 """One CSV, TSV or Parquet file, read without changing a value."""
 
+import csv as strict_csv
 from dataclasses import dataclass
+from io import TextIOWrapper
 
 import numpy as np
 import pyarrow as pa
@@ -50,6 +52,10 @@ class Table:
             fix = f" Set {key} to one of them." if key else ""
             raise UserError(f"{self.name} has no column {column!r}. Its first row has {found}.{fix}")
         values = self.cells.column(matches[0])
+        if values.type == pa.uuid():
+            values = pa.chunked_array([[each and str(each) for each in values.to_pylist()]], pa.string())
+        if isinstance(values.type, pa.BaseExtensionType):
+            values = values.cast(values.type.storage_type)
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
         if pa.types.is_string(values.type) or pa.types.is_string_view(values.type):
@@ -93,9 +99,30 @@ def _csv(path: Place) -> pa.Table:
         csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_blank),
         csv.ConvertOptions(default_column_type=pa.large_string()),
     )
+    if any(pc.any(pc.match_substring(column, "\n")).as_py() for column in cells.columns):
+        _check_quotes(path, delimiter)
     # Spreadsheets write an empty row as a line of commas.
     blank = np.logical_and.reduce([is_empty(column) for column in cells.columns])
     return cells.filter(~blank) if blank.any() else cells
+
+
+def _check_quotes(path: Place, delimiter: str) -> None:
+    """A cell of several lines may be a stray quote that has swallowed rows, which pyarrow lets pass."""
+    strict_csv.field_size_limit(LONGEST_ROW)
+    with TextIOWrapper(open_stream(path), "utf-8-sig", newline="") as text:
+        rows, line = strict_csv.reader(text, delimiter=delimiter, strict=True), 1
+        try:
+            for row in rows:
+                if delimiter == "\t" and any(
+                    "\n" in cell and cell.count("\t") >= len(row) - 1 for cell in row
+                ):
+                    raise strict_csv.Error
+                line = rows.line_num + 1
+        except strict_csv.Error:
+            raise UserError(
+                f'{path}, line {line}: a cell starts with a " that does not close at its end. Put such a '
+                'cell in quotes, with each " in it doubled, or use Parquet.'
+            ) from None
 
 
 def _skip_blank(row: csv.InvalidRow) -> str:

@@ -13,6 +13,7 @@ from lmgnn.data.splits import Split, hold_out_validation, random_split, read_spl
 from lmgnn.data.table import Table, is_empty
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
+from lmgnn.storage.digest import digest
 from lmgnn.store import Array
 
 
@@ -29,7 +30,10 @@ def from_tables(nodes: Table, edges: Table, run: Config) -> Dataset:
     graph = Graph.from_edges(src, dst, len(ids), config.directed, of_edges.values if of_edges else None)
     if spare := len(src) - graph.num_edges // (1 if config.directed else 2):
         notes.append(f"{spare:,} edge rows repeat an edge or join a node to itself; they add no edge.")
-    return Dataset(ids, texts, graph, classes, train, valid, test, notes).with_features(of_nodes, of_edges)
+    splits = nodes.text(config.split) if config.split and config.split in nodes else None
+    given = digest(labels.nodes, labels.names, splits)
+    data = Dataset(ids, texts, graph, classes, train, valid, test, notes, given_labels=given)
+    return data.with_features(of_nodes, of_edges)
 
 
 def _read_texts(nodes: Table, ids: pa.Array, config: DataConfig, notes: list[str]) -> pa.Array:
@@ -68,11 +72,20 @@ def _split(nodes: Table, labels: LabelColumn, config: DataConfig, seed: int, not
         notes.append(f"No split column: the labelled nodes are split 60/20/20 at random, with seed {seed}.")
     else:
         split = read_split(nodes, config.split)
-        if not labels.multilabel:
-            given = sum(map(len, split))
-            split = Split(*(part[np.isin(part, labels.nodes)] for part in split))
-            if unlabelled := given - sum(map(len, split)):
-                notes.append(f"{unlabelled:,} nodes are in a split but have no label; they are not scored.")
+        given, labelled = sum(map(len, split)), [part[np.isin(part, labels.nodes)] for part in split]
+        # With several labels, an empty cell means no positives, unless a whole split's labels are withheld.
+        split = Split(
+            *(
+                part if labels.multilabel and len(some) else some
+                for part, some in zip(split, labelled, strict=True)
+            )
+        )
+        if unlabelled := given - sum(map(len, split)):
+            notes.append(f"{unlabelled:,} nodes are in a split but have no label; they are not scored.")
+        if negative := sum(map(len, split)) - sum(map(len, labelled)):
+            notes.append(
+                f"{negative:,} nodes in a split have an empty label cell: all their labels count as absent."
+            )
         if len(split.train) == 0:
             raise UserError(f"No labelled node of {nodes.name} has 'train' in column {config.split!r}.")
     if len(split.valid) == 0:

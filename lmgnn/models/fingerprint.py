@@ -13,6 +13,11 @@ class Fingerprint:
     tokenizer: str
     weights: str
     arithmetic: str  # which changes an embedding in its last digits
+    unknown_token: int | None
+
+    @property
+    def content(self) -> str:
+        return digest(self.tokenizer, self.weights)
 
 
 def fingerprint(encoder: Encoder) -> Fingerprint:
@@ -27,4 +32,5 @@ def fingerprint(encoder: Encoder) -> Fingerprint:
         tokenizer=digest(rules, encoder.tokenizer.prefix, encoder.tokenizer.suffix),
         weights=digest(settings, *weights),
         arithmetic=f"{transformer.device.type} {'bf16' if encoder.uses_bf16 else 'fp32'}",
+        unknown_token=tokenizer.unk_token_id,
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from lmgnn.errors import UserError
@@ -19,6 +20,10 @@ def check_name(name: str) -> None:
     """Catch a mistyped path before any worker starts. A name on the hub is `model` or `owner/model`."""
     if not Path(name).exists() and (is_checkpoint(name) or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)):
         raise UserError(f"The encoder {name} does not exist.")
+    if Path(name).is_dir() and not Path(name, "config.json").exists():
+        raise UserError(
+            f"The encoder folder {name} has no config.json. A run's encoder is in RUN/model/encoder."
+        )
 
 
 def load_tokenizer(name: str) -> Any:
@@ -43,11 +48,15 @@ def load_transformer(name: str, max_length: int) -> Any:
             absent = report["missing_keys"]
     if missing := sorted(weight for weight in absent if not is_head(weight)):
         raise UserError(f"The encoder {name} lacks {len(missing)} weights, such as {missing[0]}.")
-    if max_length > (limit := _longest_input(model)):
-        raise UserError(f"encoder.max_length is {max_length}, but {name} takes {limit} tokens at most.")
+    check_length(model, name, max_length)
     if model.config.model_type == "deberta":
         _allow_autocast(model)
     return model
+
+
+def check_length(model: Any, name: str, max_length: int) -> None:
+    if max_length > (limit := _longest_input(model)):
+        raise UserError(f"encoder.max_length is {max_length}, but {name} takes {limit} tokens at most.")
 
 
 def weightless_transformer(name: str) -> Any:
@@ -96,6 +105,6 @@ def _loading(name: str) -> Iterator[Any]:
     transformers.logging.disable_progress_bar()
     try:
         yield transformers
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         place = "from its folder" if Path(name).exists() else "as a folder or from the Hugging Face hub"
         raise UserError(f"Cannot load the encoder {name} {place}: {str(error).splitlines()[0]}") from error

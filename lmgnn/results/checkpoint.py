@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from lmgnn.errors import UserError
@@ -11,7 +12,7 @@ from lmgnn.storage.shelf import Item, Shelf
 from lmgnn.training.progress import Epoch, Position, Progress
 
 FORMAT = 1
-IDENTITY = "run"
+IDENTITY = ("run", "run-copy")  # without it, all else would be worthless
 STEPS_KEPT = 2  # the one before stands in for a damaged one
 
 
@@ -27,26 +28,29 @@ class Checkpoint(Shelf):
         super().save(name, item)
 
     def has_work(self) -> bool:
-        return bool(set(self.names()) - {IDENTITY})
+        return bool(set(self.names()) - set(IDENTITY))
 
     def identity(self) -> Settings:
-        item = self.load(IDENTITY) if IDENTITY in self.names() else None
-        return item.facts if item else {}
+        for name in IDENTITY:
+            with suppress(UserError):
+                if item := self.load(name):
+                    return dict(item.facts)
+        return {}
 
     def expect(self, facts: Settings) -> None:
         """Note these facts about the run. Work that was done under others is never used."""
         earlier, facts = self.identity(), facts | {"format": FORMAT}
         changed = differences(earlier, facts)
-        if changed and self.has_work() and not self.overwrite:
-            key = changed[0]
-            change = "has changed" if " " in key else f"was {earlier[key]} and is now {facts[key]}"
-            raise UserError(
-                f"{self.folder} holds an unfinished run, but its {key} {change}. Change that back to go on, "
-                "choose another output, or set overwrite=true to start again."
-            )
         if changed or not earlier:
+            if self.has_work() and not self.overwrite:
+                raise UserError(
+                    f"{self.folder} holds an unfinished run, but {_change(changed, earlier, facts)}. "
+                    "Choose another output, or set overwrite=true to start again."
+                )
             self._forget(after=-1)
-        self.save(IDENTITY, Item({}, earlier | facts))
+        if earlier | facts != earlier:
+            for name in IDENTITY:
+                self.save(name, Item({}, earlier | facts))
 
     def progress(self, phase: int) -> Progress | None:
         steps = self._steps(phase)
@@ -87,3 +91,11 @@ class Checkpoint(Shelf):
                 and name not in (spare or [])
             ):
                 self.discard(name)
+
+
+def _change(keys: list[str], earlier: Settings, now: Settings) -> str:
+    if not keys:
+        return "the record of its settings is damaged"
+    if keys[0].startswith("digests."):
+        return f"the content of its {keys[0].removeprefix('digests.')} has changed"
+    return f"its {keys[0]} was {earlier[keys[0]]} and is now {now[keys[0]]}"

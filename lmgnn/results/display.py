@@ -29,10 +29,12 @@ class Display:
     @contextmanager
     def stage(self, name: str) -> Iterator[Watcher]:
         """Time a stage, and yield a function that takes the fraction done and a note."""
-        start = time.perf_counter()
+        start, counted = time.perf_counter(), sum(self.seconds.values())
         with self._bar(name) if self.console.is_terminal else self._lines(name) as watcher:
             yield watcher
-        elapsed = time.perf_counter() - start
+        elapsed = (
+            time.perf_counter() - start - (sum(self.seconds.values()) - counted)
+        )  # less stages within it
         self.seconds[name] = self.seconds.get(name, 0.0) + elapsed
         self.say(f"  {name}: {elapsed:.1f} s")
 

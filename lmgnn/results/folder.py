@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from safetensors import SafetensorError
-
 from lmgnn.errors import UserError
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.storage.lock import lock
 from lmgnn.storage.places import BucketPath, Place, copy_file, explained, names_in, remove
+from lmgnn.storage.shelf import KEPT, Item
 
-CHECKPOINT, PARTIAL = "checkpoint.lmgnn", ".partial"
+CHECKPOINT, PARTIAL = "checkpoint.lmgnn", ".lmgnn-partial"
 LAST = "metrics.json"  # a folder that has it is complete
-KEPT = "The checkpoint is kept, and the same command goes on from it."
+RUN_FILES = {"config.yaml", "predictions.parquet", "embeddings.parquet", "model", LAST}
+SAVING = "saving"  # in the checkpoint, once the run's files have begun to move in
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,9 @@ class RunFolder:
     def writing(self) -> Iterator[Path]:
         """Yield a local folder. If the block succeeds, its contents replace the checkpoint."""
         with explained("write", self.output, KEPT), self._aside() as aside:
-            try:
-                yield aside
-            except SafetensorError as error:
-                raise OSError(str(error)) from error
-            self.checkpoint.confirm_lock()
+            yield aside
+            _check_free(self.output, self.checkpoint)
+            self.checkpoint.save(SAVING, Item({}))
             remove(self.output / LAST)
             for path in sorted(aside.iterdir(), key=lambda path: path.name == LAST):
                 remove(target := self.output / path.name)
@@ -58,7 +56,7 @@ def claim_folder(output: Place, overwrite: bool) -> Iterator[RunFolder]:
     with lock(output) as confirm:
         checkpoint = Checkpoint(output / CHECKPOINT, overwrite, confirm)
         with explained("read", output):
-            _check_free(output, overwrite)
+            _check_free(output, checkpoint)
         try:
             yield RunFolder(output, checkpoint)
         finally:
@@ -73,12 +71,16 @@ def is_finished(output: Place) -> bool:
         return (output / LAST).exists() and (output / "model" / "model.json").exists()
 
 
-def _check_free(output: Place, overwrite: bool) -> None:
-    names = [name for name in names_in(output) if not name.startswith(".")]
+def _check_free(output: Place, checkpoint: Checkpoint) -> None:
+    others = {name for name in names_in(output) if not name.startswith(".")}
     if is_finished(output):
-        if not overwrite:
+        if not checkpoint.overwrite:
             raise UserError(f"{output} already holds a run. Choose another output, or set overwrite=true.")
-    elif names and CHECKPOINT not in names:
+    elif others and CHECKPOINT not in others:
         raise UserError(
-            f"{output} is not a run but holds other files, such as {names[0]}. Choose another output."
+            f"{output} is not a run but holds other files, such as {min(others)}. Choose another output."
+        )
+    elif others & RUN_FILES and SAVING not in checkpoint.names():
+        raise UserError(
+            f"{output / min(others & RUN_FILES)} is in the way of the unfinished run there. Move it."
         )

@@ -22,6 +22,7 @@ def lasting(output: Place) -> Place:
 
 def with_output(config: Config, name: str, seeds: int | None) -> Config:
     """By default the first of `runs/NAME`, `runs/NAME-2`, ... that is free, or has this run unfinished."""
+    config = config.model_copy(update={"cache": lasting(config.cache)}) if config.cache else config
     if "output" in config.model_fields_set:
         return _into(config, config.output)
     candidates = (_into(config, Path("runs", name if n == 1 else f"{name}-{n}")) for n in count(1))

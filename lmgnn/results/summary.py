@@ -31,10 +31,11 @@ def summarize(runs: Sequence[Place]) -> str:
 
 
 def read_run(run: Place) -> tuple[Settings, dict[str, Any]]:
-    """The decisive settings, with the encoder's digest among them, and the metrics."""
+    """The decisive settings, with the digests of the data and the encoder among them, and the metrics."""
     try:
         settings = decisive(yaml.safe_load((run / "config.yaml").read_bytes()))
         metrics = json.loads((run / "metrics.json").read_bytes())
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        digests = {f"their {part}": each for part, each in metrics["digests"].items()}
+    except (OSError, ValueError, KeyError, yaml.YAMLError) as error:
         raise UserError(f"{run} is not a finished run: {error}") from error
-    return settings | {"the encoder's content": metrics.get("digests", {}).get("encoder")}, metrics
+    return settings | digests, metrics

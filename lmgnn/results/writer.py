@@ -1,6 +1,7 @@
 """The files of a run folder. docs/run-folder.md describes them."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -55,6 +56,8 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model) -> Non
     form = {"predictor": model.predictor, "shape": asdict(model.gnn.shape), "multilabel": data.multilabel}
     description = {"format": FORMAT, **form, **settings}
     (folder / "model.json").write_text(json.dumps(description, indent=2) + "\n")
+    for file in folder.glob("*.safetensors"):  # which that library makes private, whatever the umask
+        shutil.copymode(folder / "model.json", file)
 
 
 def _predictions(data: Dataset, logits: Rows) -> Iterator[pa.Table]:

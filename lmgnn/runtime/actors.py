@@ -5,6 +5,7 @@ import socket
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +13,7 @@ import psutil
 import ray
 import torch
 import torch.distributed as dist
+from ray.util.placement_group import PlacementGroup, placement_group_table
 
 from lmgnn.config import Config
 from lmgnn.runtime.group import Group, Part
@@ -29,6 +31,20 @@ class InStore(Generic[T]):
     ref: "ray.ObjectRef[T]"
 
     def get(self) -> T:
+        return ray.get(self.ref)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lent, (self.ref,)
+
+
+class Lent(InStore[T]):
+    """The handle as a job gets it. It keeps its value at hand, for the job may ask at every step."""
+
+    def get(self) -> T:
+        return self._value
+
+    @cached_property
+    def _value(self) -> T:
         return ray.get(self.ref)
 
 
@@ -75,9 +91,13 @@ class WorkerActor:
 
 
 class Actors(Group):
-    def __init__(self, config: Config, handles: list[Any]) -> None:
+    def __init__(self, config: Config, handles: list[Any], missing: PlacementGroup | None) -> None:
         self.config = config
         self.handles = handles
+        self.missing = missing  # a standing request for the workers that the group lacks
+
+    def could_grow(self) -> bool:
+        return self.missing is not None and placement_group_table(self.missing)["state"] == "CREATED"
 
     def put(self, value: T) -> Stored[T]:
         return InStore(ray.put(value))

@@ -50,8 +50,11 @@ def given_cluster(config: Config) -> Iterator[Config]:
 def form_group(config: Config, shared_folder: Path | None, may_shrink: bool) -> Iterator[Actors]:
     """Reserve resources, start the workers and join them, through a file if they share a machine."""
     handles: list[Any] = []
-    with _reservation(config, may_shrink) as reservation:
-        config = config.model_copy(update={"workers": (size := reservation.bundle_count)})
+    with _reservation(config, may_shrink) as reservation, ExitStack() as stack:
+        size, missing = reservation.bundle_count, None
+        if lacking := (config.workers or 0) - size:  # an autoscaler sees this, and starts machines for it
+            stack.callback(remove_placement_group, missing := placement_group([_bundle(config)] * lacking))
+        config = config.model_copy(update={"workers": size})
         try:
             for rank in range(size):
                 actor = WorkerActor.options(  # type: ignore[attr-defined]
@@ -67,7 +70,7 @@ def form_group(config: Config, shared_folder: Path | None, may_shrink: bool) -> 
                     else ray.get(handles[0].open_rendezvous.remote())
                 )
                 ray.get([handle.join.remote(place) for handle in handles])
-            yield Actors(config, handles)
+            yield Actors(config, handles, missing)
         except exceptions.RayError as error:
             raise _translated(error, handles) from error
 
@@ -97,8 +100,8 @@ def _first_line(error: BaseException) -> str:
 
 @contextmanager
 def _reservation(config: Config, may_shrink: bool) -> Iterator[PlacementGroup]:
-    assert config.workers and config.cpus_per_worker and config.gpus_per_worker is not None
-    bundle = {"CPU": float(config.cpus_per_worker), "GPU": float(config.gpus_per_worker)}
+    assert config.workers
+    bundle = _bundle(config)
     for size, seconds in _tries(config, bundle) if may_shrink else [(config.workers, config.wait_seconds)]:
         reservation = placement_group([bundle] * size)
         try:
@@ -116,6 +119,10 @@ def _reservation(config: Config, may_shrink: bool) -> Iterator[PlacementGroup]:
         f"{config.gpus_per_worker} GPU, each on one machine. The cluster has {total}, with {free} free. "
         "Lower workers, cpus_per_worker or gpus_per_worker, or raise wait_seconds."
     )
+
+
+def _bundle(config: Config) -> dict[str, float]:
+    return {"CPU": float(config.cpus_per_worker or 0), "GPU": float(config.gpus_per_worker or 0)}
 
 
 def _tries(config: Config, bundle: dict[str, float]) -> Iterator[tuple[int, float]]:

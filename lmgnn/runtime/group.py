@@ -23,15 +23,11 @@ class Parts(Protocol[Part_co]):
     def __iter__(self) -> Iterator[Part_co]: ...
 
 
-def unwatched(fraction: float, note: str) -> None:
-    pass
-
-
 class Group(ABC):
     """Runs jobs: functions whose first argument is a `Worker`. The driver owns whatever they return."""
 
     config: Config  # with the workers and their resources filled in
-    watcher: Watcher = staticmethod(unwatched)  # hears how far the current call is
+    watcher: Watcher = staticmethod(lambda fraction, note: None)  # hears how far the current call is
 
     @abstractmethod
     def put(self, value: T) -> Stored[T]:
@@ -54,6 +50,10 @@ class Group(ABC):
     @property
     def size(self) -> int:
         return self.config.workers or 1
+
+    def could_grow(self) -> bool:
+        """Whether the group is short of workers, and the cluster now has room for them."""
+        return False
 
     def describe(self) -> str:
         config = self.config

@@ -6,10 +6,12 @@ It only saves time: a run that cannot write to it says so and goes on, and a dam
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Self
+from uuid import uuid4
 
 from lmgnn.errors import UserError
 from lmgnn.storage.digest import digest
-from lmgnn.storage.places import Place, explained, names_in, remove, size_of
+from lmgnn.storage.places import Place, explained, names_in, remove, size_of, write_whole
 from lmgnn.storage.shelf import Item, Shelf
 
 VERSION = 1  # raise it when the same inputs give other tokens, embeddings or hops
@@ -20,7 +22,17 @@ ENTRY = re.compile(r"([\w-]+-)?[0-9a-f]{32}")
 class Cache:
     def __init__(self, folder: Place, say: Callable[[str], None] = print) -> None:
         self.folder, self.say = folder, say
-        self.writable = True
+        self.writable, self.saves = True, 0
+
+    def probed(self) -> Self:
+        """Find out now, and not after hours of embedding, whether it can be written."""
+        try:
+            with explained("write to", self.folder):
+                write_whole(probe := self.folder / f".probe-{uuid4().hex}", b"")
+                remove(probe)
+        except UserError as error:
+            self.give_up(error)
+        return self
 
     def shelf(self, kind: str, *inputs: object) -> "CacheShelf":
         return CacheShelf(self.folder / kind / digest(VERSION, *inputs), self)
@@ -42,7 +54,7 @@ class Cache:
 
     def give_up(self, error: UserError) -> None:
         if self.writable:
-            self.say(f"Going on without adding to the cache {self.folder}: {error.__cause__}")
+            self.say(f"Going on without the cache {self.folder}: {error.__cause__}")
         self.writable = False
 
 
@@ -61,6 +73,7 @@ class CacheShelf(Shelf):
         try:
             if self.cache.writable:
                 super().save(name, item)
+                self.cache.saves += 1
         except UserError as error:
             self.cache.give_up(error)
 

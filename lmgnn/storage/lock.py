@@ -1,5 +1,6 @@
 """One run at a time in a folder. A lock ends with its process, however that ends."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +14,8 @@ from filelock import FileLock, Timeout
 from lmgnn.errors import UserError
 from lmgnn.storage.places import BucketPath, Place, explained, names_in, remove, write_whole
 
-LOCK = ".lock"
+LOCK = ".lmgnn-lock"
+LEASE = rf"{re.escape(LOCK)}-[0-9a-f]{{32}}"
 BEAT = 5.0  # seconds between a lease's renewals
 SILENT_BEATS = 6  # after which its holder counts as dead
 
@@ -84,7 +86,7 @@ def _lease(folder: BucketPath) -> Iterator[Callable[[], None]]:
 
 def _outwait_others(folder: BucketPath, mine: BucketPath) -> None:
     def others() -> dict[str, bytes]:
-        names = [name for name in names_in(folder) if name.startswith(LOCK) and name != mine.name]
+        names = [name for name in names_in(folder) if re.fullmatch(LEASE, name) and name != mine.name]
         return {name: (folder / name).read_bytes() for name in names}
 
     first = others()

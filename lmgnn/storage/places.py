@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
+
+from safetensors import SafetensorError
 
 from lmgnn.errors import UserError
 
@@ -40,12 +43,22 @@ class BucketPath:
     def exists(self) -> bool:
         return bool(self.filesystem.get_file_info(self.key).type.name != "NotFound")
 
+    def version(self) -> str | None:
+        """The object's size and date, or None if there is none."""
+        found = self.filesystem.get_file_info(self.key)
+        return f"{found.size} {found.mtime_ns}" if found.is_file else None
+
     def read_bytes(self) -> bytes:
         with self.filesystem.open_input_file(self.key) as file:
             return bytes(file.read())
 
 
 Place = Path | BucketPath
+
+
+def at_home(path: str | Path) -> Path:
+    """With ~ expanded. Like a shell, and unlike pathlib, it leaves `~name` if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def to_place(given: object) -> Place:
@@ -55,7 +68,7 @@ def to_place(given: object) -> Place:
         raise ValueError(f"{given!r} is not a path")
     scheme, is_address, key = str(given).partition("://")
     if not is_address:
-        return Path(given).expanduser()
+        return at_home(given)
     if scheme != "s3" or not key.strip("/"):
         raise ValueError(f"{given} is neither a path nor an address such as s3://bucket/name")
     return BucketPath(key.strip("/"))
@@ -63,7 +76,7 @@ def to_place(given: object) -> Place:
 
 def local_cache() -> Path:
     """This machine's folder for downloads and parsed data, and the default of `cache`."""
-    return Path(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn").expanduser()
+    return at_home(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn")
 
 
 def for_arrow(place: Place) -> dict[str, Any]:
@@ -109,22 +122,27 @@ def in_units(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
-def write_whole(place: Place, content: bytes) -> None:
-    """Whatever stops the write, the file has its old content or all of the new."""
-    if isinstance(place, BucketPath):  # an object appears only once its upload is complete
-        with place.filesystem.open_output_stream(place.key, compression=None) as stream:
-            stream.write(content)
+@contextmanager
+def writing_whole(place: Place) -> Iterator[Path]:
+    """Yield a local path to write. Whatever stops that, `place` has its old content or all of the new."""
+    if isinstance(place, BucketPath):
+        with TemporaryDirectory(prefix="lmgnn-") as folder:
+            yield (aside := Path(folder, place.name))
+            copy_file(aside, place)  # an object appears only once its upload is complete
         return
     place.parent.mkdir(parents=True, exist_ok=True)
-    aside = place.with_name(f".{place.name}.{uuid4().hex}")
     try:
-        with aside.open("wb") as file:
-            file.write(content)
-            file.flush()
+        yield (aside := place.with_name(f".{place.name}.{uuid4().hex}"))
+        with aside.open("rb") as file:
             os.fsync(file.fileno())
         aside.replace(place)
     finally:
         aside.unlink(missing_ok=True)
+
+
+def write_whole(place: Place, content: bytes) -> None:
+    with writing_whole(place) as aside:
+        aside.write_bytes(content)
 
 
 def copy_file(source: Place, target: Place) -> None:
@@ -156,8 +174,9 @@ def explained(action: str, place: Place, advice: str = "") -> Iterator[None]:
     """Turn a full disk, a missing permission or an unreachable bucket into one message."""
     try:
         yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error).rstrip(".")
+    except (OSError, SafetensorError) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number else str(error).rstrip(".")
         raise UserError(f"Cannot {action} {place}: {cause}. {advice}".strip()) from error
 
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load, save
+from safetensors.numpy import load, save_file
 
 from lmgnn.errors import UserError
-from lmgnn.storage.places import Place, explained, names_in, remove, write_whole
+from lmgnn.storage.places import Place, explained, names_in, remove, writing_whole
 from lmgnn.store import Array
 
 SUFFIX = ".safetensors"
 FACTS, CHECKSUM = "_facts", "_checksum"
+KEPT = "The checkpoint is kept, and the same command goes on from it."
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ class Shelf:
     def save(self, name: str, item: Item) -> None:
         arrays = {key: np.asarray(array, order="C") for key, array in item.arrays.items()}
         arrays[FACTS] = np.frombuffer(json.dumps(item.facts).encode(), np.uint8)
-        content = save(arrays | {CHECKSUM: np.array([_checksum(arrays)], np.uint32)})
-        with explained("write", self._file(name), "The same command goes on from the last checkpoint."):
-            write_whole(self._file(name), content)
+        arrays[CHECKSUM] = np.array([_checksum(arrays)], np.uint32)
+        with explained("write", self._file(name), KEPT), writing_whole(self._file(name)) as aside:
+            save_file(arrays, aside)
 
     def load(self, name: str) -> Item | None:
         """None, on a shelf that can spare it, for an item that has to be made again."""

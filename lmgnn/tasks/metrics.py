@@ -24,19 +24,20 @@ def score(metric: Metric, logits: Array, labels: Array) -> float | None:
         return None
     multilabel = labels.ndim == 2
     classes = labels.shape[1] if multilabel else max(labels.max() + 1, logits.shape[1])
+    if metric == "roc_auc" and not multilabel:
+        logits = torch.tensor(logits).double().log_softmax(1).numpy()
     logits = np.pad(logits, [(0, 0), (0, classes - logits.shape[1])], constant_values=NEVER)
     predicted = logits > 0 if multilabel else logits.argmax(axis=1)
     if metric == "accuracy":  # with several labels, all must be right
         return float((predicted == labels).reshape(len(labels), -1).all(axis=1).mean())
 
     if metric == "roc_auc":
-        return _roc_auc(
-            logits if multilabel else torch.tensor(logits).double().log_softmax(1).numpy(), labels
-        )
+        return _roc_auc(logits, labels)
 
     from sklearn.metrics import f1_score  # a second to import
 
-    return float(f1_score(labels, predicted, average=metric.removesuffix("_f1"), zero_division=0))
+    average = "binary" if classes == 1 else metric.removesuffix("_f1")  # it takes one column for two classes
+    return float(f1_score(labels, predicted, average=average, zero_division=0))
 
 
 def _roc_auc(scores: Array, labels: Array) -> float | None:

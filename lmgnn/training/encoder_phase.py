@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Backbone
 from lmgnn.models.batch_norm import batch_norms
 from lmgnn.models.tokens import Tokens
-from lmgnn.store import Array, Rows, Stored
+from lmgnn.store import Array, Held, Rows, Stored
 from lmgnn.training.loop import Objective, Plan, Step, even_batches, fit
 from lmgnn.training.progress import Progress
 from lmgnn.training.weights import Weights, restore
@@ -144,6 +144,8 @@ OBJECTIVES: dict[str, type[EncoderObjective]] = {
 
 def tune_encoder(worker: Worker, job: EncoderJob, start: Stored[Progress] | None) -> Progress:
     """The weights are `encoder.*` and `head.*`, after the last step."""
+    if start is not None:  # it has every weight that was tuned, so the encoder need not be loaded again
+        job = replace(job, encoder=Held({}))
     config, objective = worker.config.encoder, OBJECTIVES[worker.config.method](worker, job)
     if job.head is not None:
         restore(objective.head.state_dict(), job.head.get())
@@ -159,5 +161,5 @@ def tune_encoder(worker: Worker, job: EncoderJob, start: Stored[Progress] | None
         return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
 
     optimizer = torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True)
-    plan = Plan(job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0)
+    plan = Plan(job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0, lr_key="encoder.lr")
     return fit(worker, objective, plan, start.get() if start else None)

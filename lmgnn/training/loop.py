@@ -54,6 +54,7 @@ class Plan:
     rate: Callable[[int, int], float] = lambda step, steps: 1.0  # the factor on each learning rate
     clip: float | None = None
     patience: int | None = None
+    lr_key: str = "gnn.lr"  # for messages
 
 
 def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None = None) -> Progress:
@@ -85,6 +86,8 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
         for step in range(at.step, first + len(batches)):
             if pause:
                 at.seconds += time.monotonic() - began
+                if worker.ranks.rank > 0:
+                    return Progress(at, {})  # all ranks have the same state, and only rank 0's is saved
                 return Progress.paused(at, objective.changing(), best, plan.optimizer)
             torch.manual_seed(worker.key(plan.phase, epoch, step, worker.ranks.rank))
             shared.zero_()
@@ -98,7 +101,10 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
 
             norm = math.sqrt(sum(part.dot(part).item() for part in gradients.split(BLAS_LIMIT)))
             if not math.isfinite(loss.item() + norm):
-                raise UserError(f"Training diverged at step {step + 1}: not finite. Lower the learning rate.")
+                raise UserError(
+                    f"Training diverged at step {step + 1} of phase {plan.phase}: the loss or its gradient "
+                    f"is not finite. Start again with a lower {plan.lr_key} and overwrite=true."
+                )
             if plan.clip is not None and norm > plan.clip:
                 gradients *= plan.clip / norm
             for group, rate in zip(plan.optimizer.param_groups, rates, strict=True):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -120,14 +121,15 @@ def test_killed_workers_and_a_killed_driver_change_no_prediction(nodes, recipe, 
         assert parquet.read_table(run / name) == parquet.read_table(calm / name)
 
 
-def test_a_lost_node_leaves_a_smaller_group(nodes, recipe, tmp_path):
-    job = Job(nodes, recipe, "workers=2", "gnn.name=sign", "wait_seconds=10", *SLOW)
+def test_a_group_shrinks_with_a_lost_node_and_grows_with_a_new_one(nodes, recipe, tmp_path):
+    job = Job(nodes, recipe, "workers=2", "gnn.name=sign", "wait_seconds=10", *SLOW, "encoder.epochs=80")
     job.wait_for(lambda: steps(tmp_path / "run", 2))
     nodes.ray.remove_node(nodes.second, allow_graceful=False)
-    status, log = job.finish()
+    job.wait_for(lambda: " of phase 2." in job.output.read_text())
     nodes.add_node()
+    status, log = job.finish()
     assert status == 0, log
-    assert log.index("Ray workers: 2") < log.index("Ray workers: 1") < log.index(" of phase 2.")
+    assert re.findall(r"Ray workers: (\d)", log) == ["2", "1", "2"]
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["test"] > 0.8
 
 

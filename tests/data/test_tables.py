@@ -1,5 +1,6 @@
 import gzip
 import re
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from lmgnn.data.labels import LabelColumn
 from lmgnn.data.sources import load_dataset
+from lmgnn.data.table import Table
 from lmgnn.errors import UserError
 from lmgnn.recipes import validate
 from tests.support import topic_graph, write_tables
@@ -178,3 +181,36 @@ def test_any_ids_and_texts_come_back(tmp_path_factory, ids):
     data = load(folder)
     assert data.ids.to_pylist() == data.texts.to_pylist() == ids
     assert data.graph.neighbours.tolist() == [len(ids) - 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "closing"), [("nodes.csv", "plain"), ("nodes.csv", 'a 12" disc'), ("nodes.tsv", 'size 12"')]
+)
+def test_a_stray_quote_swallows_no_rows(tmp_path, name, closing):
+    rows = [["id", "label", "text"], ["1", "a", "fine"], ["2", "b", '"open'], ["3", "a", closing]]
+    (tmp_path / name).write_text("".join(("\t" if "tsv" in name else ",").join(row) + "\n" for row in rows))
+    with pytest.raises(UserError, match="line 3: a cell starts with a"):
+        Table.read(tmp_path / name)
+
+
+def test_uuids_are_ids(configure, tmp_path):
+    nodes, _ = topic_graph()
+    ids = pa.array([UUID(int=number).bytes for number in range(150)], pa.uuid())
+    write_tables(tmp_path, nodes | {"id": ids}, {"src": ids[:5], "dst": ids[5:10]}, "parquet")
+    data = load_dataset(configure(*(f"data.{name}={tmp_path / name}.parquet" for name in ("nodes", "edges"))))
+    assert (data.ids[7].as_py(), data.graph.num_edges) == (str(UUID(int=7)), 10)
+
+
+@pytest.mark.parametrize("cells", [[[1, 0, 0], [0, 1, 1]], [[True, False], [False, True]], ["1;0", "0;1"]])
+def test_rows_of_indicators_are_not_label_names(cells):
+    with pytest.raises(UserError, match="holds rows of 0 and 1"):
+        LabelColumn.read(Table("nodes", pa.table({"label": cells})), "label", ";")
+
+
+def test_withheld_test_labels_are_not_scored_as_absent(configure, tmp_path):
+    nodes, edges = topic_graph()
+    labels = np.where(np.array(nodes["split"]) == "test", "", ["", *nodes["label"][1:]])
+    write_tables(tmp_path, nodes | {"label": labels}, edges)
+    data = load_dataset(configure("data.label_separator=;"))
+    assert (len(data.train), len(data.test)) == (75, 0)
+    assert [note.split()[0] for note in data.notes[:2]] == ["25", "1"]

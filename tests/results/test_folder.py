@@ -1,7 +1,9 @@
 import pytest
 
 from lmgnn.errors import UserError
+from lmgnn.pipeline import train, train_seeds
 from lmgnn.results.folder import claim_folder
+from tests.support import stopped
 
 
 def save(output, text, overwrite=False, fail=False):
@@ -32,6 +34,19 @@ def test_other_files_are_never_replaced(tmp_path):
     with pytest.raises(UserError, match="is not a run"):
         save(tmp_path, "run", overwrite=True)
     assert (tmp_path / "metrics.json").read_text() == "mine"
+
+
+def test_a_file_that_came_during_the_run_is_not_replaced(configure):
+    stopped(config := configure("method=frozen"), after="phase1-step")
+    (config.output / "config.yaml").write_text("mine")
+    with pytest.raises(UserError, match=r"config\.yaml is in the way"):
+        train(config)
+    (config.output / "config.yaml").rename(config.output / "notes.yaml")
+    train(config)
+    assert (config.output / "notes.yaml").read_text() == "mine"
+    assert len({path.stat().st_mode for path in config.output.rglob("*.*")}) == 1
+    with pytest.raises(UserError, match="holds a single run"):
+        train_seeds(config, 2)
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from lmgnn.errors import UserError
 from lmgnn.pipeline import train, train_seeds
 from lmgnn.results.summary import summarize
+from tests.support import topic_graph, write_tables
 
 
 def test_seeds_are_summarised_by_mean_and_unbiased_deviation(configure, tmp_path):
@@ -27,3 +28,12 @@ def test_seeds_are_summarised_by_mean_and_unbiased_deviation(configure, tmp_path
     train(other := configure(*quick, "gnn.name=gcn", f"output={tmp_path / 'other'}"))
     with pytest.raises(UserError, match=r"differ in gnn\.name"):
         summarize([*runs, other.output])
+
+
+def test_seeds_may_split_differently_but_need_the_same_data(configure, tmp_path):
+    quick, (nodes, edges) = ["method=frozen", "gnn.epochs=1", "data.split=null"], topic_graph()
+    runs = train_seeds(configure(*quick), 2)
+    assert summarize(runs).startswith("accuracy over seeds 0, 1")
+    write_tables(tmp_path, nodes | {"label": nodes["label"][::-1]}, edges)
+    with pytest.raises(UserError, match="differ in their data"):
+        summarize([*runs, *train_seeds(configure(*quick, "seed=2"), 1)])

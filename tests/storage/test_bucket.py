@@ -72,11 +72,11 @@ def test_missing_storage_is_found_at_the_start(bucket, configure):
 def test_a_live_lease_is_refused_and_a_dead_one_is_taken_over(bucket):
     with lock.lock(bucket / "run"), pytest.raises(UserError, match="Another run is writing"):
         lock.lock(bucket / "run").__enter__()
-    write_whole(bucket / "run" / ".lock-dead", b"7")
+    write_whole(bucket / "run" / (dead := f".lmgnn-lock-{uuid4().hex}"), b"7")
     with lock.lock(bucket / "run") as confirm:
         confirm()
         (mine,) = names_in(bucket / "run")
-        assert mine != ".lock-dead"
+        assert mine != dead
         remove(bucket / "run" / mine)
         with pytest.raises(UserError, match="taken over"):
             confirm()
@@ -90,3 +90,5 @@ def test_ogb_files_come_from_a_bucket(bucket):
         assert download.url.startswith("s3://")
         download.fetch(lambda fraction, note: None)
     assert len(load_dataset(config).texts) > 0
+    write_whole(bucket / "ogb" / "products.zip", b"replaced")
+    assert [download.path.name for download in downloads(config)] == ["products.zip"]

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from lmgnn.cli import app
 from lmgnn.pipeline import train
 from lmgnn.storage.digest import digest
-from tests.support import predictions, topic_graph, write_tables
+from tests.support import predictions, stopped, topic_graph, write_tables
 
 CACHED = {"tokenize", "embed", "hop features"}
 
@@ -58,7 +58,7 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(run, configure, tmp_path,
         path.write_bytes(path.read_bytes()[:-1])
     assert (run(), run()) == (CACHED, set())
     assert run(f"cache={tmp_path / 'nodes.csv'}") == CACHED
-    assert capsys.readouterr().out.count("without adding to the cache") == 1
+    assert capsys.readouterr().out.count("without the cache") == 1
 
 
 def test_listing_and_clearing_spare_other_files(run, configure):
@@ -78,3 +78,8 @@ def test_a_digest_sees_content_and_not_layout():
     assert digest(texts[1:]) == digest(pa.array(["ab", "c"], texts.type))
     assert digest(texts[1:]) != digest(pa.array(["a", "bc"], texts.type))
     assert digest(pa.array([7])) != digest(pa.array(["7"]))
+
+
+def test_without_a_writable_cache_the_checkpoint_keeps_the_embeddings(configure, tmp_path):
+    stopped(config := configure("method=frozen", f"cache={tmp_path / 'nodes.csv'}"), after="embeddings")
+    assert not CACHED & set(train(config)["stages"])

@@ -44,3 +44,15 @@ def test_roc_auc_equals_scikit_learn_with_ties():
     logits, classes = random.normal(size=(200, 5)), random.integers(5, size=200)
     expected = roc_auc_score(classes, softmax(logits, axis=1), multi_class="ovr")
     assert score("roc_auc", logits, classes) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("metric", ["micro_f1", "macro_f1"])
+def test_f1_of_a_single_label_ignores_true_negatives(metric):
+    labels = np.array([[True], [False], [False], [False]])
+    assert score(metric, np.full((4, 1), -1.0), labels) == 0
+    assert score(metric, np.array([[1.0], [1], [-1], [-1]]), labels) == pytest.approx(2 / 3)
+
+
+def test_a_class_unseen_in_training_has_a_roc_auc_of_a_half():
+    logits = np.array([[5, -5], [-5, 5], [0, 0], [0.1, 0]], np.float32)
+    assert score("roc_auc", logits, np.array([0, 1, 2, 2])) == pytest.approx((1 + 1 + 0.5) / 3)
