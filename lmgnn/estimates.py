@@ -171,5 +171,5 @@ def _gnn_step(gnn: GNNConfig, sizes: Sizes, width: int, workers: int) -> float:
         layers.append(4 * nodes * gnn.hidden * HIDDEN_COPIES[gnn.name] + nodes * degree * per_edge)
         if not gnn.whole_graph:  # how many distinct nodes that many draws reach
             nodes = -sizes.nodes * math.expm1(-nodes * (degree + 1) / sizes.nodes)
-    kept = 3 * max(layers) if gnn.name == "revgat" else sum(layers)
+    kept = max(layers) if gnn.name == "revgat" else sum(layers)
     return 10 * nodes * width + (0.3 * kept + max(layers) if gnn.checkpointing else kept)
