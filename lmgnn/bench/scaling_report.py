@@ -6,7 +6,16 @@ from matplotlib.figure import Figure
 
 from lmgnn.bench.scaling import Measurement
 
-STAGES = ["embed", "tune encoder", "hop features", "hop labels", "label votes", "train GNN", "infer"]
+STAGES = [
+    "tokenize",
+    "embed",
+    "tune encoder",
+    "hop features",
+    "hop labels",
+    "label votes",
+    "train GNN",
+    "infer",
+]
 TITLES = {
     "strong": "Strong scaling: one graph, more workers",
     "weak": "Weak scaling: the graph grows with the workers",
