@@ -90,7 +90,9 @@ def gnn_layer(
     """One layer's output for the shard, from every neighbour."""
     gnn = worker.gnn(state)
     assert isinstance(gnn, LayeredBackbone)
-    subgraphs = Sampler(graph.get(), worker.device).cover(shard, EDGES_AT_ONCE)
+    # A piece's memory is mostly a row for each source. Where nodes are few, more edges add no more of those.
+    edges = EDGES_AT_ONCE * (4 if x.num_rows < EDGES_AT_ONCE else 1)
+    subgraphs = Sampler(graph.get(), worker.device).cover(shard, edges)
     outputs = [gnn.layer(index, worker.rows(x, s.nodes), s.blocks[0]) for s in subgraphs]
     return torch.cat(outputs).cpu().numpy()
 
