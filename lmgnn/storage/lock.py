@@ -16,6 +16,7 @@ from lmgnn.storage.places import BucketPath, Place, explained, names_in, remove,
 
 LOCK = ".lmgnn-lock"
 LEASE = rf"{re.escape(LOCK)}-[0-9a-f]{{32}}"
+EVICTED = "-evicted"
 BEAT = 5.0  # seconds between a lease's renewals
 SILENT_BEATS = 6  # after which its holder counts as dead
 
@@ -53,7 +54,7 @@ def _lease(folder: BucketPath) -> Iterator[Callable[[], None]]:
 
     Of two runs, the later always sees the earlier. No clocks are compared: a dead lease stays the same.
     """
-    mine, ended, taken_over = folder / f"{LOCK}-{uuid4().hex}", threading.Event(), threading.Event()
+    mine, ended, evicted = folder / f"{LOCK}-{uuid4().hex}", threading.Event(), list[str]()
 
     def renew() -> None:
         for beat in count(1):
@@ -61,13 +62,12 @@ def _lease(folder: BucketPath) -> Iterator[Callable[[], None]]:
                 return
             with suppress(OSError):  # the next beat tries again
                 if not mine.exists():
-                    taken_over.set()
                     return
                 write_whole(mine, b"%d" % beat)
 
     def confirm() -> None:
         with explained("read", folder):
-            if taken_over.is_set() or not mine.exists():
+            if (folder / f"{mine.name}{EVICTED}").exists() or not mine.exists():
                 raise UserError(f"Another run has taken over {folder} while this one could not reach it.")
 
     with explained("write to", folder):
@@ -75,16 +75,20 @@ def _lease(folder: BucketPath) -> Iterator[Callable[[], None]]:
     (renewal := threading.Thread(target=renew, daemon=True)).start()
     try:
         with explained("write to", folder):
-            _outwait_others(folder, mine)
+            for name in _dead_leases(folder, mine):
+                evicted.append(f"{name}{EVICTED}")  # in case its holder wakes and renews it just now
+                write_whole(folder / evicted[-1], b"")
+                remove(folder / name)
         yield confirm
     finally:
         ended.set()
         renewal.join()
         with suppress(OSError):
-            remove(mine)
+            for name in (mine.name, *evicted):
+                remove(folder / name)
 
 
-def _outwait_others(folder: BucketPath, mine: BucketPath) -> None:
+def _dead_leases(folder: BucketPath, mine: BucketPath) -> list[str]:
     def others() -> dict[str, bytes]:
         names = [name for name in names_in(folder) if re.fullmatch(LEASE, name) and name != mine.name]
         return {name: (folder / name).read_bytes() for name in names}
@@ -94,8 +98,7 @@ def _outwait_others(folder: BucketPath, mine: BucketPath) -> None:
         time.sleep(BEAT)
         if any(first.get(name, content) != content for name, content in others().items()):
             raise _taken(folder)
-    for name in first:
-        remove(folder / name)
+    return list(first)
 
 
 def _taken(folder: Place) -> UserError:

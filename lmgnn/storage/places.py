@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 from uuid import uuid4
 
 from safetensors import SafetensorError
 
 from lmgnn.errors import UserError
+
+COPY_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,13 @@ class BucketPath:
         found = self.filesystem.get_file_info(self.key)
         return f"{found.size} {found.mtime_ns}" if found.is_file else None
 
+    def open(self, mode: Literal["rb", "wb"]) -> Any:
+        if mode == "rb":
+            return self.filesystem.open_input_file(self.key)
+        return self.filesystem.open_output_stream(self.key, compression=None)
+
     def read_bytes(self) -> bytes:
-        with self.filesystem.open_input_file(self.key) as file:
+        with self.open("rb") as file:
             return bytes(file.read())
 
 
@@ -124,7 +131,7 @@ def in_units(size: float) -> str:
 
 @contextmanager
 def writing_whole(place: Place) -> Iterator[Path]:
-    """Yield a local path to write. Whatever stops that, `place` has its old content or all of the new."""
+    """Yield a local path to write. Whatever stops that, `place` is never left with a part of it."""
     if isinstance(place, BucketPath):
         with TemporaryDirectory(prefix="lmgnn-") as folder:
             yield (aside := Path(folder, place.name))
@@ -146,18 +153,18 @@ def write_whole(place: Place, content: bytes) -> None:
 
 
 def copy_file(source: Place, target: Place) -> None:
-    from pyarrow.fs import LocalFileSystem, copy_files
-
-    paths, systems = zip(
-        *(
-            (str(place.absolute()), LocalFileSystem())
-            if isinstance(place, Path)
-            else (place.key, place.filesystem)
-            for place in (source, target)
-        ),
-        strict=True,
-    )
-    copy_files(*paths, *systems)
+    """A file or a local folder. pyarrow's own `copy_files` hides an upload that fails at its end."""
+    if isinstance(source, Path) and source.is_dir():
+        for name in names_in(source):
+            copy_file(source / name, target / name)
+        return
+    with source.open("rb") as reader, target.open("wb") as writer:
+        try:
+            shutil.copyfileobj(reader, writer, COPY_BYTES)
+        except BaseException:  # an upload cannot be called off, only completed and deleted
+            writer.close()
+            remove(target)
+            raise
 
 
 def remove(place: Place) -> None:
@@ -184,5 +191,7 @@ def explained(action: str, place: Place, advice: str = "") -> Iterator[None]:
 def _connect(bucket: str, endpoint: str | None, region: str | None) -> Any:
     from pyarrow import fs
 
+    if endpoint:  # many other stores refuse the trailing checksums that AWS's client sends by default
+        os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
     region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
     return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)

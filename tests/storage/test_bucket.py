@@ -1,6 +1,8 @@
 """Data, cache and run folders on an S3 server on loopback."""
 
 import json
+import os
+from threading import Thread
 from uuid import uuid4
 
 import boto3
@@ -15,7 +17,7 @@ from lmgnn.recipes import load_config
 from lmgnn.results.summary import summarize
 from lmgnn.storage import lock
 from lmgnn.storage.cache import Cache
-from lmgnn.storage.places import copy_file, for_arrow, names_in, remove, to_place, write_whole
+from lmgnn.storage.places import copy_file, for_arrow, names_in, to_place, write_whole
 from tests.ogb_miniatures import published_files
 from tests.support import predictions, stopped, topic_graph, write_tables
 
@@ -69,17 +71,23 @@ def test_missing_storage_is_found_at_the_start(bucket, configure):
         configure("output=gs://bucket/run")
 
 
-def test_a_live_lease_is_refused_and_a_dead_one_is_taken_over(bucket):
+def test_a_live_lease_is_refused(bucket, monkeypatch):
+    monkeypatch.setattr(lock, "SILENT_BEATS", 300)  # however slow the server is
     with lock.lock(bucket / "run"), pytest.raises(UserError, match="Another run is writing"):
         lock.lock(bucket / "run").__enter__()
-    write_whole(bucket / "run" / (dead := f".lmgnn-lock-{uuid4().hex}"), b"7")
-    with lock.lock(bucket / "run") as confirm:
-        confirm()
-        (mine,) = names_in(bucket / "run")
-        assert mine != dead
-        remove(bucket / "run" / mine)
-        with pytest.raises(UserError, match="taken over"):
-            confirm()
+
+
+def test_a_silent_lease_is_taken_over_and_its_holder_learns_that(bucket, monkeypatch):
+    monkeypatch.setattr(lock, "count", lambda start: [])  # no renewals
+    with lock.lock(bucket / "run") as confirm_first:
+        confirm_first()
+        (lease,) = names_in(bucket / "run")
+        with lock.lock(bucket / "run") as confirm_second:
+            write_whole(bucket / "run" / lease, b"renewed too late")
+            confirm_second()
+            with pytest.raises(UserError, match="taken over"):
+                confirm_first()
+    assert names_in(bucket / "run") == []
 
 
 def test_ogb_files_come_from_a_bucket(bucket):
@@ -92,3 +100,28 @@ def test_ogb_files_come_from_a_bucket(bucket):
     assert len(load_dataset(config).texts) > 0
     write_whole(bucket / "ogb" / "products.zip", b"replaced")
     assert [download.path.name for download in downloads(config)] == ["products.zip"]
+
+
+def test_an_upload_that_fails_at_its_end_is_reported(bucket, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+
+    def send():
+        with pipe.open("wb") as writer:
+            writer.write(bytes(1 << 20))  # more than a pipe holds, so the upload has begun
+            boto3.client("s3").delete_bucket(Bucket=bucket.key)
+
+    (sender := Thread(target=send)).start()
+    with pytest.raises(OSError, match="AWS Error"):
+        copy_file(pipe, bucket / "file")
+    sender.join()
+
+
+def test_an_interrupted_upload_leaves_no_part(bucket, monkeypatch):
+    def copy_some(reader, writer, size):
+        writer.write(reader.read(2))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("shutil.copyfileobj", copy_some)
+    with pytest.raises(KeyboardInterrupt):
+        write_whole(bucket / "file", b"content")
+    assert names_in(bucket) == []
