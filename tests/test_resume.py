@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from lmgnn.errors import UserError
+from lmgnn.errors import UserError, WorkerLost
 from lmgnn.pipeline import train, train_seeds
 from lmgnn.results.outputs import with_output
 from lmgnn.runtime.group import InProcess
@@ -188,3 +188,13 @@ def test_without_an_output_the_same_command_finds_its_unfinished_run(configure, 
     assert (str(command().output), str(command("gnn.name=gcn").output)) == ("runs/topics", "runs/topics-2")
     train_seeds(first, seeds) if seeds else train(first)
     assert str(command().output) == "runs/topics-2"
+
+
+def test_losses_without_progress_end_the_run(configure, monkeypatch, capsys):
+    def lose(run, config):
+        raise WorkerLost("the cause")
+
+    monkeypatch.setattr("lmgnn.pipeline.alternate", lose)
+    with pytest.raises(UserError, match=r"lost 5 times without progress.*the cause"):
+        train(configure())
+    assert capsys.readouterr().out.count("Forming a new group") == 4
