@@ -137,7 +137,7 @@ class Arrays:
 
     def _tokenize(self, texts: pa.Array) -> Stored[Tokens]:
         shelf, name = self._shared("tokens", self._tokens_key), "phase0-tokens"
-        if name in shelf.names() and (item := shelf.load(name)):
+        if item := shelf.find(name):
             tokens = Tokens(item.arrays["ids"], item.arrays["offsets"], item.facts["truncated"])
         else:
             with self.stage("tokenize"):

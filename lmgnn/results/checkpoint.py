@@ -18,7 +18,7 @@ STEPS_KEPT = 2  # the one before stands in for a damaged one
 
 @dataclass(frozen=True)
 class Checkpoint(Shelf):
-    """Beside the run's identity, every item is named `phase<number>-...`."""
+    """Every item of work is named `phase<number>-...`."""
 
     overwrite: bool = False
     confirm_lock: Callable[[], None] = lambda: None
@@ -70,7 +70,7 @@ class Checkpoint(Shelf):
     def seconds(self, phase: int, measured: float) -> float:
         """How long the phase took when it first finished, which is `measured` if that is now."""
         name = f"phase{phase}-seconds"
-        if name in self.names() and (item := self.load(name)):
+        if item := self.find(name):
             return float(item.facts)
         self.save(name, Item({}, measured))
         return measured

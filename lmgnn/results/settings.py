@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
-Settings = dict[str, Any]
+from lmgnn.recipes import Settings
 
 # Where a run takes place and how it saves memory and time.
 INCIDENTAL = {

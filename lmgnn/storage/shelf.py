@@ -54,6 +54,10 @@ class Shelf:
             f"{self._file(name)} is damaged. Delete that file; the same command then goes on from before it."
         )
 
+    def find(self, name: str) -> Item | None:
+        """`load`, or None if the shelf has no such item."""
+        return self.load(name) if name in self.names() else None
+
     def discard(self, name: str) -> None:
         with explained("delete", self._file(name)):
             remove(self._file(name))
