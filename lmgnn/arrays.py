@@ -164,7 +164,7 @@ class Arrays:
 
     def _label_votes(self, gold: Labels) -> Rows:
         def compute() -> Rows:
-            blocks, cut = self._blocks(gold.task.num_classes, spare=1), self.shards
+            blocks, cut = self._blocks(gold.task.num_classes, itemsize=4, spare=1), self.shards
             return self._joined(
                 self.group.scatter(inference.vote_columns, len(cut), blocks, self.graph, gold, cut), Rows
             )
@@ -173,7 +173,7 @@ class Arrays:
 
     def _propagate(self, x: Rows, hops: int, kind: type[Rows]) -> Rows:
         """Columns propagate independently, so workers take a block each. Training then wants whole rows."""
-        blocks, cut = self._blocks(x.width), kind.cut(self.num_nodes)
+        blocks, cut = self._blocks(x.width, itemsize=2), kind.cut(self.num_nodes)
         columns = _transposed(self.group.scatter(inference.split_columns, len(blocks), x.shards, blocks))
         return self._joined(
             self.group.scatter(inference.propagate_columns, len(cut), columns, self.graph, hops, cut), kind
@@ -182,9 +182,9 @@ class Arrays:
     def _joined(self, tiles: list[list[Stored[Array]]], kind: type[Rows]) -> Rows:
         return kind(self.group.deal(inference.join_columns, _transposed(tiles)), self.num_nodes)
 
-    def _blocks(self, width: int, spare: int = 0) -> list[slice]:
+    def _blocks(self, width: int, itemsize: int, spare: int = 0) -> list[slice]:
         """A job may add `spare` columns of its own, and a row of the block still fills whole cache lines."""
-        size = columns_at_once(self.num_nodes) - spare
+        size = columns_at_once(self.num_nodes, itemsize) - spare
         return [slice(start, start + size) for start in range(0, width, size)]
 
     def _kept(

@@ -93,9 +93,7 @@ def estimate(config: Config) -> Estimate:
     hop_labels = logits / 2 * (config.ld.hops + 1) * (config.method == "ld")
     votes = logits / 2 * len(gnn.label_hops)
     embeddings = {"embeddings, the latest and the best": vectors * (2 if rounds else 1)}
-    most_hops = max(
-        gnn.hops * gnn.reads_hops, config.ld.hops * (config.method == "ld"), len(gnn.label_hops) * 2
-    )
+    most_hops = max(gnn.hops * gnn.reads_hops, config.ld.hops * (config.method == "ld"))
 
     needs: dict[Where, dict[str, float]] = {
         "driver": {"the process": PROCESS, "ids and texts": nodes * (16 + sizes.text_bytes), "edges": graph},
@@ -114,10 +112,12 @@ def estimate(config: Config) -> Estimate:
             if rounds
             else 4 * encoder.weights,
             "a GNN step": 20 * gnn_weights + _gnn_step(gnn, sizes, width, workers),
-            "propagating a block of columns": nodes
-            * columns_at_once(nodes)
-            * (10 + 2 * most_hops)
-            * bool(most_hops),
+            "propagating a block of columns": max(
+                nodes * columns_at_once(nodes, 2) * (6 + 2 * most_hops) + 6 * sizes.edges if most_hops else 0,
+                nodes * columns_at_once(nodes, 4) * (16 + 4 * len(gnn.label_hops)) + 4 * sizes.edges
+                if votes
+                else 0,
+            ),
         },
         "checkpoint": {
             "weights and optimiser state": (4 * encoder.tuned * (rounds + 8) if rounds else 0)

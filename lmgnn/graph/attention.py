@@ -17,7 +17,7 @@ def attend(block: Block, logits: Tensor, values: Tensor) -> Tensor:
     targets = block.targets.long()
     top = logits.new_full((block.num_targets, logits.shape[1]), torch.finfo(logits.dtype).min)
     top.scatter_reduce_(0, targets[:, None].expand_as(logits), logits.detach(), "amax")
-    weights = (logits - top[targets]).exp()
+    weights = (logits - top.index_select(0, targets)).exp()
     totals = torch.zeros_like(top).index_add(0, targets, weights)
     return _WeightedSum.apply(weights, values, block) / torch.where(totals > 0, totals, 1)[..., None]
 
@@ -35,12 +35,12 @@ class _WeightedSum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         block, (weights, values) = ctx.block, ctx.saved_tensors
-        offsets, order = block.by_source
-        targets_by_source = block.targets[order]
+        offsets, order, targets = block.by_source
+        by_source = weights.index_select(0, order).T.contiguous()
         of_weights, of_values = torch.empty_like(weights), torch.empty_like(values)
         for head in range(weights.shape[1]):
             upstream, x = gradients[0][:, head].contiguous(), values[:, head].contiguous()
-            of_values[:, head] = sum_rows(upstream, targets_by_source, offsets, weights[order, head])
+            of_values[:, head] = sum_rows(upstream, targets, offsets, by_source[head])
             of_weights[:, head] = torch.ops.aten._embedding_bag_per_sample_weights_backward(
                 upstream, x, block.sources, block.offsets[:-1], block.targets, 0
             )

@@ -47,10 +47,11 @@ class Block:
         return torch.repeat_interleave(self.counts, output_size=len(self.sources))
 
     @cached_property
-    def by_source(self) -> tuple[Tensor, Tensor]:
-        """The transpose: offsets [sources + 1], and the edges [edges] in order of their source."""
-        offsets, order = _counting_sort(self.sources.cpu().numpy(), self.num_sources)
-        return torch.from_numpy(offsets).to(self.sources), torch.from_numpy(order).to(self.sources)
+    def by_source(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The transpose: offsets [sources + 1], the edges in order of their source, and their targets."""
+        sort = _device_sort if self.sources.is_cuda else _host_sort
+        offsets, order = sort(self.sources, self.num_sources)
+        return offsets, order, self.targets.index_select(0, order)
 
     @cached_property
     def with_self_loops(self) -> "Block":
@@ -89,8 +90,19 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        offsets, order = ctx.block.by_source
-        return sum_rows(gradients[0], ctx.block.targets[order], offsets), None
+        offsets, _, targets = ctx.block.by_source
+        return sum_rows(gradients[0], targets, offsets), None
+
+
+def _device_sort(keys: Tensor, num_keys: int) -> tuple[Tensor, Tensor]:
+    ascending, order = keys.sort(stable=True)
+    firsts = torch.arange(num_keys + 1, dtype=keys.dtype, device=keys.device)
+    return torch.searchsorted(ascending, firsts, out_int32=True), order.int()
+
+
+def _host_sort(keys: Tensor, num_keys: int) -> tuple[Tensor, Tensor]:
+    offsets, order = _counting_sort(keys.numpy(), num_keys)
+    return torch.from_numpy(offsets), torch.from_numpy(order)
 
 
 @njit(cache=True, nogil=True)

@@ -5,33 +5,59 @@ sums to 1 and a propagated distribution is still a distribution.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lmgnn.graph.block import Block, sum_rows
 from lmgnn.graph.csr import Graph
-from lmgnn.store import row_shards
+
+EDGES_AT_ONCE = 2**30  # the kernel counts in 32 bits
 
 
-def columns_at_once(num_nodes: int) -> int:
-    """How wide a block one worker propagates: 32, or fewer where that would pass 256 MB in float32."""
-    return next((width for width in (32, 16, 8) if width * num_nodes <= 2**26), 4)
+def columns_at_once(num_nodes: int, itemsize: int) -> int:
+    """How wide a block one worker propagates: 32, which mostly stays in a cache, or fewer past 256 MB."""
+    return next((width for width in (32, 16, 8) if width * itemsize * num_nodes <= 2**28), 4)
 
 
-def propagate(graph: Graph, x: Tensor, hops: int) -> Iterator[Tensor]:
-    """x, P x, ..., P^hops x, each [nodes, width] in float32."""
-    x = x.float()
-    yield x
-    for _ in range(hops):
-        following = torch.empty_like(x)
-        for shard in row_shards(graph.num_nodes):
-            rows, starts = slice(shard.start, shard.stop), graph.offsets[shard.start : shard.stop + 1]
-            offsets = torch.tensor(starts - starts[0], dtype=torch.int32, device=x.device)
-            neighbours = torch.tensor(graph.neighbours[starts[0] : starts[-1]], device=x.device)
-            following[rows] = _average(sum_rows(x, neighbours, offsets), offsets.diff(), x[rows])
-        x = following
+class Transition:
+    """P, for values of the type and on the device of `like`. Sums are in float32 whatever the type."""
+
+    def __init__(self, graph: Graph, like: Tensor) -> None:
+        degrees = torch.from_numpy(np.diff(graph.offsets)).to(like.device)
+        weights = (1 / degrees.clamp(min=1, max=2**24)).to(like.dtype)
+        self.isolated = torch.where(degrees == 0)[0]
+        # In float16, 1 / degree keeps all its digits only up to here. Larger rows are corrected afterwards.
+        self.hubs = torch.where(degrees > 2**14)[0]
+        self.corrections = 1 / (degrees[self.hubs] * weights[self.hubs].float())[:, None]
+
+        cuts = np.searchsorted(graph.offsets, np.arange(EDGES_AT_ONCE, graph.num_edges, EDGES_AT_ONCE))
+        self.pieces = []
+        for first, last in pairwise([0, *cuts, graph.num_nodes]):
+            starts = graph.offsets[first : last + 1]
+            neighbours = torch.from_dlpack(graph.neighbours[starts[0] : starts[-1]]).to(like.device)
+            offsets = torch.tensor(starts - starts[0], dtype=torch.int32, device=like.device)
+            self.pieces.append((neighbours, offsets, _for_each_edge(weights[first:last], offsets)))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        parts = [sum_rows(x, *piece) for piece in self.pieces]
+        means = parts[0] if len(parts) == 1 else torch.cat(parts)
+        means[self.isolated] = x[self.isolated]
+        means[self.hubs] = (means[self.hubs] * self.corrections).to(x.dtype)
+        return means
+
+    def powers(self, x: Tensor, hops: int) -> Iterator[Tensor]:
+        """x, P x, ..., P^hops x, each [nodes, width]."""
         yield x
+        for _ in range(hops):
+            yield (x := self(x))
+
+
+def _for_each_edge(values: Tensor, offsets: Tensor) -> Tensor:
+    """With NumPy, since torch would first build an index for every edge."""
+    return torch.from_numpy(values.cpu().numpy().repeat(offsets.diff().cpu().numpy())).to(values.device)
 
 
 def propagate_sampled(blocks: Sequence[Block], x: Tensor) -> Tensor:

@@ -13,9 +13,12 @@ from numba import njit
 
 from lmgnn.graph.block import Block
 from lmgnn.graph.csr import Graph
+from lmgnn.graph.devices import to_device
+from lmgnn.graph.kernels import over_rows, prefetch
 from lmgnn.store import Array
 
 EVERY_NEIGHBOUR = 2**31 - 1
+AHEAD = 24  # edges
 CPU = torch.device("cpu")
 
 
@@ -29,18 +32,29 @@ class Sampler:
     def __init__(self, graph: Graph, device: torch.device = CPU) -> None:
         self.graph = graph
         self.device = device
-        self._row_of = np.full(graph.num_nodes, -1, np.int32)  # scratch space; all -1 between calls
+        # For each node: its row in a subgraph plus that subgraph's `_base`; and beside it, its degree.
+        self._seen = np.zeros((graph.num_nodes, 2), np.uint32)
+        self._seen[:, 1] = np.diff(graph.offsets)
+        self._base = 1  # above every earlier mark, so that none need be erased
 
     def sample(self, seeds: Array, fanouts: Sequence[int], key: int = 0) -> Subgraph:
         """The neighbourhood of distinct `seeds`; `fanouts[0]` is the hop next to them."""
         graph, nodes, blocks = self.graph, seeds.astype(np.int32), []
+        if self._base + graph.num_nodes >= 2**32:
+            self._seen[:, 0], self._base = 0, 1
+        base, degrees = np.uint32(self._base), self._seen[nodes, 1].astype(np.float32)
+        self._seen[nodes, 0] = base + np.arange(len(nodes))
+        self._base += graph.num_nodes
         for hop, fanout in enumerate(fanouts):
-            offsets, edges = _draw(graph.offsets, nodes, fanout, np.uint64(key), np.uint64(hop))
-            nodes, sources = _relabel(nodes, graph.neighbours, edges, self._row_of)
-            arrays = [offsets, sources, graph.degrees(nodes).astype(np.float32)]
+            offsets, spans = _count(graph.offsets, nodes, fanout)
+            edges, sources = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int32)
+            draw = (np.uint64(key), np.uint64(hop), nodes, spans, graph.neighbours)
+            over_rows(_draw, offsets, *draw, edges, sources)
+            nodes, degrees = _relabel(nodes, degrees, sources, self._seen, base)
+            arrays = [offsets, sources, degrees]
             if graph.edge_features is not None:
                 arrays.append(graph.edge_features.take(edges, axis=0))
-            blocks.append(Block(*(torch.from_numpy(array).to(self.device) for array in arrays)))
+            blocks.append(Block(*(to_device(array, self.device) for array in arrays)))
         return Subgraph(nodes, blocks[::-1])
 
     def cover(self, targets: range, max_edges: int) -> Iterator[Subgraph]:
@@ -61,50 +75,68 @@ def _mix(state: np.uint64) -> np.uint64:
 
 
 @njit(cache=True, nogil=True)
-def _draw(starts: Array, targets: Array, fanout: int, key: np.uint64, hop: np.uint64) -> tuple[Array, Array]:
-    """Up to `fanout` edges into each target by Floyd's algorithm, whose cost does not grow with degree."""
-    offsets = np.zeros(len(targets) + 1, np.int32)
+def _count(graph_offsets: Array, targets: Array, fanout: int) -> tuple[Array, Array]:
+    """The block's offsets, and where each target's edges start and stop in the graph, [targets, 2]."""
+    offsets, spans = np.zeros(len(targets) + 1, np.int32), np.empty((len(targets), 2), np.int64)
     for row, node in enumerate(targets):
-        offsets[row + 1] = offsets[row] + min(starts[node + 1] - starts[node], fanout)
-
-    edges = np.empty(offsets[-1], np.int64)
-    hop_key = _mix(_mix(key) ^ hop)
-    for row, node in enumerate(targets):
-        first, degree, out = starts[node], starts[node + 1] - starts[node], offsets[row]
-        if degree <= fanout:
-            for i in range(degree):
-                edges[out + i] = first + i
-            continue
-        state = _mix(hop_key ^ np.uint64(node))
-        for i in range(fanout):
-            top = degree - fanout + i
-            state = _mix(state)
-            pick = first + np.int64(((state >> np.uint64(32)) * np.uint64(top + 1)) >> np.uint64(32))
-            taken = False
-            for earlier in range(i):
-                taken |= edges[out + earlier] == pick
-            edges[out + i] = first + top if taken else pick
-    return offsets, edges
+        spans[row, 0], spans[row, 1] = graph_offsets[np.uint32(node)], graph_offsets[np.uint32(node + 1)]
+    for row in range(len(targets)):
+        offsets[row + 1] = offsets[row] + min(spans[row, 1] - spans[row, 0], fanout)
+    return offsets, spans
 
 
 @njit(cache=True, nogil=True)
-def _relabel(targets: Array, neighbours: Array, edges: Array, row_of: Array) -> tuple[Array, Array]:
-    """The distinct nodes, targets first, and each edge's source as a position among them."""
-    sources = np.empty(len(edges), np.int32)
-    for i, edge in enumerate(edges):  # a pass of its own, so that the cache misses overlap
-        sources[i] = neighbours[edge]
+def _draw(
+    first_row: int,
+    end_row: int,
+    offsets: Array,
+    key: np.uint64,
+    hop: np.uint64,
+    targets: Array,
+    spans: Array,
+    neighbours: Array,
+    edges: Array,
+    sources: Array,
+) -> None:
+    """Fill `edges` and their `sources` by Floyd's algorithm, whose cost does not grow with degree."""
+    hop_key, read = _mix(_mix(key) ^ hop), np.uint64(offsets[first_row])
+    for row in range(first_row, end_row):
+        first, degree = spans[row, 0], spans[row, 1] - spans[row, 0]
+        out, count = np.uint64(offsets[row]), offsets[row + 1] - offsets[row]
+        state = _mix(hop_key ^ np.uint64(targets[row]))
+        for i in range(count):
+            pick = top = first + degree - count + i
+            if degree > count:
+                state = _mix(state)
+                pick = first + np.int64(
+                    ((state >> np.uint64(32)) * np.uint64(top - first + 1)) >> np.uint64(32)
+                )
+                for earlier in range(i):
+                    if edges[out + np.uint64(earlier)] == pick:
+                        pick = top
+                        break
+            edges[out + np.uint64(i)] = pick
+            prefetch(neighbours, pick)
+        if out > read + np.uint64(1024) or row == end_row - 1:
+            for place in range(read, np.uint64(offsets[row + 1])):
+                sources[place] = neighbours[np.uint64(edges[place])]
+            read = np.uint64(offsets[row + 1])
 
-    nodes = np.empty(min(len(targets) + len(edges), len(row_of)), np.int32)
-    count = len(targets)
-    for row, node in enumerate(targets):
-        nodes[row] = node
-        row_of[node] = row
-    for i, node in enumerate(sources):
-        if row_of[node] < 0:
-            nodes[count] = node
-            row_of[node] = count
-            count += 1
-        sources[i] = row_of[node]
-    for node in nodes[:count]:
-        row_of[node] = -1
-    return nodes[:count], sources
+
+@njit(cache=True, nogil=True)
+def _relabel(
+    targets: Array, degrees: Array, sources: Array, seen: Array, base: np.uint32
+) -> tuple[Array, Array]:
+    """The distinct nodes, targets first, and their degrees. `sources` become positions among them."""
+    room, count = min(len(targets) + len(sources), len(seen)) + 1, np.uint32(len(targets))
+    nodes, all_degrees = np.empty(room, np.int32), np.empty(room, np.float32)
+    nodes[:count], all_degrees[:count] = targets, degrees
+    last = len(sources) - 1
+    for i in range(len(sources)):  # without a branch, since none could be predicted
+        prefetch(seen, 2 * np.int64(sources[min(i + AHEAD, last)]))
+        node = np.uint32(sources[i])
+        row = min(np.uint32(seen[node, 0] - base), count)  # an old mark wraps around to a large number
+        nodes[count], all_degrees[count] = node, seen[node, 1]
+        sources[i], seen[node, 0] = row, base + row
+        count = np.uint32(count + np.uint32(row == count))
+    return nodes[:count], all_degrees[:count]

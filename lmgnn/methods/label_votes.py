@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lmgnn.graph.csr import Graph
-from lmgnn.graph.propagation import propagate
+from lmgnn.graph.propagation import Transition
 from lmgnn.store import Array
 
 FOLDS = 5
@@ -21,10 +21,11 @@ def label_votes(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int],
     """[all nodes, len(hops), classes]: the mean of the `labels` of `nodes` that P^hop reaches, or zero."""
     counted = torch.cat([labels, labels.new_ones(len(labels), 1)], dim=1)  # the last column sums the weights
     sums = counted.new_zeros(len(hops), graph.num_nodes, counted.shape[1])
+    transition = Transition(graph, counted)
     for fold in np.array_split(np.random.default_rng(key).permutation(len(nodes)), FOLDS):
         known, voters = torch.zeros_like(sums[0]), torch.tensor(nodes[fold], device=labels.device)
         known[voters] = counted[fold]
-        for hop, power in enumerate(propagate(graph, known, max(hops))):
+        for hop, power in enumerate(transition.powers(known, max(hops))):
             if hop in hops:
                 sums[hops.index(hop)] += power.index_fill(0, voters, 0)
     return (sums[..., :-1] / sums[..., -1:].clamp(min=1e-30)).transpose(0, 1)

@@ -10,15 +10,23 @@ from torch import Tensor, nn
 from lmgnn.store import Array
 
 
-class Dropout(nn.Module):
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.rate = rate
-
+class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.rate == 0 or x.is_cuda:
-            return nn.functional.dropout(x, self.rate, self.training)
-        return _Masked.apply(x, self.rate, int(torch.randint(2**62, ())))
+        return dropout(x, self.p) if self.training else x
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    if rate in (0, 1) or x.is_cuda:
+        return nn.functional.dropout(x, rate)
+    wide = x.float() if x.itemsize == 2 else x  # numba has no 16-bit floats
+    return _Masked.apply(wide, rate, int(torch.randint(2**62, ()))).to(x.dtype)
+
+
+def replace_dropout(model: nn.Module) -> None:
+    """Put `Dropout` wherever `model` has torch's."""
+    for name, part in list(model.named_modules()):
+        if type(part) is nn.Dropout:
+            model.set_submodule(name, Dropout(part.p))
 
 
 class _Masked(torch.autograd.Function):

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.config import EncoderConfig
-from lmgnn.models.pretrained import load_tokenizer, load_transformer
+from lmgnn.graph.devices import to_device
+from lmgnn.models.dropout import replace_dropout
+from lmgnn.models.packing import Packing, Windows, allow_packing
+from lmgnn.models.pretrained import first_position, load_tokenizer, load_transformer
 from lmgnn.models.tokens import Tokenizer, Tokens
 from lmgnn.models.tuning import choose_tuned
 from lmgnn.store import Array
@@ -23,20 +26,21 @@ class Encoder(nn.Module):
         self.config = config
         self.tokenizer = Tokenizer(load_tokenizer(config.name), config.max_length, config.windows)
         self.transformer = load_transformer(config.name, config.max_length)
+        self.packs, self._first_position = allow_packing(self.transformer), first_position(self.transformer)
+        replace_dropout(self.transformer)
         adapters = choose_tuned(self.transformer, config)
         self._merged = lambda: self.transformer if adapters is None else deepcopy(adapters).merge_and_unload()
 
     def forward(self, tokens: Tokens, nodes: Array) -> Tensor:
         """[nodes, width] in float32: the mean over the tokens of all a node's windows."""
-        padded = self.tokenizer.pad(tokens, nodes)
-        ids, mask, rows = (torch.from_numpy(array).to(self.transformer.device) for array in padded)
-        two_sided = self.transformer.config.is_encoder_decoder
-        body = self.transformer.get_encoder() if two_sided else self.transformer
-        with torch.autocast(ids.device.type, torch.bfloat16, self.uses_bf16):
-            hidden: Tensor = body(input_ids=ids, attention_mask=mask.long()).last_hidden_state
-        windows = torch.cat([(hidden.float() * mask[..., None]).sum(1), mask.sum(1, keepdim=True)], dim=1)
-        sums = windows.new_zeros(len(nodes), windows.shape[1]).index_add(0, rows, windows)
-        return sums[:, :-1] / sums[:, -1:]
+        windows = self.tokenizer.frame(tokens, nodes)
+        with torch.autocast(self.transformer.device.type, torch.bfloat16, self.uses_bf16):
+            hidden = self._hidden(windows)
+        rows = self._tensor(windows.rows.repeat(windows.lengths))
+        counts = self._tensor(np.bincount(windows.rows, windows.lengths).astype(np.float32))
+        return (
+            counts.new_zeros(len(nodes), hidden.shape[1]).index_add(0, rows, hidden.float()) / counts[:, None]
+        )
 
     def encode(self, tokens: Tokens, nodes: Array) -> Tensor:
         """The same for any number of nodes, in batches of similar length."""
@@ -51,9 +55,7 @@ class Encoder(nn.Module):
         while len(rest):
             longest = lengths[rest[0]]
             batch = rest[: max(TOKENS_AT_ONCE[self.transformer.device.type] // longest, 1)]
-            batches.append(
-                batch[4 * (lengths[batch] + 2) >= 3 * longest]
-            )  # about a quarter is padding at most
+            batches.append(batch[lengths[batch] + 2 >= (0.5 if self.packs else 0.75) * longest])
             rest = rest[len(batches[-1]) :]
         return batches
 
@@ -66,6 +68,22 @@ class Encoder(nn.Module):
     def uses_bf16(self) -> bool:
         precision = self.config.precision
         return has_bf16(self.transformer.device.type) if precision == "auto" else precision == "bf16"
+
+    def _hidden(self, windows: Windows) -> Tensor:
+        """The last layer, [tokens, width]."""
+        mask, places = windows.mask, np.flatnonzero(windows.mask)
+        ids, packing = self._tensor(windows.ids), Packing.of(self._tensor(mask), self._tensor(places))
+        if self.packs:
+            positions = self._tensor(places % mask.shape[1] + self._first_position)
+            return self.transformer(ids[None], position_ids=positions[None], packing=packing)[0].squeeze(0)
+        two_sided = self.transformer.config.is_encoder_decoder
+        body = self.transformer.get_encoder() if two_sided else self.transformer
+        filler = self.tokenizer.pretrained.pad_token_id or 0
+        padded = packing.pad(ids - filler) + filler
+        return packing.pack(body(input_ids=padded, attention_mask=self._tensor(mask).long())[0])
+
+    def _tensor(self, array: Array) -> Tensor:
+        return to_device(array, self.transformer.device)
 
 
 def has_bf16(device: str) -> bool:

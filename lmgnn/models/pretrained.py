@@ -51,6 +51,8 @@ def load_transformer(name: str, max_length: int) -> Any:
     check_length(model, name, max_length)
     if model.config.model_type == "deberta":
         _allow_autocast(model)
+    for layer in model.encoder.layer if model.config.model_type == "esm" else []:
+        layer.intermediate = _Intermediate(layer.intermediate.dense)
     return model
 
 
@@ -74,12 +76,33 @@ def is_head(parameter: str) -> bool:
     return parameter.startswith(("pooler.", "contact_head.", "decoder."))
 
 
+def first_position(model: Any) -> int:
+    """RoBERTa counts positions from just past its padding index."""
+    table = _position_table(model)
+    return 0 if table is None or table.padding_idx is None else table.padding_idx + 1
+
+
 def _longest_input(model: Any) -> float:
+    table = _position_table(model)
+    return math.inf if table is None else table.num_embeddings - first_position(model)
+
+
+def _position_table(model: Any) -> torch.nn.Embedding | None:
     for name, table in model.named_modules():
         if name.endswith(("position_embeddings", "wpe")) and isinstance(table, torch.nn.Embedding):
-            # RoBERTa counts positions from just past its padding index.
-            return table.num_embeddings - (0 if table.padding_idx is None else table.padding_idx + 1)
-    return math.inf
+            return table
+    return None
+
+
+class _Intermediate(torch.nn.Module):
+    """ESM's, with torch's GELU: the same function as its own, in one pass over the values instead of five."""
+
+    def __init__(self, dense: torch.nn.Module) -> None:
+        super().__init__()
+        self.dense = dense
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.nn.functional.gelu(self.dense(x))
 
 
 def _allow_autocast(deberta: Any) -> None:

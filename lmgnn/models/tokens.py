@@ -1,4 +1,4 @@
-"""Texts as token ids: made once, stored without padding, and padded only within a batch."""
+"""Texts as token ids: made once, and stored without padding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lmgnn.models.packing import Windows
 from lmgnn.store import Array
 
 TEXTS_AT_ONCE = 2048
@@ -49,11 +50,8 @@ class Tokenizer:
             parts.append(Tokens(np.asarray(kept.values), np.asarray(kept.offsets), int(truncated.sum())))
         return Tokens.join(parts)
 
-    def pad(self, tokens: Tokens, nodes: Array) -> tuple[Array, Array, Array]:
-        """Framed input ids and their mask, both [windows, longest], and each window's row of `nodes`.
-
-        A text that needs several windows is cut into equal ones.
-        """
+    def frame(self, tokens: Tokens, nodes: Array) -> Windows:
+        """A text that needs several windows is cut into equal ones."""
         totals = tokens.lengths(nodes)
         counts = np.maximum(-(-totals // self.room), 1)
         rows = np.repeat(np.arange(len(nodes)), counts)
@@ -61,15 +59,9 @@ class Tokenizer:
         starts, stops = (
             tokens.offsets[nodes[rows]] + totals[rows] * w // counts[rows] for w in (window, window + 1)
         )
-
-        lengths = (stops - starts)[:, None]
-        place = np.arange(-len(self.prefix), lengths.max() + len(self.suffix))
-        content, mask = (place >= 0) & (place < lengths), place < lengths + len(self.suffix)
-        ids = np.full(mask.shape, self.pretrained.pad_token_id or 0, np.int64)
-        ids[:, : len(self.prefix)] = self.prefix
-        ids[content] = tokens.ids[(starts[:, None] + place)[content]]
-        ids[mask & (place >= lengths)] = np.tile(self.suffix, len(rows))
-        return ids, mask, rows
+        parts = [(self.prefix, tokens.ids[a:b], self.suffix) for a, b in zip(starts, stops, strict=True)]
+        ids = np.concatenate([piece for part in parts for piece in part], dtype=np.int64, casting="unsafe")
+        return Windows(ids, stops - starts + len(self.prefix) + len(self.suffix), rows)
 
     def _words(self, texts: pa.Array) -> pa.Array:
         encoded = self.pretrained(

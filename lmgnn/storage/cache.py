@@ -14,7 +14,7 @@ from lmgnn.storage.digest import digest
 from lmgnn.storage.places import Place, explained, names_in, remove, size_of, write_whole
 from lmgnn.storage.shelf import Item, Shelf
 
-VERSION = 1  # raise it when the same inputs give other tokens, embeddings or hops
+VERSION = 2  # raise it when the same inputs give other tokens, embeddings or hops
 KINDS = ("parsed", "tokens", "embeddings", "hops")
 ENTRY = re.compile(r"([\w-]+-)?[0-9a-f]{32}")
 

@@ -1,6 +1,7 @@
 """The GNN phase: train the GNN on fixed embeddings."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,7 +11,6 @@ import torch
 from torch import Tensor
 
 from lmgnn.data.dataset import Labelled
-from lmgnn.graph.block import Block
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
 from lmgnn.methods.consistency import Consistency
 from lmgnn.methods.pseudo_labels import Labels
@@ -18,10 +18,13 @@ from lmgnn.models.backbone import Backbone, HopBackbone
 from lmgnn.models.batch_norm import batch_norms
 from lmgnn.store import Array, DealtRows, Rows, Stored
 from lmgnn.tasks.metrics import score
+from lmgnn.training.loading import Loaded, Loader
 from lmgnn.training.loop import Objective, Plan, Step, even_batches, fit
 from lmgnn.training.progress import Progress
 from lmgnn.training.ranks import Ranks
 from lmgnn.training.worker import GNNState, Inputs, Worker
+
+SMALL_NODES, SMALL_EDGES = 100_000, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -41,18 +44,24 @@ class GNNObjective(Objective):
         self.gnn = worker.gnn(job.gnn)
         for norm in batch_norms(self.gnn):
             norm.across_workers = worker.ranks.size > 1
-        self.sampler = Sampler(job.inputs.graph.get(), worker.device)
+        self.loader = Loader(worker, Sampler(job.inputs.graph.get(), worker.device), job.features)
+        self._expected: dict[Step, Future[Loaded]] = {}
         scr = worker.config.scr
         self.consistency = Consistency(self.gnn, job.labels.task, scr) if scr.weight else None
 
     def batches(self, random: np.random.Generator) -> list[Array]:
         return self._split(random.permutation(self.job.labels.nodes()), self.config.batch_size)
 
+    def expect(self, batch: Array, step: Step) -> None:
+        self._expected[step] = self._start(batch[self._mine(batch)], self.config.fanout, step.key)
+
     def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
         if self.consistency is not None:
             self.consistency.follow()
+        if step not in self._expected:
+            self.expect(batch, step)
         labels, mine = self.job.labels, self._mine(batch)
-        logits = self._logits(self.gnn, batch[mine], self.config.fanout, step.key)
+        logits = self._logits(self.gnn, batch[mine], self._expected.pop(step))
         losses = labels.task.losses(logits, labels.take(batch[mine]).to(logits))
         yield losses @ labels.weights(batch)[mine].to(logits)
         if self.consistency is not None and step.number >= self.consistency.config.start:
@@ -60,11 +69,15 @@ class GNNObjective(Objective):
 
     def validate(self) -> float | None:
         """On one fixed sample of wide neighbourhoods. The phase's reported score is exact."""
-        valid, worker = self.job.valid.get(), self.worker
+        valid, worker, graph = self.job.valid.get(), self.worker, self.job.inputs.graph.get()
         logits = torch.zeros(len(valid), self.job.gnn.shape.outputs, device=worker.device)
-        for batch in self._split(np.arange(len(valid)), self.config.batch_size * worker.ranks.size):
+        # In a small graph each batch would reach most nodes, and compute their hidden layers again.
+        at_once = graph.num_nodes <= SMALL_NODES and graph.num_edges <= SMALL_EDGES
+        size = len(valid) if at_once else self.config.batch_size * worker.ranks.size
+        for batch in self._split(np.arange(len(valid)), size):
             mine = batch[self._mine(valid.nodes[batch])]
-            logits[mine] = self._logits(self.gnn, valid.nodes[mine], self.config.eval_fanout, worker.key(0))
+            loading = self._start(valid.nodes[mine], self.config.eval_fanout, worker.key(0))
+            logits[mine] = self._logits(self.gnn, valid.nodes[mine], loading)
         assert worker.config.metric is not None
         return score(worker.config.metric, worker.ranks.sum_(logits).cpu().numpy(), valid.labels)
 
@@ -97,39 +110,44 @@ class GNNObjective(Objective):
         nodes = drawn[~self.job.labels.is_gold(drawn)]
         nodes = nodes[self._mine(nodes)]
         with torch.no_grad():
-            taught = self._logits(consistency.teacher, nodes, self.config.fanout, step.key)
+            taught = self._logits(
+                consistency.teacher, nodes, self._start(nodes, self.config.fanout, step.key)
+            )
         confident = consistency.confident(taught, step.number)
         if total := int(ranks.sum_(confident.sum())):
-            logits = self._logits(self.gnn, nodes[confident.cpu().numpy()], self.config.fanout, step.key)
+            nodes = nodes[confident.cpu().numpy()]
+            logits = self._logits(self.gnn, nodes, self._start(nodes, self.config.fanout, step.key))
             yield consistency.divergences(logits, taught[confident]).sum() / total
 
     def _split(self, nodes: Array, size: int) -> list[Array]:
         return [nodes] if self.config.whole_graph else even_batches(nodes, size)
 
-    def _logits(self, gnn: Backbone, nodes: Array, fanout: int, key: int) -> Tensor:
-        worker, votes = self.worker, self.job.inputs.votes
+    def _start(self, nodes: Array, fanout: int, key: int) -> Future[Loaded]:
+        if self.config.whole_graph:
+            return self._whole_graph
+        return self.loader.start(nodes, [] if self.config.reads_hops else [fanout] * self.gnn.depth, key)
+
+    def _logits(self, gnn: Backbone, nodes: Array, loading: Future[Loaded]) -> Tensor:
+        worker, votes, loaded = self.worker, self.job.inputs.votes, loading.result()
+        hops = [gnn.depth + 1] if self.config.reads_hops else []
+        nothing = torch.empty(0, *hops, self.job.gnn.shape.inputs, device=worker.device)
+        x, blocks = nothing if loaded.x is None else loaded.x.float(), loaded.subgraph.blocks
         if isinstance(gnn, HopBackbone):
-            nothing = torch.empty(0, gnn.depth + 1, self.job.gnn.shape.inputs, device=worker.device)
-            logits = gnn.from_hops(worker.rows(self.job.features, nodes) if len(nodes) else nothing)
+            logits = gnn.from_hops(x)
         elif self.config.whole_graph:
-            x, block = self._whole_graph
-            logits = gnn(x, [block] * gnn.depth)[nodes.copy()]
+            logits = gnn(x, blocks * gnn.depth)[nodes.copy()]
         else:
-            subgraph = self.sampler.sample(nodes, [fanout] * gnn.depth, key)
-            blocks = subgraph.blocks
             if gnn.training and self.config.norm == "batch" and worker.ranks.size > 1:
-                sources = torch.from_numpy(subgraph.nodes).to(worker.device)
+                sources = torch.from_numpy(loaded.subgraph.nodes).to(worker.device)
                 blocks = [
                     replace(b, share=1 / worker.ranks.holders(sources[: b.num_targets])) for b in blocks
                 ]
-            logits = gnn(worker.rows(self.job.features, subgraph.nodes), blocks)
+            logits = gnn(x, blocks)
         return logits if votes is None else logits + gnn.from_votes(worker.rows(votes, nodes))
 
     @cached_property
-    def _whole_graph(self) -> tuple[Tensor, Block]:
-        everyone = np.arange(self.job.features.num_rows)
-        (block,) = self.sampler.sample(everyone, [EVERY_NEIGHBOUR]).blocks
-        return self.worker.rows(self.job.features, everyone), block
+    def _whole_graph(self) -> Future[Loaded]:
+        return self.loader.start(np.arange(self.job.features.num_rows), [EVERY_NEIGHBOUR], 0)
 
 
 def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Progress | None:

@@ -11,7 +11,7 @@ from torch.nn.functional import linear
 
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
-from lmgnn.graph.propagation import propagate
+from lmgnn.graph.propagation import Transition
 from lmgnn.graph.sampling import Sampler
 from lmgnn.methods.label_votes import label_votes
 from lmgnn.methods.pseudo_labels import Labels
@@ -62,10 +62,11 @@ def propagate_columns(
 ) -> list[Array]:
     """For some columns x: x, Px, ..., P^hops x, as one float16 tile [rows, hops + 1, columns] per shard."""
     results = [np.empty((len(shard), hops + 1, tiles[0].get().shape[1]), np.float16) for shard in cut]
-    powers = propagate(graph.get(), worker.tensor(np.concatenate([tile.get() for tile in tiles])), hops)
-    for hop, power in enumerate(powers):
+    x = torch.from_numpy(np.concatenate([tile.get() for tile in tiles])).to(worker.device)
+    for hop, power in enumerate(Transition(graph.get(), x).powers(x, hops)):
+        rows = power.cpu().numpy()
         for result, shard in zip(results, cut, strict=True):
-            result[:, hop] = power[shard.start : shard.stop : shard.step].half().cpu().numpy()
+            result[:, hop] = rows[shard.start : shard.stop : shard.step]
         worker.report(hop / hops, "")
     return results
 

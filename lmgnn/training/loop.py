@@ -36,6 +36,9 @@ class Objective(nn.Module, ABC):
     def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
         """This rank's part of the loss, in pieces that fit in memory. All ranks' pieces add up to it."""
 
+    def expect(self, batch: Array, step: Step) -> None:
+        """Hear of the next step, in time to load its inputs during this one's backward pass."""
+
     def validate(self) -> float | None:
         """A score by which to keep the best epoch, the same on every rank. With None, the last is kept."""
         return None
@@ -91,9 +94,10 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
                 return Progress.paused(at, objective.changing(), best, plan.optimizer)
             torch.manual_seed(worker.key(plan.phase, epoch, step, worker.ranks.rank))
             shared.zero_()
-            for piece in objective.losses(
-                batches[step - first], Step(step, worker.key(plan.phase, epoch, step))
-            ):
+            now, following = (Step(n, worker.key(plan.phase, epoch, n)) for n in (step, step + 1))
+            for number, piece in enumerate(objective.losses(batches[step - first], now)):
+                if number == 0 and step + 1 < first + len(batches):
+                    objective.expect(batches[step + 1 - first], following)
                 piece.backward()
                 loss += piece.detach()
             due += time.monotonic() - began >= worker.config.checkpoint_seconds  # all ranks must agree

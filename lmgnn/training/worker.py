@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lmgnn.config import Config
 from lmgnn.graph.csr import Graph
+from lmgnn.graph.devices import to_device
 from lmgnn.models.backbone import Backbone, Shape
 from lmgnn.models.encoder import Encoder
 from lmgnn.models.registry import build_backbone
@@ -54,7 +55,7 @@ class Worker:
         return torch.tensor(array, device=self.device).float()
 
     def rows(self, rows: Rows, nodes: Array) -> Tensor:
-        return torch.from_numpy(rows.take(nodes)).to(self.device).float()
+        return to_device(rows.take(nodes), self.device).float()
 
     def encoder(self, weights: Stored[Weights] | None) -> Encoder:
         """The encoder in eval mode, with `weights`, or as pretrained."""

@@ -3,16 +3,36 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from lmgnn.graph.propagation import propagate, propagate_sampled
+from lmgnn.graph import propagation
+from lmgnn.graph.block import _device_sort, _host_sort
+from lmgnn.graph.csr import Graph
+from lmgnn.graph.propagation import Transition, propagate_sampled
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
 from tests.support import adjacency, random_graph, transition, whole_blocks
 
 
 @pytest.mark.parametrize("directed", [False, True])
-def test_propagation_equals_dense_powers(directed):
-    graph, x = random_graph(1100, 3000, directed), torch.randn(1100, 5)  # two shards
-    for hop, power in enumerate(propagate(graph, x, 3)):
-        assert_close(power, transition(graph).matrix_power(hop) @ x)
+@pytest.mark.parametrize("edges_at_once", [500, 2**30])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 3e-3)])
+def test_propagation_equals_dense_powers(directed, edges_at_once, dtype, tolerance, monkeypatch):
+    monkeypatch.setattr(propagation, "EDGES_AT_ONCE", edges_at_once)
+    graph, x = random_graph(1100, 3000, directed), torch.randn(1100, 5).to(dtype)
+    graph.neighbours.flags.writeable = False  # as in the object store
+    for hop, power in enumerate(Transition(graph, x).powers(x, 3)):
+        assert power.dtype == dtype
+        assert_close(power.float(), transition(graph).matrix_power(hop) @ x.float(), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("degree", [3, 16_000, 17_000, 1_400_000])
+def test_a_hub_in_half_precision_neither_overflows_nor_loses_digits(degree):
+    graph = Graph.from_edges(np.arange(1, degree + 1), np.zeros(degree), degree + 1, directed=True)
+    x = torch.tensor([1024, 1 / 64]).half().repeat(degree + 1, 1)
+    assert_close(Transition(graph, x)(x), x, atol=0, rtol=2e-3)
+
+
+def test_a_graph_without_edges_keeps_its_values():
+    x = torch.randn(4, 2).half()
+    assert Transition(Graph.from_edges(np.zeros(0), np.zeros(0), 4), x)(x).equal(x)
 
 
 def test_sampled_propagation_equals_dense_powers():
@@ -26,3 +46,8 @@ def test_the_gradient_of_a_sum_is_the_transpose():
     graph, x, upstream = random_graph(directed=True), torch.randn(40, 5).requires_grad_(), torch.randn(40, 5)
     whole_blocks(graph, 1)[0].sum(x).backward(upstream)
     assert_close(x.grad, adjacency(graph).T @ upstream)
+
+
+def test_the_sorts_for_a_card_and_for_the_host_agree():
+    keys = torch.randint(2, 30, (200,), dtype=torch.int32)
+    assert_close(_device_sort(keys, 33), _host_sort(keys, 33))

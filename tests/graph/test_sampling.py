@@ -3,6 +3,7 @@ from math import comb
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import chisquare
 
 from lmgnn.graph.csr import Graph
@@ -66,3 +67,21 @@ def test_cover_has_every_edge_once():
     assert len(pieces) > 3
     expected = [(node, adjacency(graph)[node].nonzero()[:, 0].tolist()) for node in range(5, 40)]
     assert [item for piece in pieces for item in piece.items()] == expected
+
+
+def test_a_sample_does_not_depend_on_the_threads():
+    graph, samples = random_graph(3000, 60_000), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        samples.append(drawn(Sampler(graph).sample(np.arange(2500), [15], key=3)))
+    assert samples[0] == samples[1]
+
+
+def test_a_sampler_outlives_its_marks():
+    graph = random_graph(edges=300)
+    fresh, worn = Sampler(graph), Sampler(graph)
+    worn._base = 2**32 - 100
+    for key in range(5):
+        samples = (sampler.sample(np.array([key, 20]), [3, 3], key) for sampler in (fresh, worn))
+        first, second = (drawn(sample, hop=1) for sample in samples)
+        assert first == second

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from lmgnn.data.dataset import Labelled
 from lmgnn.graph.csr import Graph
-from lmgnn.graph.propagation import propagate
+from lmgnn.graph.propagation import Transition
 from lmgnn.methods.deconvolution import Deconvolution
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import LayeredBackbone, Shape
@@ -25,7 +25,7 @@ Y = torch.tensor([[1, 0], [0, 1], [0.8, 0.2]])
 
 
 def hop_labels(graph, labels, hops):
-    return torch.stack(list(propagate(graph, labels, hops)), dim=1)
+    return torch.stack(list(Transition(graph, labels).powers(labels, hops)), dim=1)
 
 
 def test_hop_labels_inverse_labels_and_target_on_a_path():

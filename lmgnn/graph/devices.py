@@ -1,0 +1,25 @@
+"""Getting arrays to the device."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from lmgnn.store import Array
+
+
+def to_device(array: Array, device: torch.device) -> Tensor:
+    """On a CPU, a view. A GPU gets it from pinned memory, on a stream beside the one that computes."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cpu":
+        return tensor
+    with torch.cuda.stream(_copying()):
+        tensor = tensor.pin_memory().to(device, non_blocking=True)
+    _copying().synchronize()
+    tensor.record_stream(torch.cuda.current_stream())
+    return tensor
+
+
+@cache
+def _copying() -> torch.cuda.Stream:
+    return torch.cuda.Stream()

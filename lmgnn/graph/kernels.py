@@ -1,0 +1,43 @@
+"""What the numba kernels share: as many threads as torch has, and a hint to the cache."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from lmgnn.store import Array
+
+SMALLEST_PART = 10_000  # edges; a thread takes about as long to wake
+_pool = ThreadPoolExecutor(256, "lmgnn")  # it starts a thread only when none is free
+
+
+def over_rows(kernel: Callable[..., None], offsets: Array, *args: Any) -> None:
+    """Call `kernel(first row, end row, offsets, *args)` on parts of a CSR with about equally many edges."""
+    count = max(min(torch.get_num_threads(), int(offsets[-1]) // SMALLEST_PART), 1)
+    cuts = np.searchsorted(offsets, (np.arange(1, count) * (offsets[-1] // count)).astype(offsets.dtype))
+    mine, *others = pairwise([0, *cuts.tolist(), len(offsets) - 1])
+    running = [_pool.submit(kernel, *part, offsets, *args) for part in others]
+    kernel(*mine, offsets, *args)
+    for each in running:
+        each.result()
+
+
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data, word = context.make_array(array)(context, builder, args[0]).data, ir.IntType(32)
+        address = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", (), kind)
+        builder.call(hint, [address, word(0), word(3), word(1)])  # to read, into every level, as data
+
+    return types.void(array, types.int64), generate
+
+
+# In a kernel, this starts to load one place of a flattened array.
+prefetch: Callable[[Array, Any], None] = intrinsic(_prefetch)

@@ -1,0 +1,71 @@
+"""The inputs of a GNN step: sampled and gathered in a thread, so that the next are ready in time."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.graph.devices import to_device
+from lmgnn.graph.sampling import Sampler, Subgraph
+from lmgnn.store import Array, DealtRows, Rows, indices
+from lmgnn.training.worker import Worker
+
+RESIDENT_SHARE = 0.4  # of a card's free memory; the rest is for the step
+
+
+class ResidentRows:
+    """The shards that this rank reads, kept on its device."""
+
+    def __init__(self, worker: Worker, rows: Rows) -> None:
+        numbers, cut = _readable(worker, rows), rows.cut(rows.num_rows)
+        nodes = np.concatenate([indices(cut[number]) for number in numbers])
+        self.row_of = np.full(rows.num_rows, -1, np.int32)
+        self.row_of[nodes] = np.arange(len(nodes))
+        first = torch.tensor(rows.shards[numbers[0]].get()[:0], device=worker.device)
+        self.values = first.new_empty(len(nodes), *first.shape[1:])
+        for number, place in zip(numbers, self.values.split([len(cut[n]) for n in numbers]), strict=True):
+            place.copy_(torch.tensor(rows.shards[number].get()))
+
+    @staticmethod
+    def fit(worker: Worker, rows: Rows) -> bool:
+        if worker.device.type == "cpu" or not (numbers := _readable(worker, rows)):
+            return False
+        torch.cuda.empty_cache()
+        size = len(numbers) * rows.shards[numbers[0]].get().nbytes
+        return size < RESIDENT_SHARE * torch.cuda.mem_get_info()[0]
+
+    def take(self, nodes: Array) -> Tensor:
+        return self.values.index_select(0, to_device(self.row_of[nodes], self.values.device))
+
+
+@dataclass(frozen=True)
+class Loaded:
+    subgraph: Subgraph
+    x: Tensor | None  # the rows of its nodes, as they are stored; None without nodes
+
+
+class Loader:
+    """All work is done in one thread, which alone uses the sampler."""
+
+    def __init__(self, worker: Worker, sampler: Sampler, features: Rows) -> None:
+        self.device, self.sampler, self.features = worker.device, sampler, features
+        self.resident = ResidentRows(worker, features) if ResidentRows.fit(worker, features) else None
+        self._thread = ThreadPoolExecutor(1, "lmgnn-loader")
+
+    def start(self, seeds: Array, fanouts: list[int], key: int) -> Future[Loaded]:
+        return self._thread.submit(self._load, seeds, fanouts, key)
+
+    def _load(self, seeds: Array, fanouts: list[int], key: int) -> Loaded:
+        subgraph = self.sampler.sample(seeds, fanouts, key)
+        if len(seeds) == 0:
+            return Loaded(subgraph, None)
+        if self.resident is not None:
+            return Loaded(subgraph, self.resident.take(subgraph.nodes))
+        return Loaded(subgraph, to_device(self.features.take(subgraph.nodes), self.device))
+
+
+def _readable(worker: Worker, rows: Rows) -> list[int]:
+    count = len(rows.shards)
+    return worker.ranks.share(count).tolist() if isinstance(rows, DealtRows) else list(range(count))
