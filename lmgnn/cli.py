@@ -28,6 +28,18 @@ app = typer.Typer(
 
 Recipe = Annotated[str, typer.Argument(help="A YAML file, or a packaged recipe such as demo.")]
 Overrides = Annotated[list[str] | None, typer.Argument(help="Settings, such as gnn.name=gcn.")]
+Benchmark = Literal[
+    "sample",
+    "propagate",
+    "attention",
+    "epoch",
+    "embed",
+    "finetune",
+    "pipeline",
+    "glem",
+    "encoder-memory",
+    "revgat-memory",
+]
 
 
 @app.command()
@@ -134,21 +146,29 @@ def recipes() -> None:
 
 @app.command()
 def bench(
-    name: Literal["encoder-memory", "revgat-memory"],
+    name: Benchmark,
+    overrides: Annotated[list[str] | None, typer.Argument(help="Settings for the recipes.")] = None,
+    recipe: Annotated[
+        list[str] | None, typer.Option(help="Take texts from this recipe or YAML file.")
+    ] = None,
+    python: Annotated[list[str] | None, typer.Option(help="An interpreter that has peers.")] = None,
+    scale: Annotated[float, typer.Option(min=0, max=100, help="Multiplies the size of the work.")] = 1.0,
     as_json: Annotated[
         bool, typer.Option("--json", help="End with the results as one line of JSON.")
     ] = False,
 ) -> None:
-    """Run a benchmark."""
+    """Time a stage beside other libraries, or measure memory."""
     with plain_errors():
-        from lmgnn.bench.memory import BENCHMARKS
+        from lmgnn.bench import memory, speed
+        from lmgnn.results.display import Display
 
-        rows = []
-        for row in BENCHMARKS[name]():
-            typer.echo(", ".join(f"{key}: {value:,}" for key, value in row.items()))
-            rows.append(row)
+        if name in memory.BENCHMARKS:
+            results = memory.benchmark(name, Display())
+        else:
+            request = speed.Request(name, recipe or [], overrides or [], python or [], scale)
+            results = speed.benchmark(request, Display())
     if as_json:
-        typer.echo(json.dumps({"name": name, "rows": rows}))
+        typer.echo(json.dumps(results))
 
 
 def _place(name: str) -> Place:

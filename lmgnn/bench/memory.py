@@ -4,9 +4,11 @@ The figure is the peak of tensor memory that a forward and backward pass allocat
 weights and inputs. It counts bytes, so it is the same on every run.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from lmgnn.models.backbone import Shape
 from lmgnn.models.registry import build_backbone
 from lmgnn.models.tokens import Tokens
 from lmgnn.recipes import validate
+from lmgnn.results.display import Display
 from lmgnn.store import Held, Rows
 from lmgnn.tasks.node import NodeClassification
 from lmgnn.training.encoder_phase import OBJECTIVES, EncoderJob, EncoderObjective
@@ -35,6 +38,7 @@ CLASSES, DEGREE = 10, 14
 
 
 def peak_megabytes(work: Callable[[], object]) -> float:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         work()
     events = profiler.profiler.kineto_results.events()
@@ -93,3 +97,11 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "encoder-memory": encoder_memory,
     "revgat-memory": revgat_memory,
 }
+
+
+def benchmark(name: str, display: Display) -> dict[str, Any]:
+    rows = []
+    for row in BENCHMARKS[name]():
+        display.say(", ".join(f"{key}: {value:,}" for key, value in row.items()))
+        rows.append(row)
+    return {"name": name, "rows": rows}

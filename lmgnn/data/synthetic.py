@@ -46,7 +46,7 @@ def synthetic_tables(config: SyntheticConfig) -> tuple[Table, Table]:
         "label": classes if config.labels is None else _label_sets(classes, config.labels, random),
         "split": pa.array(["train", "valid", "test"]).take(split),
     }
-    src, dst = _edges(classes, config, random)
+    src, dst = synthetic_edges(classes, config, random)
     edges = {"src": src, "dst": dst}
     if config.edge_features:
         edges["features"] = _edge_features(classes[src] == classes[dst], config.edge_features, random)
@@ -65,7 +65,9 @@ def write_synthetic(config: SyntheticConfig, folder: Place) -> list[Place]:
     return files
 
 
-def _edges(classes: Array, config: SyntheticConfig, random: np.random.Generator) -> tuple[Array, Array]:
+def synthetic_edges(
+    classes: Array, config: SyntheticConfig, random: np.random.Generator
+) -> tuple[Array, Array]:
     """Exactly `config.edges` distinct pairs. What repeats is drawn again, of the same kind."""
     weights = random.permutation(np.arange(1, config.nodes + 1) ** (-1 / (config.exponent - 1)))
     degrees = weights * (2 * config.edges / weights.sum())

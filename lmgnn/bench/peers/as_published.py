@@ -1,0 +1,32 @@
+"""The encoder's part of Label Deconvolution as its authors' code runs it. This is not a tuned peer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+LENGTH, EPOCHS = 512, 4
+
+
+def passes(inputs: Any) -> Iterator[Any]:
+    """Every pass that a round makes over these texts. The GNN phases and start-up are counted as free."""
+    model = transformers.AutoModel.from_pretrained(inputs.encoder).to(inputs.device)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(inputs.encoder)
+    batch = tokenizer(
+        inputs.texts, padding="max_length", truncation=True, max_length=LENGTH, return_tensors="pt"
+    )
+
+    def encode() -> torch.Tensor:
+        with torch.autocast(inputs.device, torch.bfloat16, inputs.bf16):
+            return model(**batch.to(inputs.device)).last_hidden_state.mean()
+
+    def work() -> float:
+        model.train()
+        for _ in range(EPOCHS):
+            encode().backward()
+        model.eval()
+        with torch.no_grad():
+            return sum(encode().item() for _ in ("before tuning", "after"))
+
+    yield f"padded to {LENGTH} tokens, {EPOCHS} epochs over every node", work, lambda _: {}

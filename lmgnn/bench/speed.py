@@ -1,0 +1,111 @@
+"""The speed benchmarks by name, and what each reports. docs/performance.md has their results."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lmgnn.bench import encoder_races, graph_races, whole_runs
+from lmgnn.bench.limits import bandwidth, matrix_rate
+from lmgnn.bench.race import OURS, Outcome, Race, is_peer, run_race
+from lmgnn.config import Config
+from lmgnn.data.dataset import Dataset
+from lmgnn.errors import UserError
+from lmgnn.pipeline import read_data
+from lmgnn.recipes import load_config
+from lmgnn.results.display import Display
+
+USUAL_RECIPES = ["cora-text", "arxiv-2023"]
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    recipes: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    pythons: Sequence[str] = ()
+    scale: float = 1.0
+
+
+def benchmark(request: Request, display: Display) -> dict[str, Any]:
+    """A ratio is the peer's time over ours, each summed over the cases."""
+    for python in request.pythons:
+        if not shutil.which(python):
+            raise UserError(f"--python {python} is not a program.")
+    cases = []
+    missing: dict[str, str] = {}
+    for title, outcome, race in _run(request, display):
+        missing |= outcome.missing
+        cases.append(_case(title, outcome, race))
+        display.say(
+            *_describe(cases[-1]), *(f"  {key}: missing ({why})" for key, why in outcome.missing.items())
+        )
+
+    def ratios(measure: str) -> dict[str, float]:
+        totals = {key: sum(case[measure][key] for case in cases) for key in cases[0][measure]}
+        return {key: round(totals[key] / totals[OURS], 2) for key in totals if is_peer(key)}
+
+    memory = {"memory_ratios": ratios("megabytes")} if cases[0]["megabytes"] else {}
+    facts = {"missing": missing, "threads": torch.get_num_threads(), "cases": cases}
+    return {"name": request.name, "ratios": ratios("seconds")} | memory | facts
+
+
+def _run(request: Request, display: Display) -> Iterator[tuple[str, Outcome, Race | None]]:
+    name, pythons = request.name, request.pythons
+    if name in ("pipeline", "glem"):
+        for recipe, config, data in _recipes(request, USUAL_RECIPES[:1], display):
+            command = [recipe, *request.overrides]
+            yield recipe, getattr(whole_runs, name)(command, config, data, pythons, display.say), None
+    elif name in ("embed", "finetune"):
+        for recipe, config, data in _recipes(request, USUAL_RECIPES, display):
+            race = getattr(encoder_races, name)(config, data, request.scale)
+            yield f"{recipe}: {race.title}", run_race(race, pythons, display.say), race
+    elif request.recipes or request.overrides:
+        raise UserError(f"{name} runs on a generated graph, and takes no recipe or settings.")
+    else:
+        race = getattr(graph_races, name)(request.scale)
+        yield race.title, run_race(race, pythons, display.say), race
+
+
+def _recipes(request: Request, usual: list[str], display: Display) -> Iterator[tuple[str, Config, Dataset]]:
+    recipes = request.recipes or [name for name in usual if Path(str(load_config(name).data.nodes)).exists()]
+    if not recipes:
+        display.say(f"The files of {' and '.join(usual)} are not under data/, so this runs on the demo.")
+    for recipe in recipes or ["demo"]:
+        config = load_config(recipe, request.overrides)
+        if config.encoder.name is None:
+            raise UserError(f"{request.name} times an encoder, and {recipe} has none.")
+        yield recipe, config, read_data(config, display)
+
+
+def _case(title: str, outcome: Outcome, race: Race | None) -> dict[str, Any]:
+    results, limits = outcome.results.items(), {}
+    if race is not None:
+        rate = matrix_rate(race.inputs.get("device", "cpu"), race.inputs.get("bf16", False))
+        for name, needed, best in [("GFLOP/s", race.flops, rate), ("GB/s", race.traffic, bandwidth())]:
+            if needed:
+                reached = needed / outcome.results[OURS].seconds
+                limits[name] = {"reached": round(reached / 1e9, 1), "limit": round(best / 1e9, 1)}
+    return {
+        "title": title,
+        "seconds": {key: result.seconds for key, result in results},
+        "times": {key: result.times for key, result in results},
+        "megabytes": {key: round(result.megabytes, 1) for key, result in results if result.megabytes},
+        "set_ups": {key: result.set_up for key, result in results},
+        "differences": {key: result.errors for key, result in results if key != OURS},
+        "hardware": limits,
+    }
+
+
+def _describe(case: dict[str, Any]) -> Iterator[str]:
+    yield f"\n{case['title']}"
+    for key, seconds in case["seconds"].items():
+        memory = f"{case['megabytes'][key]:8,.0f} MB" if key in case["megabytes"] else ""
+        ratio = seconds / case["seconds"][OURS]
+        yield f"  {key:22}{seconds:10.3f} s{ratio:7.2f}x{memory}  {case['set_ups'][key]}"
+    for unit, rates in case["hardware"].items():
+        reached, limit = rates["reached"], rates["limit"]
+        yield f"  {OURS} reaches {reached:,} {unit}: {reached / limit:.0%} of this machine's {limit:,}"
