@@ -16,9 +16,10 @@ WORK = {"cpu": 60_000 * 10e6, "cuda": 2_000_000 * 85e6}
 
 
 def embed(config: Config, data: Dataset, scale: float) -> Race:
-    inputs, _, title, flops = _sample(config, data, scale)
+    inputs, nodes, title, flops = _sample(config, data, scale)
     functions = everyone("embed", "sentence-transformers")
-    return Race(title, inputs, functions, {"directions": 0.05 if inputs["bf16"] else 1e-3}, 3, flops)
+    tolerances = {"directions": 0.05 if inputs["bf16"] else 1e-3}
+    return Race(title, inputs, functions, tolerances, 3, flops, share=len(nodes) / data.graph.num_nodes)
 
 
 def finetune(config: Config, data: Dataset, scale: float) -> Race:
@@ -29,7 +30,8 @@ def finetune(config: Config, data: Dataset, scale: float) -> Race:
     inputs |= {"labels": labels[nodes], "classes": len(data.classes) + 1}
     inputs |= config.encoder.model_dump(include={"lr", "batch_size", "warmup", "weight_decay", "dropout"})
     functions = everyone("finetune", "trainer")
-    return Race(f"an epoch on {title}", inputs, functions, {"weights trained": 0, "loss": 0.1}, 3, 3 * flops)
+    tolerances, share = {"weights trained": 0, "loss": 0.1}, len(nodes) / data.graph.num_nodes
+    return Race(f"an epoch on {title}", inputs, functions, tolerances, 3, 3 * flops, share=share)
 
 
 def encoder_inputs(config: Config) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def epoch(scale: float) -> Race:
         | {"widths": [WIDTH, config.hidden, CLASSES]}
         | config.model_dump(include={"lr", "batch_size", "dropout"}),
         everyone("epoch", "dgl", "pyg"),
-        {"loss": 0.3},  # each library starts from weights of its own
+        {"loss": 0.15},  # each library draws its own weights and samples
         repeats=3,
         flops=steps * 8 * first.num_targets * WIDTH * config.hidden,
         traffic=steps * len(first.sources) * x[0].nbytes,

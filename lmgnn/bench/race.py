@@ -32,6 +32,7 @@ class Race:
     flops: float = 0  # the least arithmetic in matrix products that the work needs
     traffic: float = 0  # the least bytes that it must read and write
     weighs_memory: bool = False
+    share: float = 1  # of the whole work, where this is a sample
 
 
 @dataclass

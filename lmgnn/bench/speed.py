@@ -31,7 +31,7 @@ class Request:
 
 
 def benchmark(request: Request, display: Display) -> dict[str, Any]:
-    """A ratio is the peer's time over ours, each summed over the cases."""
+    """A ratio is the peer's time over ours, summed over the cases, with each sample scaled to its whole."""
     for python in request.pythons:
         if not shutil.which(python):
             raise UserError(f"--python {python} is not a program.")
@@ -45,7 +45,7 @@ def benchmark(request: Request, display: Display) -> dict[str, Any]:
         )
 
     def ratios(measure: str) -> dict[str, float]:
-        totals = {key: sum(case[measure][key] for case in cases) for key in cases[0][measure]}
+        totals = {key: sum(c[measure][key] / c["share"] for c in cases) for key in cases[0][measure]}
         return {key: round(totals[key] / totals[OURS], 2) for key in totals if is_peer(key)}
 
     memory = {"memory_ratios": ratios("megabytes")} if cases[0]["megabytes"] else {}
@@ -91,6 +91,7 @@ def _case(title: str, outcome: Outcome, race: Race | None) -> dict[str, Any]:
                 limits[name] = {"reached": round(reached / 1e9, 1), "limit": round(best / 1e9, 1)}
     return {
         "title": title,
+        "share": race.share if race else 1,
         "seconds": {key: result.seconds for key, result in results},
         "times": {key: result.times for key, result in results},
         "megabytes": {key: round(result.megabytes, 1) for key, result in results if result.megabytes},

@@ -39,5 +39,5 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-# In a kernel, this starts to load one place of a flattened array.
-prefetch: Callable[[Array, Any], None] = intrinsic(_prefetch)
+# In a kernel, `prefetch(array, index)` starts to load that place of the flattened array.
+prefetch: Any = intrinsic(_prefetch)

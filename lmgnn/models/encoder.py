@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from lmgnn.config import EncoderConfig
 from lmgnn.graph.devices import to_device
 from lmgnn.models.dropout import replace_dropout
+from lmgnn.models.gelu import replace_gelu
 from lmgnn.models.packing import Packing, Windows, allow_packing
 from lmgnn.models.pretrained import first_position, load_tokenizer, load_transformer
 from lmgnn.models.tokens import Tokenizer, Tokens
 from lmgnn.models.tuning import choose_tuned
 from lmgnn.store import Array
 
-TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32_768}  # in inference: a CPU is fastest within its cache
+TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}  # in inference: a CPU is fastest within its cache
 
 
 class Encoder(nn.Module):
@@ -28,6 +29,7 @@ class Encoder(nn.Module):
         self.transformer = load_transformer(config.name, config.max_length)
         self.packs, self._first_position = allow_packing(self.transformer), first_position(self.transformer)
         replace_dropout(self.transformer)
+        replace_gelu(self.transformer)
         adapters = choose_tuned(self.transformer, config)
         self._merged = lambda: self.transformer if adapters is None else deepcopy(adapters).merge_and_unload()
 

@@ -51,8 +51,6 @@ def load_transformer(name: str, max_length: int) -> Any:
     check_length(model, name, max_length)
     if model.config.model_type == "deberta":
         _allow_autocast(model)
-    for layer in model.encoder.layer if model.config.model_type == "esm" else []:
-        layer.intermediate = _Intermediate(layer.intermediate.dense)
     return model
 
 
@@ -92,17 +90,6 @@ def _position_table(model: Any) -> torch.nn.Embedding | None:
         if name.endswith(("position_embeddings", "wpe")) and isinstance(table, torch.nn.Embedding):
             return table
     return None
-
-
-class _Intermediate(torch.nn.Module):
-    """ESM's, with torch's GELU: the same function as its own, in one pass over the values instead of five."""
-
-    def __init__(self, dense: torch.nn.Module) -> None:
-        super().__init__()
-        self.dense = dense
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.nn.functional.gelu(self.dense(x))
 
 
 def _allow_autocast(deberta: Any) -> None:

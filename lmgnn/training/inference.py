@@ -19,6 +19,7 @@ from lmgnn.models.backbone import HopBackbone, LayeredBackbone
 from lmgnn.models.fingerprint import Fingerprint, fingerprint
 from lmgnn.models.tokens import Tokens
 from lmgnn.store import Array, Rows, Stored, indices, split_rows
+from lmgnn.training.lanes import side_by_side
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
@@ -39,8 +40,9 @@ def embed(worker: Worker, shard: range, inputs: Inputs, weights: Stored[Weights]
     assert inputs.tokens is not None
     encoder, nodes, tokens = worker.encoder(weights), indices(shard), inputs.tokens.get()
     batches, vectors = encoder.batches(tokens, nodes), []
-    for batch in batches:
-        vectors.append(encoder(tokens, nodes[batch]).half())
+    each = side_by_side if worker.device.type == "cpu" else map
+    for part in each(lambda batch: encoder(tokens, nodes[batch]).half(), batches):
+        vectors.append(part)
         worker.report(len(vectors) / len(batches), "")
     embeddings = torch.cat(vectors).cpu().numpy()[np.argsort(np.concatenate(batches))]
     if not np.isfinite(embeddings).all():

@@ -100,6 +100,9 @@ def epoch(inputs: Any) -> Iterator[Any]:
 
     def work(sampler: Any) -> float:
         layers = nn.ModuleList(dgl.nn.SAGEConv(a, b, "mean") for a, b in pairwise(inputs.widths))
+        for part in layers.modules():
+            if isinstance(part, nn.Linear):
+                part.reset_parameters()  # as the others start, so that the losses can be compared
         norms = nn.ModuleList(nn.LayerNorm(width) for width in inputs.widths[1:-1])
         optimizer = torch.optim.AdamW([*layers.parameters(), *norms.parameters()], inputs.lr, foreach=True)
         losses = []
