@@ -4,20 +4,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import pyarrow as pa
 
+from lmgnn.columns import hops_of, votes_of
 from lmgnn.data.dataset import Dataset
 from lmgnn.errors import UserError
-from lmgnn.graph.propagation import columns_at_once
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.fingerprint import Fingerprint
 from lmgnn.models.registry import build_backbone
 from lmgnn.models.tokens import Tokens
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
-from lmgnn.runtime.group import Group
+from lmgnn.runtime.group import Draining, Group
 from lmgnn.storage.cache import Cache
 from lmgnn.storage.digest import digest
 from lmgnn.storage.shelf import Item, Shelf
@@ -26,21 +25,7 @@ from lmgnn.training import inference
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs
 
-T = TypeVar("T")
 Shards = Iterable[Stored[Array]]
-
-
-@dataclass(frozen=True)
-class Draining(Generic[T]):
-    """Lets go of each part as it is handed out, so that the store can free it once its job is done."""
-
-    parts: list[T]
-
-    def __len__(self) -> int:
-        return len(self.parts)
-
-    def __iter__(self) -> Iterator[T]:
-        return (self.parts.pop(0) for _ in range(len(self.parts)))
 
 
 @dataclass(frozen=True)
@@ -87,16 +72,16 @@ class Arrays:
         hops, graph = self.config.gnn.hops, self.data.graph
         if pretrained and self.cache and self.cache.writable:
             shelf = self.cache.shelf("hops", self._embeddings_key, graph.offsets, graph.neighbours, hops)
-            compute = _from_whole(lambda: self._propagate(vectors, hops, DealtRows))
+            compute = _from_whole(lambda: hops_of(self.group, self.graph, vectors, hops, DealtRows))
             return self._kept("hop features", shelf, "hops", compute, DealtRows)
         with self.stage("hop features"):
-            return self._propagate(vectors, hops, DealtRows)
+            return hops_of(self.group, self.graph, vectors, hops, DealtRows)
 
     def hop_labels(self, labels: Labels) -> Rows:
         """[nodes, hops + 1, classes]: Y, PY, ..., P^hops Y."""
         with self.stage("hop labels"):
             rows = self.rows(self.group.map(inference.label_rows, self.shards, labels))
-            return self._propagate(rows, self.config.ld.hops, Rows)
+            return hops_of(self.group, self.graph, rows, self.config.ld.hops)
 
     def logits(self, phase: int, state: GNNState, features: Callable[[], Rows]) -> Rows:
         """The GNN's, for every node. `features` is called only if the checkpoint lacks them."""
@@ -163,29 +148,8 @@ class Arrays:
         return self.group.put(tokens)
 
     def _label_votes(self, gold: Labels) -> Rows:
-        def compute() -> Rows:
-            blocks, cut = self._blocks(gold.task.num_classes, itemsize=4, spare=1), self.shards
-            return self._joined(
-                self.group.scatter(inference.vote_columns, len(cut), blocks, self.graph, gold, cut), Rows
-            )
-
-        return self._kept("label votes", self.checkpoint, "phase0-votes", _from_whole(compute))
-
-    def _propagate(self, x: Rows, hops: int, kind: type[Rows]) -> Rows:
-        """Columns propagate independently, so workers take a block each. Training then wants whole rows."""
-        blocks, cut = self._blocks(x.width, itemsize=2), kind.cut(self.num_nodes)
-        columns = _transposed(self.group.scatter(inference.split_columns, len(blocks), x.shards, blocks))
-        return self._joined(
-            self.group.scatter(inference.propagate_columns, len(cut), columns, self.graph, hops, cut), kind
-        )
-
-    def _joined(self, tiles: list[list[Stored[Array]]], kind: type[Rows]) -> Rows:
-        return kind(self.group.deal(inference.join_columns, _transposed(tiles)), self.num_nodes)
-
-    def _blocks(self, width: int, itemsize: int, spare: int = 0) -> list[slice]:
-        """A job may add `spare` columns of its own, and a row of the block still fills whole cache lines."""
-        size = columns_at_once(self.num_nodes, itemsize) - spare
-        return [slice(start, start + size) for start in range(0, width, size)]
+        compute = _from_whole(lambda: votes_of(self.group, self.graph, gold, self.num_nodes))
+        return self._kept("label votes", self.checkpoint, "phase0-votes", compute)
 
     def _kept(
         self,
@@ -229,10 +193,3 @@ class Arrays:
 def _from_whole(compute: Callable[[], Rows]) -> Callable[[list[int]], Shards]:
     """For an array whose shards cannot be computed apart."""
     return lambda numbers: map(compute().shards.__getitem__, numbers)
-
-
-def _transposed(tiles: list[list[T]]) -> Draining[list[T]]:
-    """It takes the tiles out of `tiles`, so that nothing else holds them."""
-    columns = [list(column) for column in zip(*tiles, strict=True)]
-    tiles.clear()
-    return Draining(columns)

@@ -163,6 +163,8 @@ def bench(
         from lmgnn.results.display import Display
 
         if name in memory.BENCHMARKS:
+            if overrides or recipe or python or scale != 1:
+                raise UserError(f"{name} takes no settings, and no option but --json.")
             results = memory.benchmark(name, Display())
         else:
             request = speed.Request(name, recipe or [], overrides or [], python or [], scale)

@@ -112,6 +112,7 @@ def estimate(config: Config) -> Estimate:
             if rounds
             else 4 * encoder.weights,
             "a GNN step": 20 * gnn_weights + _gnn_step(gnn, sizes, width, workers),
+            # With a weight for each edge, which the kernel widens to float32.
             "propagating a block of columns": max(
                 nodes * columns_at_once(nodes, 2) * (6 + 2 * most_hops) + 6 * sizes.edges if most_hops else 0,
                 nodes * columns_at_once(nodes, 4) * (16 + 4 * len(gnn.label_hops)) + 4 * sizes.edges

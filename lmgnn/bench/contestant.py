@@ -15,8 +15,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 SetUps = Iterator[tuple[str, Callable[[], Any], Callable[[Any], dict[str, Any]]]]
 LONG = 3.0  # seconds; in work this long, the costs of a first run are noise
 
@@ -48,7 +46,7 @@ def fastest(set_ups: SetUps) -> tuple[str, Callable[[], Any], dict[str, Any]]:
     trials: list[Any] = []
     for label, work, read in set_ups:
         seconds, result = timed(work)
-        outputs = {name: np.array(value) for name, value in read(result).items()}
+        outputs = read(result)
         del result
         if seconds < LONG:
             seconds = min(timed(work)[0] for _ in range(2))
@@ -59,11 +57,11 @@ def fastest(set_ups: SetUps) -> tuple[str, Callable[[], Any], dict[str, Any]]:
 def main(script: str, function: str, folder: str) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # libraries print
-    inputs = SimpleNamespace(
-        **json.loads(Path(folder, "inputs.json").read_text()),
-        **{path.stem: np.load(path) for path in Path(folder).glob("*.npy")},
-    )
     try:
+        import numpy as np
+
+        arrays = {path.stem: np.load(path) for path in Path(folder).glob("*.npy")}
+        inputs = SimpleNamespace(**json.loads(Path(folder, "inputs.json").read_text()), **arrays)
         sys.path.append(str(Path(script).parent))
         label, work, outputs = fastest(getattr(import_module(Path(script).stem), function)(inputs))
     except ImportError as error:

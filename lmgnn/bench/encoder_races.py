@@ -6,13 +6,15 @@ import numpy as np
 import torch
 
 from lmgnn.bench.race import Race, everyone
-from lmgnn.config import Config
+from lmgnn.config import Config, EncoderConfig
 from lmgnn.data.dataset import Dataset
 from lmgnn.models.encoder import Encoder, has_bf16
 from lmgnn.models.packing import Windows
 
 # A sample has about as much arithmetic as this many tokens have in a model of this many weights.
-WORK = {"cpu": 60_000 * 10e6, "cuda": 2_000_000 * 85e6}
+WORK = {"cpu": 40_000 * 10e6, "cuda": 2_000_000 * 85e6}
+# All that these benchmarks take from a recipe, beside its data.
+SETTINGS = ["name", "max_length", "precision", "lr", "batch_size", "warmup", "weight_decay", "dropout"]
 
 
 def embed(config: Config, data: Dataset, scale: float) -> Race:
@@ -24,10 +26,10 @@ def embed(config: Config, data: Dataset, scale: float) -> Race:
 
 def finetune(config: Config, data: Dataset, scale: float) -> Race:
     """Each text's label is its class if it is in training, and otherwise one more class."""
-    inputs, nodes, title, flops = _sample(config, data, scale / 2)
+    inputs, nodes, title, flops = _sample(config, data, 0.75 * scale)
     labels = np.full(data.graph.num_nodes, len(data.classes))
     labels[data.train.nodes] = data.train.labels.argmax(axis=1) if data.multilabel else data.train.labels
-    inputs |= {"labels": labels[nodes], "classes": len(data.classes) + 1}
+    inputs |= {"labels": labels[nodes], "classes": len(data.classes) + 1, "all_texts": len(labels)}
     inputs |= config.encoder.model_dump(include={"lr", "batch_size", "warmup", "weight_decay", "dropout"})
     functions = everyone("finetune", "trainer")
     tolerances, share = {"weights trained": 0, "loss": 0.1}, len(nodes) / data.graph.num_nodes
@@ -49,7 +51,10 @@ def encoder_inputs(config: Config) -> dict[str, Any]:
 def _sample(config: Config, data: Dataset, scale: float) -> tuple[dict[str, Any], Any, str, float]:
     """The contestants' inputs, the sampled nodes, a title, and the operations of a forward pass."""
     assert data.texts is not None
-    inputs, encoder = encoder_inputs(config), Encoder(config.encoder.model_copy(update={"windows": 1}))
+    inputs, encoder = (
+        encoder_inputs(config),
+        Encoder(EncoderConfig(name=config.encoder.name, max_length=config.encoder.max_length)),
+    )
     weights = sum(p.numel() for p in encoder.parameters() if p.ndim == 2)
     weights -= sum(m.weight.numel() for m in encoder.modules() if isinstance(m, torch.nn.Embedding))
 

@@ -38,7 +38,8 @@ def propagate(scale: float) -> Race:
     return Race(
         f"one hop, {WIDTH} wide, {_size(graph)}",
         _arrays(graph) | {"x": x, "checked": checked},
-        everyone("propagate", "dgl", "torch", "scipy") | {f"{OURS} fp32": "ours:propagate_fp32"},
+        everyone("propagate", "dgl", "torch", "scipy")
+        | {f"{OURS} fp32": "ours:propagate_fp32", f"{OURS} stage": "ours:propagate_stage"},
         {"means": 0.02},
         repeats=9,
         traffic=(graph.num_edges + graph.num_nodes) * x[0].nbytes,

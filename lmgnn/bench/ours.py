@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lmgnn.bench.contestant import SetUps
+from lmgnn.columns import hops_of
 from lmgnn.data.dataset import Labelled
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.propagation import Transition, columns_at_once
@@ -17,6 +18,7 @@ from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Shape
 from lmgnn.models.gat import Attention
 from lmgnn.recipes import validate
+from lmgnn.runtime.group import InProcess
 from lmgnn.store import Array, Held, Rows, row_shards
 from lmgnn.tasks.node import NodeClassification
 from lmgnn.training import inference
@@ -56,6 +58,13 @@ def propagate(inputs: Any, dtype: torch.dtype = torch.float16) -> SetUps:
 
 
 propagate_fp32 = partial(propagate, dtype=torch.float32)
+
+
+def propagate_stage(inputs: Any) -> SetUps:
+    """All that a run does for one hop: it builds P, cuts the columns, and joins X and PX into row shards."""
+    group, graph = InProcess(_worker("cpu").config), Held(Graph(inputs.offsets, inputs.neighbours))
+    work = partial(hops_of, group, graph, Rows.of(inputs.x), 1)
+    yield "from row shards to row shards", work, lambda rows: {"means": rows.take(inputs.checked)[:, 1]}
 
 
 def attention(inputs: Any) -> SetUps:

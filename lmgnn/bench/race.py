@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+from subprocess import PIPE
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
@@ -84,7 +85,7 @@ def run_race(race: Race, pythons: Sequence[str], say: Callable[[str], None]) -> 
     """Each peer runs under every one of `pythons` that has it, and under this one. Its fastest counts."""
     entrants: list[tuple[str, _Process, Result]] = []
     reference: dict[str, Any] = {}
-    missing: dict[str, str] = {}
+    missing: dict[str, set[str]] = {}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="lmgnn-bench-")))
         _write(race.inputs, folder)
@@ -93,7 +94,7 @@ def run_race(race: Race, pythons: Sequence[str], say: Callable[[str], None]) -> 
                 start = time.perf_counter()
                 process = stack.enter_context(_started(key, python, function, folder))
                 if "missing" in (hello := process.ask()):
-                    missing.setdefault(key, hello["missing"])
+                    missing.setdefault(key, set()).add(hello["missing"])
                     continue
                 times = [] if race.repeats else [time.perf_counter() - start]
                 say(f"  set up {key}: {hello['label']}")
@@ -111,7 +112,7 @@ def run_race(race: Race, pythons: Sequence[str], say: Callable[[str], None]) -> 
     results: dict[str, Result] = {}
     for key, _, result in entrants:
         results[key] = min(results.get(key, result), result, key=lambda each: each.seconds)
-    return Outcome(results, {key: reason for key, reason in missing.items() if key not in results})
+    return Outcome(results, {key: "; ".join(sorted(missing[key])) for key in missing if key not in results})
 
 
 def _write(inputs: dict[str, Any], folder: Path) -> None:
@@ -129,10 +130,11 @@ def _started(key: str, python: str, function: str, folder: Path) -> Iterator[_Pr
     settings = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"], threads)
     settings |= {"DGLBACKEND": "pytorch", "ORT_DISABLE_TELEMETRY": "1", "PYTHONSAFEPATH": "1"}
     command = [python, str(HERE / "contestant.py"), str(script), function, str(folder)]
-    pipe = subprocess.PIPE
     with (
         TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(command, -1, None, pipe, pipe, log, text=True, env=os.environ | settings) as child,
+        subprocess.Popen(
+            command, stdin=PIPE, stdout=PIPE, stderr=log, text=True, env=os.environ | settings
+        ) as child,
     ):
         try:
             yield _Process(f"{key}, under {python},", child, log)

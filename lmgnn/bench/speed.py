@@ -1,6 +1,8 @@
 """The speed benchmarks by name, and what each reports. docs/performance.md has their results."""
 
+import os
 import shutil
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +19,10 @@ from lmgnn.errors import UserError
 from lmgnn.pipeline import read_data
 from lmgnn.recipes import load_config
 from lmgnn.results.display import Display
+from lmgnn.runtime.resources import allot
 
 USUAL_RECIPES = ["cora-text", "arxiv-2023"]
+Case = tuple[str, Outcome, Race | None]  # with its title
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,11 @@ def benchmark(request: Request, display: Display) -> dict[str, Any]:
     """A ratio is the peer's time over ours, summed over the cases, with each sample scaled to its whole."""
     for python in request.pythons:
         if not shutil.which(python):
-            raise UserError(f"--python {python} is not a program.")
+            raise UserError(f"--python {python} is not a program. Give one such as ENV/bin/python.")
+    _check(request)
     cases = []
     missing: dict[str, str] = {}
-    for title, outcome, race in _run(request, display):
+    for title, outcome, race in _on_the_same_cores(_run(request, display)):
         missing |= outcome.missing
         cases.append(_case(title, outcome, race))
         display.say(
@@ -53,18 +58,46 @@ def benchmark(request: Request, display: Display) -> dict[str, Any]:
     return {"name": request.name, "ratios": ratios("seconds")} | memory | facts
 
 
-def _run(request: Request, display: Display) -> Iterator[tuple[str, Outcome, Race | None]]:
+def _check(request: Request) -> None:
+    """Refuse what the benchmark would ignore."""
+    name, used = request.name, ["gpus_per_worker", *(f"encoder.{key}" for key in encoder_races.SETTINGS)]
+    if name in ("pipeline", "glem"):
+        if request.scale != 1:
+            raise UserError(f"{name} times a whole run, and takes no --scale.")
+    elif name not in ("embed", "finetune") and (request.recipes or request.overrides):
+        raise UserError(f"{name} runs on a generated graph, and takes no recipe or settings.")
+    for override in request.overrides:
+        if "=" not in override:
+            raise UserError(f"{override} is not key=value. Name a recipe or a YAML file with --recipe.")
+        key = override.partition("=")[0]
+        if name in ("embed", "finetune") and key not in used and not key.startswith("data."):
+            raise UserError(f"{name} does not use {key}. It takes data.* and {', '.join(used)}.")
+
+
+def _on_the_same_cores(cases: Iterator[Case]) -> Iterator[Case]:
+    """Processes inherit the cores, so a loader's thread or a Ray worker cannot take one more."""
+    if sys.platform != "linux":
+        yield from cases
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[: torch.get_num_threads()])
+    try:
+        yield from cases
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def _run(request: Request, display: Display) -> Iterator[Case]:
     name, pythons = request.name, request.pythons
     if name in ("pipeline", "glem"):
         for recipe, config, data in _recipes(request, USUAL_RECIPES[:1], display):
             command = [recipe, *request.overrides]
+            config = allot(config, torch.get_num_threads(), torch.cuda.device_count())  # the run's own device
             yield recipe, getattr(whole_runs, name)(command, config, data, pythons, display.say), None
     elif name in ("embed", "finetune"):
         for recipe, config, data in _recipes(request, USUAL_RECIPES, display):
             race = getattr(encoder_races, name)(config, data, request.scale)
             yield f"{recipe}: {race.title}", run_race(race, pythons, display.say), race
-    elif request.recipes or request.overrides:
-        raise UserError(f"{name} runs on a generated graph, and takes no recipe or settings.")
     else:
         race = getattr(graph_races, name)(request.scale)
         yield race.title, run_race(race, pythons, display.say), race

@@ -39,9 +39,6 @@ class Graph:
     def num_edges(self) -> int:
         return len(self.neighbours)
 
-    def degrees(self, nodes: Array) -> Array:
-        return self.offsets[nodes + 1] - self.offsets[nodes]
-
 
 @njit(cache=True, nogil=True)
 def _compress(src: Array, dst: Array, num_nodes: int, mirror: bool) -> tuple[Array, Array]:

@@ -37,6 +37,7 @@ class Transition:
         self.pieces = []
         for first, last in pairwise([0, *cuts, graph.num_nodes]):
             starts = graph.offsets[first : last + 1]
+            # Unlike `from_numpy`, this views a read-only array without a warning.
             neighbours = torch.from_dlpack(graph.neighbours[starts[0] : starts[-1]]).to(like.device)
             offsets = torch.tensor(starts - starts[0], dtype=torch.int32, device=like.device)
             self.pieces.append((neighbours, offsets, _for_each_edge(weights[first:last], offsets)))

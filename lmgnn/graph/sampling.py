@@ -117,6 +117,7 @@ def _draw(
                         break
             edges[out + np.uint64(i)] = pick
             prefetch(neighbours, pick)
+        # Read what was prefetched once it has had time to arrive, and before the cache drops it.
         if out > read + np.uint64(1024) or row == end_row - 1:
             for place in range(read, np.uint64(offsets[row + 1])):
                 sources[place] = neighbours[np.uint64(edges[place])]

@@ -26,7 +26,7 @@ def replace_dropout(model: nn.Module) -> None:
     """Put `Dropout` wherever `model` has torch's."""
     for name, part in list(model.named_modules()):
         if type(part) is nn.Dropout:
-            model.set_submodule(name, Dropout(part.p))
+            model.set_submodule(name, Dropout(part.p).train(part.training))
 
 
 class _Masked(torch.autograd.Function):

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from lmgnn.config import Config
 from lmgnn.store import Held, Stored
@@ -21,6 +22,19 @@ class Parts(Protocol[Part_co]):
     def __len__(self) -> int: ...
 
     def __iter__(self) -> Iterator[Part_co]: ...
+
+
+@dataclass(frozen=True)
+class Draining(Generic[T]):
+    """Lets go of each part as it is handed out, so that the store can free it once its job is done."""
+
+    parts: list[T]
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def __iter__(self) -> Iterator[T]:
+        return (self.parts.pop(0) for _ in range(len(self.parts)))
 
 
 class Group(ABC):

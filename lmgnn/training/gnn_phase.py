@@ -71,9 +71,9 @@ class GNNObjective(Objective):
         """On one fixed sample of wide neighbourhoods. The phase's reported score is exact."""
         valid, worker, graph = self.job.valid.get(), self.worker, self.job.inputs.graph.get()
         logits = torch.zeros(len(valid), self.job.gnn.shape.outputs, device=worker.device)
-        # In a small graph each batch would reach most nodes, and compute their hidden layers again.
-        at_once = graph.num_nodes <= SMALL_NODES and graph.num_edges <= SMALL_EDGES
-        size = len(valid) if at_once else self.config.batch_size * worker.ranks.size
+        # In a small graph each batch would reach most nodes, and compute them again: take fewer, larger ones.
+        small = graph.num_nodes <= SMALL_NODES and graph.num_edges <= SMALL_EDGES
+        size = self.config.batch_size * worker.ranks.size * (8 if small and not self.config.reads_hops else 1)
         for batch in self._split(np.arange(len(valid)), size):
             mine = batch[self._mine(valid.nodes[batch])]
             loading = self._start(valid.nodes[mine], self.config.eval_fanout, worker.key(0))

@@ -29,7 +29,7 @@ def bench(*arguments):
         ("attention", {"dgl": "dgl", "pyg": "torch_geometric"}),
         ("epoch", {"dgl": "dgl", "pyg": "pyg_lib"}),
         ("embed", {"sentence-transformers": "sentence_transformers"}),
-        ("finetune", {"trainer": "accelerate"}),
+        ("finetune", {"trainer": "transformers"}),
     ],
 )
 def test_each_peer_has_a_ratio_or_is_missing(name, peers, recipe):
@@ -40,7 +40,7 @@ def test_each_peer_has_a_ratio_or_is_missing(name, peers, recipe):
     assert set(report["missing"]) == peers.keys() - present
     (case,) = report["cases"]
     for peer, ratio in report["ratios"].items():
-        assert ratio == round(case["seconds"][peer] / case["seconds"][OURS], 2)
+        assert ratio == pytest.approx(case["seconds"][peer] / case["seconds"][OURS], abs=0.006)
         assert case["differences"][peer]
 
 
@@ -75,7 +75,10 @@ def test_a_peer_that_fails_is_not_called_missing():
     [
         (["sample", "--python", "/no/python"], "/no/python is not a program"),
         (["sample", "gnn.name=gat"], "takes no recipe or settings"),
-        (["embed", "--recipe", "demo", "encoder.nme=x"], "encoder.name"),
+        (["embed", "papers.yaml"], "with --recipe"),
+        (["finetune", "encoder.lora_rank=4"], "does not use encoder.lora_rank"),
+        (["pipeline", "--scale", "0.1"], "takes no --scale"),
+        (["revgat-memory", "gnn.layers=2"], "takes no settings"),
     ],
 )
 def test_bad_requests_are_refused(arguments, message):

@@ -15,7 +15,7 @@ TEXTS = ["a short text", "", "word " * 40, "Ünïcode, 漢字 and\nlines", "word
 
 @torch.no_grad()
 def test_embeddings_are_the_mean_over_real_tokens(tiny_bert):
-    encoder = Encoder(EncoderConfig(name=str(tiny_bert), max_length=16, precision="fp32")).eval()
+    encoder = Encoder(EncoderConfig(name=str(tiny_bert), max_length=16, precision="fp32"))
     tokens, order = encoder.tokenizer(pa.array(TEXTS)), np.array([3, 0, 4, 1, 2])
     assert tokens.truncated == 1
 
@@ -66,6 +66,7 @@ def test_dropout_acts_in_training_and_repeats_under_checkpointing(tiny_bert, sit
     for checkpointing in (False, True):
         encoder = Encoder(EncoderConfig(name=str(tmp_path), precision=precision, checkpointing=checkpointing))
         batch = encoder.tokenizer(pa.array(TEXTS)), np.arange(5)
+        assert encoder(*batch).equal(encoder(*batch))  # as it is loaded
         torch.manual_seed(0)
         (noisy := encoder.train()(*batch)).sin().sum().backward()
         gradients.append([p.grad for p in encoder.parameters()])

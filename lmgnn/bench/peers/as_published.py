@@ -13,8 +13,9 @@ def passes(inputs: Any) -> Iterator[Any]:
     """Every pass that a round makes over these texts. The GNN phases and start-up are counted as free."""
     model = transformers.AutoModel.from_pretrained(inputs.encoder).to(inputs.device)
     tokenizer = transformers.AutoTokenizer.from_pretrained(inputs.encoder)
+    length = min(LENGTH, getattr(model.config, "max_position_embeddings", LENGTH))
     batch = tokenizer(
-        inputs.texts, padding="max_length", truncation=True, max_length=LENGTH, return_tensors="pt"
+        inputs.texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
     )
 
     def encode() -> torch.Tensor:
@@ -29,4 +30,4 @@ def passes(inputs: Any) -> Iterator[Any]:
         with torch.no_grad():
             return sum(encode().item() for _ in ("before tuning", "after"))
 
-    yield f"padded to {LENGTH} tokens, {EPOCHS} epochs over every node", work, lambda _: {}
+    yield f"padded to {length} tokens, {EPOCHS} epochs over every node", work, lambda _: {}

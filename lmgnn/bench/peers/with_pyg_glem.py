@@ -18,7 +18,7 @@ from torch_geometric.llm.models import GLEM
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import GraphSAGE
 
-EM_ROUNDS, GNN_EPOCHS, PATIENCE, BATCH_SIZE = 2, 50, 15, 32
+GNN_EPOCHS, PATIENCE, BATCH_SIZE = 50, 15, 32
 
 
 @dataclass
@@ -55,7 +55,7 @@ class _Texts:
 
 
 def glem(inputs: Any) -> Iterator[Any]:
-    label = f"{torch_geometric.__version__}, GLEM, all weights tuned, {EM_ROUNDS} rounds"
+    label = f"{torch_geometric.__version__}, GLEM, without LoRA, one round"
     yield label, lambda: [(time.perf_counter(), score) for score in _phases(inputs)], lambda c: {"curve": c}
 
 
@@ -111,11 +111,10 @@ def _phases(inputs: Any) -> Iterator[float]:
     yield gnn_phase(None)
     optimizer = torch.optim.AdamW([p for p in model.lm.parameters() if p.requires_grad], 1e-4, fused=True)
     model.train("lm", gold_texts, optimizer, None, 0)
-    for number in range(EM_ROUNDS):
-        model.train("lm", every_text, optimizer, gnn_logits().argmax(dim=1), number, is_augmented=True)
-        logits = every_text.in_order(model.inference("lm", every_text))
-        yield accuracy(logits)
-        yield gnn_phase(logits.argmax(dim=1))
+    model.train("lm", every_text, optimizer, gnn_logits().argmax(dim=1), 0, is_augmented=True)
+    logits = every_text.in_order(model.inference("lm", every_text))
+    yield accuracy(logits)
+    yield gnn_phase(logits.argmax(dim=1))
 
 
 @torch.no_grad()

@@ -5,9 +5,9 @@ from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import accelerate  # noqa: F401
 import transformers
 from torch import Tensor, nn
+from transformers.trainer_pt_utils import get_length_grouped_indices
 
 
 class _Classifier(nn.Module):
@@ -36,31 +36,37 @@ def finetune(inputs: Any) -> Iterator[Any]:
         {"input_ids": ids, "label": int(label)} for ids, label in zip(encoded, inputs.labels, strict=True)
     ]
 
-    def work(model: _Classifier) -> dict[str, Any]:
-        with TemporaryDirectory() as folder:
-            arguments = transformers.TrainingArguments(
-                folder,
-                num_train_epochs=1,
-                per_device_train_batch_size=inputs.batch_size,
-                learning_rate=inputs.lr,
-                warmup_steps=inputs.warmup,
-                weight_decay=inputs.weight_decay,
-                optim="adamw_torch_fused",
-                train_sampling_strategy="group_by_length",
-                use_cpu=inputs.device == "cpu",
-                bf16=inputs.bf16,
-                save_strategy="no",
-                logging_strategy="no",
-                report_to="none",
-                disable_tqdm=True,
-            )
-            collate = transformers.DataCollatorWithPadding(tokenizer)
-            loss = transformers.Trainer(model, arguments, collate, examples).train().training_loss
-        return {
-            "loss": loss,
-            "weights trained": sum(p.numel() for p in model.parameters() if p.requires_grad),
-        }
+    def read(model: nn.Module, done: Any) -> dict[str, Any]:
+        trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
+        return {"loss": done.training_loss, "weights trained": trained}
 
-    for attention in ("sdpa", "eager"):
-        label = f"transformers {transformers.__version__}, {attention} attention"
-        yield label, partial(work, _Classifier(inputs, attention)), dict
+    class Trainer(transformers.Trainer):
+        def _get_train_sampler(self, *_: Any) -> Any:
+            """Grouped by length as widely as the whole dataset would be. A small sample would not be."""
+            reach = min(inputs.all_texts // (4 * inputs.batch_size), 50) or 1
+            return get_length_grouped_indices(list(map(len, encoded)), inputs.batch_size, reach)
+
+    with TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder,
+            num_train_epochs=1,
+            per_device_train_batch_size=inputs.batch_size,
+            learning_rate=inputs.lr,
+            warmup_steps=inputs.warmup,
+            weight_decay=inputs.weight_decay,
+            optim="adamw_torch_fused",
+            use_cpu=inputs.device == "cpu",
+            bf16=inputs.bf16,
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        for attention in ("sdpa", "eager"):
+            model = _Classifier(inputs, attention)
+            trainer = Trainer(model, arguments, transformers.DataCollatorWithPadding(tokenizer), examples)
+            yield (
+                f"transformers {transformers.__version__}, {attention} attention",
+                trainer.train,
+                partial(read, model),
+            )

@@ -1,0 +1,37 @@
+"""Propagation on the workers. Columns propagate independently, so each worker takes a block of them."""
+
+from lmgnn.graph.csr import Graph
+from lmgnn.graph.propagation import columns_at_once
+from lmgnn.methods.pseudo_labels import Labels
+from lmgnn.runtime.group import Draining, Group
+from lmgnn.store import Array, Rows, Stored
+from lmgnn.training import inference
+
+Tiles = list[list[Stored[Array]]]
+
+
+def hops_of(group: Group, graph: Stored[Graph], x: Rows, hops: int, kind: type[Rows] = Rows) -> Rows:
+    """[nodes, hops + 1, width]: X, PX, ..., P^hops X."""
+    blocks, cut = _blocks(x.width, columns_at_once(x.num_rows, itemsize=2)), kind.cut(x.num_rows)
+    columns = _transposed(group.scatter(inference.split_columns, len(blocks), x.shards, blocks))
+    tiles = group.scatter(inference.propagate_columns, len(cut), columns, graph, hops, cut)
+    return kind(group.deal(inference.join_columns, _transposed(tiles)), x.num_rows)
+
+
+def votes_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -> Rows:
+    """[nodes, label hops, classes]. Each job adds one column, and its rows still fill whole cache lines."""
+    blocks = _blocks(gold.task.num_classes, columns_at_once(num_nodes, itemsize=4) - 1)
+    cut = Rows.cut(num_nodes)
+    tiles = group.scatter(inference.vote_columns, len(cut), blocks, graph, gold, cut)
+    return Rows(group.deal(inference.join_columns, _transposed(tiles)), num_nodes)
+
+
+def _blocks(width: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, width, size)]
+
+
+def _transposed(tiles: Tiles) -> Draining[list[Stored[Array]]]:
+    """It takes the tiles out of `tiles`, so that nothing else holds them."""
+    columns = [list(column) for column in zip(*tiles, strict=True)]
+    tiles.clear()
+    return Draining(columns)
