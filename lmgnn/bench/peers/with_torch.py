@@ -1,6 +1,7 @@
 """torch's sparse CSR product, in each form that the device has."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,4 +21,6 @@ def propagate(inputs: Any) -> Iterator[Any]:
     yield f"{torch.__version__}, CSR, fp32", partial(torch.matmul, matrix, x.float()), read
     for dtype in (torch.float32, torch.float16, torch.bfloat16):  # only the reducing product has all three
         work = partial(torch.sparse.mm, matrix.to(dtype), x.to(dtype), "sum")
-        yield f"{torch.__version__}, CSR with reduce, {dtype}", work, read
+        with suppress(RuntimeError):  # but not in older versions
+            work()
+            yield f"{torch.__version__}, CSR with reduce, {dtype}", work, read
