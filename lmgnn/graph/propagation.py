@@ -18,8 +18,8 @@ EDGES_AT_ONCE = 2**30  # the kernel counts in 32 bits
 
 
 def columns_at_once(num_nodes: int, itemsize: int) -> int:
-    """How wide a block one worker propagates: 32, which mostly stays in a cache, or fewer past 256 MB."""
-    return next((width for width in (32, 16, 8) if width * itemsize * num_nodes <= 2**28), 4)
+    """How wide a block one worker propagates: 128, or fewer past 256 MB."""
+    return next((width for width in (128, 64, 32, 16, 8) if width * itemsize * num_nodes <= 2**28), 4)
 
 
 class Transition:
