@@ -18,6 +18,7 @@ from lmgnn.models.tuning import choose_tuned
 from lmgnn.store import Array
 
 TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}  # in inference: a CPU is fastest within its cache
+TOKEN_MULTIPLE = 32  # in bf16 a CPU compiles a kernel for each new shape, so there should be few
 
 
 class Encoder(nn.Module):
@@ -74,10 +75,12 @@ class Encoder(nn.Module):
     def _hidden(self, windows: Windows) -> Tensor:
         """The last layer, [tokens, width]."""
         mask, places = windows.mask, np.flatnonzero(windows.mask)
-        ids, packing = self._tensor(windows.ids), Packing.of(self._tensor(mask), self._tensor(places))
+        ids, multiple = self._tensor(windows.ids), TOKEN_MULTIPLE if self.packs else 1
+        packing = Packing.of(self._tensor(mask), self._tensor(places), multiple)
         if self.packs:
             positions = self._tensor(places % mask.shape[1] + self._first_position)
-            return self.transformer(ids[None], position_ids=positions[None], packing=packing)[0].squeeze(0)
+            ids, positions = (packing.with_spare(each)[None] for each in (ids, positions))
+            return self.transformer(ids, position_ids=positions, packing=packing)[0][0, : len(places)]
         two_sided = self.transformer.config.is_encoder_decoder
         body = self.transformer.get_encoder() if two_sided else self.transformer
         filler = self.tokenizer.pretrained.pad_token_id or 0

@@ -36,21 +36,28 @@ class Packing:
     shape: tuple[int, int]
     places: Tensor | None = None  # [tokens], in the flattened padded form
     bias: Tensor | None = None  # [windows, 1, 1, longest]: 0 for a token, -inf for padding
+    spare: int = 0  # rows after the tokens in the packed form, which nothing reads
 
     @classmethod
-    def of(cls, mask: Tensor, places: Tensor) -> "Packing":
+    def of(cls, mask: Tensor, places: Tensor, multiple: int = 1) -> "Packing":
         shape = mask.shape[0], mask.shape[1]
         if len(places) == mask.numel():
             return cls(shape)
-        return cls(shape, places, torch.where(mask, 0, -torch.inf)[:, None, None])
+        return cls(shape, places, torch.where(mask, 0, -torch.inf)[:, None, None], -len(places) % multiple)
 
     def pad(self, x: Tensor) -> Tensor:
         if self.places is not None:
-            x = x.new_zeros(self.shape[0] * self.shape[1], *x.shape[1:]).index_copy_(0, self.places, x)
+            padded = x.new_zeros(self.shape[0] * self.shape[1], *x.shape[1:])
+            x = padded.index_copy_(0, self.places, x[: len(self.places)])
         return x.unflatten(0, self.shape)
 
     def pack(self, x: Tensor) -> Tensor:
-        return x.flatten(0, 1) if self.places is None else x.flatten(0, 1).index_select(0, self.places)
+        x = x.flatten(0, 1)
+        return x if self.places is None else x.index_select(0, self.with_spare(self.places))
+
+    def with_spare(self, values: Tensor) -> Tensor:
+        """[tokens] -> [tokens + spare]."""
+        return torch.cat([values, values[-1:].expand(self.spare)])
 
 
 def allow_packing(transformer: Any) -> bool:
