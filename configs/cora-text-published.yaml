@@ -5,3 +5,4 @@ encoder:
    epochs: 4, lr: 2e-5, batch_size: 36, warmup: 0.15, dropout: 0.4}
 pseudo_labels: {temperature: 0.1, weight: 0.5}
 ld: {alpha: 0.5, hops: 3}
+blend: false

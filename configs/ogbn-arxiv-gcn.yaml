@@ -6,3 +6,4 @@ encoder:
 pseudo_labels: {temperature: 0.1, weight: 0.5}
 ld: {alpha: 0.5, hops: 3}
 gnn: {name: gcn, layers: 3, norm: batch, whole_graph: true, lr: 0.01, weight_decay: 0, epochs: 500, patience: null}
+blend: false

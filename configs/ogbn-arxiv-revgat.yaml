@@ -8,3 +8,4 @@ ld: {alpha: 0.5, hops: 3}
 gnn:
   {name: revgat, layers: 3, heads: 3, hidden: 768, dropout: 0.75, input_dropout: 0.25, edge_dropout: 0.3,
    optimizer: rmsprop, lr: 0.002, warmup_steps: 50, weight_decay: 0, epochs: 300, patience: null}
+blend: false

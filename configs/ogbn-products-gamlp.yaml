@@ -8,3 +8,4 @@ ld: {alpha: 1.0, hops: 5}
 gnn:
   {name: gamlp, hops: 5, hidden: 512, layers: 4, norm: batch, label_hops: [9], dropout: 0.5,
    batch_size: 50000, lr: 0.001, weight_decay: 0, epochs: 400, patience: null}
+blend: false

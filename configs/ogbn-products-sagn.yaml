@@ -11,3 +11,4 @@ gnn:
    dropout: 0.5, input_dropout: 0.2, attention_dropout: 0.4,
    batch_size: 50000, lr: 0.001, weight_decay: 0, epochs: 1000, patience: null}
 scr: {weight: 0.02, start: 1000}
+blend: false

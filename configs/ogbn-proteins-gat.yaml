@@ -10,3 +10,4 @@ gnn:
    fanout: 32, eval_fanout: 100, batch_size: 8662, lr: 0.002, weight_decay: 0, epochs: 1200, patience: null,
    checkpointing: true}
 checkpoint_seconds: 1200
+blend: false

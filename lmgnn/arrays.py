@@ -91,6 +91,13 @@ class Arrays:
     def rows(self, shards: Shards) -> Rows:
         return Rows(list(shards), self.num_nodes)
 
+    def text_shards(self) -> Draining[pa.Array]:
+        """Copies, since a slice would carry the whole column with it to a worker."""
+        assert self.data.texts is not None
+        return Draining(
+            [pa.concat_arrays([self.data.texts[shard.start : shard.stop]]) for shard in self.shards]
+        )
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         outer = self.group.watcher
@@ -126,10 +133,7 @@ class Arrays:
             tokens = Tokens(item.arrays["ids"], item.arrays["offsets"], item.facts["truncated"])
         else:
             with self.stage("tokenize"):
-                # A slice would carry the whole column with it to the worker.
-                parts = Draining(
-                    [pa.concat_arrays([texts[shard.start : shard.stop]]) for shard in self.shards]
-                )
+                parts = self.text_shards()
                 tokens = Tokens.join([part.get() for part in self.group.map(inference.tokenize, parts)])
             shelf.save(
                 name, Item({"ids": tokens.ids, "offsets": tokens.offsets}, {"truncated": tokens.truncated})

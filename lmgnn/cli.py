@@ -11,8 +11,11 @@ from typing import Annotated, Literal, TypeVar
 
 import typer
 
+from lmgnn.config import Config
 from lmgnn.errors import UserError
-from lmgnn.recipes import load_config, packaged_recipes
+from lmgnn.experiments.grid import variants
+from lmgnn.experiments.space import check_space
+from lmgnn.recipes import load_config, packaged_recipes, read_settings, validate
 from lmgnn.results.summary import summarize
 from lmgnn.storage.places import Place, explained, in_units, local_cache, to_place, write_whole
 
@@ -65,6 +68,42 @@ def train(
             pipeline.train(first)
         else:
             typer.echo("\n" + summarize(pipeline.train_seeds(first, seeds)))
+
+
+@app.command()
+def compare(
+    config: Recipe,
+    settings: Annotated[
+        list[str] | None, typer.Argument(help="Settings. One with several values varies: method=frozen,ld.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Run each variant with this many seeds.")] = 3,
+) -> None:
+    """Train every combination of some settings, on paired seeds. The same command resumes."""
+    with plain_errors():
+        grid = variants(config, settings or [], seeds)
+        from lmgnn.experiments import compare, comparison
+        from lmgnn.results.display import Display
+
+        folder = _output(grid[0].config, f"{Path(config).stem}-compare")
+        results = compare.compare(grid, seeds, folder, Display())
+        rows = comparison.rows_of([variant.label for variant in grid], results)
+        with explained("write to", folder):
+            write_whole(folder / "compare.md", comparison.table(rows).encode())
+            write_whole(folder / "compare.png", comparison.plot(rows))
+        typer.echo(f"\n{comparison.table(rows)}\nSaved in {folder}")
+
+
+@app.command()
+def tune(config: Recipe, overrides: Overrides = None) -> None:
+    """Search tune.space for the best validation score, and write that recipe. The same command resumes."""
+    with plain_errors():
+        check_space(settings := read_settings(config, overrides or []))
+        from lmgnn.experiments import tune
+        from lmgnn.results.display import Display
+
+        folder = _output(validate(settings), f"{Path(config).stem}-tune")
+        best = tune.tune(settings, folder, Display())
+        typer.echo(f"\nBest: {tune.describe(best)}\nTrain it with: lmgnn train {folder / 'best.yaml'}")
 
 
 @app.command()
@@ -171,6 +210,17 @@ def bench(
             results = speed.benchmark(request, Display())
     if as_json:
         typer.echo(json.dumps(results))
+
+
+def _output(config: Config, name: str) -> Place:
+    """The folder of several runs."""
+    from lmgnn.results.folder import is_finished
+    from lmgnn.results.outputs import lasting
+
+    folder = lasting(config.output if "output" in config.model_fields_set else Path("runs", name))
+    if is_finished(folder):
+        raise UserError(f"{folder} holds a single run. Choose another output.")
+    return folder.absolute() if isinstance(folder, Path) else folder
 
 
 def _place(name: str) -> Place:

@@ -1,11 +1,12 @@
 """Propagation on the workers. Columns propagate independently, so each worker takes a block of them."""
 
-from lmgnn.graph.csr import Graph
+from lmgnn.graph.csr import Graph, View
 from lmgnn.graph.propagation import columns_at_once
 from lmgnn.methods.pseudo_labels import Labels
+from lmgnn.methods.spreading import Reach
 from lmgnn.runtime.group import Draining, Group
 from lmgnn.store import Array, Rows, Stored
-from lmgnn.training import inference
+from lmgnn.training import cheap, inference
 
 Tiles = list[list[Stored[Array]]]
 
@@ -24,6 +25,19 @@ def votes_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -
     cut = Rows.cut(num_nodes)
     tiles = group.scatter(inference.vote_columns, len(cut), blocks, graph, gold, cut)
     return Rows(group.deal(inference.join_columns, _transposed(tiles)), num_nodes)
+
+
+def spread_of(
+    group: Group, graph: Stored[Graph], view: View, labels: Labels, reach: Reach, num_nodes: int
+) -> list[Rows]:
+    """For each decay, [nodes, classes]: the shares of the classes around each node. It adds a column too."""
+    blocks = _blocks(labels.task.num_classes, columns_at_once(num_nodes, itemsize=4) - 1)
+    cut = Rows.cut(num_nodes)
+    tiles = group.scatter(
+        cheap.spread_columns, len(cut) * len(reach.decays), blocks, graph, view, labels, reach, cut
+    )
+    shards = group.deal(inference.join_columns, _transposed(tiles))
+    return [Rows(shards[first : first + len(cut)], num_nodes) for first in range(0, len(shards), len(cut))]
 
 
 def _blocks(width: int, size: int) -> list[slice]:

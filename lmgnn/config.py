@@ -12,6 +12,7 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -36,6 +37,13 @@ BACKBONE_DEFAULTS: dict[str, dict[str, Any]] = {
     "sagn": {"label_hops": [9]},
 }
 WHOLE_GRAPH_DEFAULTS = {"epochs": 200, "patience": 50}  # an epoch is one step
+USUAL_SPACE: dict[str, Any] = {
+    "encoder.lr": {"low": 3e-5, "high": 5e-4, "log": True},
+    "pseudo_labels.weight": {"low": 0.1, "high": 0.8},
+    "ld.alpha": {"low": 0, "high": 1},
+    "gnn.lr": {"low": 1e-3, "high": 1e-2, "log": True},
+    "gnn.dropout": {"low": 0.1, "high": 0.7},
+}
 OGB_FEATURES = {"ogbn-arxiv": "node", "ogbn-products": "node", "ogbn-proteins": "edge"}
 
 
@@ -81,6 +89,7 @@ class DataConfig(Section):
     sequences: PathOrBucket | None = None
     node_features: Annotated[tuple[str, ...], OneOrMore] = ()
     edge_features: Annotated[tuple[str, ...], OneOrMore] = ()
+    edge_weight: Annotated[str | None, NoneByName] = "weight"
     directed: bool = False
 
     @model_validator(mode="after")
@@ -102,7 +111,7 @@ class DataConfig(Section):
             if self.root or self.mirror:
                 raise ValueError("data.root and data.mirror are for OGB datasets")
             return self
-        for key in ("id", "text", "label", "split", "label_separator", "sequences"):
+        for key in ("id", "text", "label", "split", "label_separator", "sequences", "edge_weight"):
             if getattr(self, key) != DataConfig.model_fields[key].default:
                 raise ValueError(
                     f"{self.name} has its own texts, labels and split, so data.{key} cannot be set"
@@ -220,6 +229,44 @@ class JointConfig(Section):
     fanout: PositiveInt = 3
 
 
+class Range(Section):
+    low: float
+    high: float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _has_room(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("a range in tune.space needs low below high, and with log, above 0")
+        return self
+
+
+class TuneConfig(Section):
+    space: dict[str, Range | tuple[Any, ...]] = Field(default=USUAL_SPACE, validate_default=True)
+    trials: Annotated[int, Field(ge=1, le=1000)] = 20
+    seeds: PositiveInt = 1
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _by_dotted_key(cls, given: Any) -> Any:
+        """Keys may be nested, as an override leaves them, or dotted."""
+        if not given or not isinstance(given, dict):
+            raise ValueError("tune.space needs keys with their values, such as {gnn.name: [sage, gcn]}")
+        space: dict[str, Any] = {}
+        for key, values in given.items():
+            if isinstance(values, dict) and values.keys() & Range.model_fields:
+                space[key] = Range(**values)
+            elif isinstance(values, dict):
+                space |= cls._by_dotted_key({f"{key}.{inner}": each for inner, each in values.items()})
+            elif isinstance(values, str):
+                space[key] = values.split(",")
+            elif values:
+                space[key] = values
+            else:
+                raise ValueError(f"tune.space has no values for {key}")
+        return space
+
+
 class Config(Section):
     data: DataConfig
     task: Literal["node"] = "node"
@@ -231,7 +278,11 @@ class Config(Section):
     ld: LDConfig = LDConfig()
     joint: JointConfig = JointConfig()
     scr: SCRConfig = SCRConfig()
+    blend: bool = True
     metric: Metric | None = None
+    tune: TuneConfig = TuneConfig()
+    report: bool = True
+    trackers: Annotated[tuple[Literal["tensorboard", "wandb"], ...], OneOrMore] = ()
     workers: NonNegativeInt | None = None
     cpus_per_worker: PositiveInt | None = None
     gpus_per_worker: Annotated[int, Field(ge=0, le=1)] | None = None

@@ -92,7 +92,7 @@ def estimate(config: Config) -> Estimate:
     hops = vectors * (gnn.hops + 1) * gnn.reads_hops
     hop_labels = logits / 2 * (config.ld.hops + 1) * (config.method == "ld")
     votes = logits / 2 * len(gnn.label_hops)
-    embeddings = {"embeddings, the latest and the best": vectors * (2 if rounds else 1)}
+    embeddings = {"embeddings: the first, the latest and the best": vectors * min(rounds + 1, 3)}
     most_hops = max(gnn.hops * gnn.reads_hops, config.ld.hops * (config.method == "ld"))
 
     needs: dict[Where, dict[str, float]] = {
@@ -103,6 +103,7 @@ def estimate(config: Config) -> Estimate:
             "logits": logits * (3 if rounds else 2),
             "hop labels": hop_labels,
             "label votes": votes,
+            "baselines and the blend's terms": logits * (6 if config.blend else 2),
             "the optimiser's state at two checkpoints": 24 * encoder.tuned * bool(rounds),
         }
         | ({} if gnn.reads_hops else embeddings | {"hidden layers in inference": 8 * nodes * gnn.hidden}),
@@ -115,9 +116,8 @@ def estimate(config: Config) -> Estimate:
             # With a weight for each edge, which the kernel widens to float32.
             "propagating a block of columns": max(
                 nodes * columns_at_once(nodes, 2) * (6 + 2 * most_hops) + 6 * sizes.edges if most_hops else 0,
-                nodes * columns_at_once(nodes, 4) * (16 + 4 * len(gnn.label_hops)) + 4 * sizes.edges
-                if votes
-                else 0,
+                nodes * min(columns_at_once(nodes, 4), sizes.classes + 1) * (28 + 4 * len(gnn.label_hops))
+                + 4 * sizes.edges,
             ),
         },
         "checkpoint": {

@@ -1,31 +1,39 @@
 """The driver: from a config to a run folder."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
 from lmgnn.arrays import Kept
-from lmgnn.config import Config
+from lmgnn.blending import Blender
+from lmgnn.config import Config, Metric
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.sources import downloads, load_dataset
 from lmgnn.errors import RoomToGrow, UserError, WorkerLost
 from lmgnn.models.encoder import Encoder
 from lmgnn.models.fingerprint import fingerprint
 from lmgnn.models.pretrained import check_name
+from lmgnn.report.evidence import report
+from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
 from lmgnn.results.folder import RunFolder, claim_folder, is_finished
 from lmgnn.results.outputs import seed_runs, was_started
 from lmgnn.results.phase import Phase
 from lmgnn.results.settings import decisive
-from lmgnn.results.summary import read_run
+from lmgnn.results.summary import BASELINES, read_run
+from lmgnn.results.trackers import trackers
 from lmgnn.results.writer import write_run
+from lmgnn.runtime.group import Group
 from lmgnn.runtime.start import Former, connect, memory_explained
 from lmgnn.stages import Stages
 from lmgnn.storage.cache import Cache
 from lmgnn.storage.places import Place
 from lmgnn.tasks.metrics import choose_metric
 
+T = TypeVar("T")
 MOST_LOSSES = 5  # of workers, in a row, with nothing saved between them
 
 
@@ -59,7 +67,7 @@ def read_data(config: Config, display: Display) -> Dataset:
     return data
 
 
-def train(config: Config, display: Display | None = None) -> dict[str, Any]:
+def train(config: Config, display: Display | None = None, score_test: bool = True) -> dict[str, Any]:
     """Train, or go on from the checkpoint in `config.output`. Returns what the run's metrics.json holds."""
     display = display or Display()
     if config.encoder.name is not None:
@@ -72,9 +80,19 @@ def train(config: Config, display: Display | None = None) -> dict[str, Any]:
         resuming = ", resuming its unfinished run" if folder.checkpoint.has_work() else ""
         display.say(f"Output: {config.output}{resuming}")
         kept = Kept(folder.checkpoint, Cache(config.cache, display.say).probed() if config.cache else None)
+        if not score_test:
+            data = replace(data, test=data.test.sample(0))
+        listeners = stack.enter_context(trackers(config))
         with display.stage("start Ray" if config.workers != 0 else "start"):
             form = stack.enter_context(connect(config))
-        metrics = _outlive_workers(form, data, folder, kept, display)
+        metrics = _outlive_workers(
+            form,
+            kept,
+            display,
+            lambda group: _run(Stages(group, data, kept, display, listeners), data, folder),
+        )
+        for tracker in listeners:
+            tracker.finish(metrics)
     display.summary(metrics, config.output)
     return metrics
 
@@ -84,31 +102,56 @@ def train_seeds(config: Config, count: int) -> list[Place]:
     if is_finished(config.output):
         raise UserError(f"{config.output} holds a single run. Choose another output for several seeds.")
     runs = seed_runs(config, count)
-    remaining = [run for run in runs if run.overwrite or not _is_done(run)]
-    for run in remaining:
-        with claim_folder(run.output, run.overwrite):
-            pass  # find a taken folder now, not hours in
-    for run in remaining:
+    for run in unfinished(runs):
         train(run)
     return [run.output for run in runs]
 
 
-def _is_done(config: Config) -> bool:
-    """Whether `output` holds this very run, finished."""
-    if not (is_finished(config.output) and was_started(config)):
-        return False
-    (display := Display()).say(
-        f"{config.output} is finished. Checking that its data and encoder are the same."
-    )
-    data, metrics = read_data(config, display), read_run(config.output)[1]
+def unfinished(runs: Sequence[Config]) -> list[Config]:
+    """The runs that their folders do not hold yet. A taken folder is found now, not hours in."""
+    contents: dict[object, tuple[Metric, dict[str, str | None]]] = {}
+
+    def is_done(run: Config) -> bool:
+        if run.overwrite or not (is_finished(run.output) and was_started(run)):
+            return False
+        if (key := (run.data, run.encoder.name, run.metric)) not in contents:
+            contents[key] = content_of(run, Display.silent())
+        (metric, digests), metrics = contents[key], read_run(run.output)[1]
+        return bool(metrics["metric"] == metric and digests.items() <= metrics["digests"].items())
+
+    remaining = [run for run in runs if not is_done(run)]
+    for run in remaining:
+        with claim_folder(run.output, run.overwrite):
+            pass
+    return remaining
+
+
+def content_of(config: Config, display: Display) -> tuple[Metric, dict[str, str | None]]:
+    """What the settings leave open: the metric, and digests of the data and of the pretrained encoder."""
+    data = read_data(config, display)
+    if config.encoder.name is not None:
+        check_name(config.encoder.name)
     encoder = fingerprint(Encoder(config.encoder)).content if config.encoder.name else None
-    same_metric = metrics["metric"] == choose_metric(config.metric, data.valid)
-    return bool(same_metric and metrics["digests"] == {"data": data.digest(), "encoder": encoder})
+    return choose_metric(config.metric, data.valid), {"data": data.digest(), "encoder": encoder}
 
 
-def _outlive_workers(
-    form: Former, data: Dataset, folder: RunFolder, kept: Kept, display: Display
-) -> dict[str, Any]:
+def fill_cache(config: Config) -> None:
+    """Tokenise and embed, so that later runs find both in the cache."""
+    assert config.cache is not None and config.encoder.name is not None
+    check_name(config.encoder.name)
+    display = Display.silent()
+    with memory_explained(), TemporaryDirectory(prefix="lmgnn-") as aside:
+        data, kept = (
+            read_data(config, display),
+            Kept(Checkpoint(Path(aside)), Cache(config.cache, display.say).probed()),
+        )
+        with connect(config) as form:
+            _outlive_workers(
+                form, kept, display, lambda group: Stages(group, data, kept, display).pretrained()
+            )
+
+
+def _outlive_workers(form: Former, kept: Kept, display: Display, work: Callable[[Group], T]) -> T:
     """After a loss, a new group goes on from the checkpoint, just as a new driver would."""
     losses: list[object] = []  # what had been saved at each
     while True:
@@ -117,7 +160,7 @@ def _outlive_workers(
                 with display.stage("start workers"):
                     group = stack.enter_context(form(bool(losses)))
                 display.say(group.describe())
-                return _run(Stages(group, data, kept, display), data, folder)
+                return work(group)
         except RoomToGrow:
             display.say("The cluster has room for every worker again. Forming a new group.")
         except WorkerLost as lost:
@@ -131,18 +174,38 @@ def _outlive_workers(
 
 
 def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
-    group, display = run.group, run.display
-    best = max(alternate(run, group.config), key=lambda phase: phase.record.valid)
+    group, config, display = run.group, run.config, run.display
+    blender = Blender(run.arrays, run.gold, pretrained := run.pretrained().vectors)
+    baselines = {"text": blender.text, "label_propagation": blender.propagation}
+    display.say(
+        *(
+            f"{BASELINES[key].capitalize()}: valid {config.metric} {each.valid:.4f}"
+            for key, each in baselines.items()
+        )
+    )
+
+    best = max(alternate(run, config), key=lambda phase: phase.record.valid)
+    others = {
+        key: {"valid": each.valid, "test": run.score(each, data.test)} for key, each in baselines.items()
+    }
+    if config.blend:
+        others["unblended"] = {"valid": best.record.valid, "test": run.score(best.logits, data.test)}
+        best = max(run.blend_phase(blender, best), best, key=lambda phase: phase.record.valid)
+
     identity = folder.checkpoint.identity()
     metrics = {
-        "metric": group.config.metric,
+        "metric": config.metric,
         "valid": best.record.valid,
         "test": run.score(best.logits, data.test),
         "best": {"name": best.record.name, "round": best.record.round},
+        "baselines": others,
+        "blend": best.model.blend and best.model.blend.second,
         "phases": [asdict(record) for record in run.records],
         "stages": dict(display.seconds),
-        "digests": {part: identity.get(f"digests.{part}") for part in ("data", "encoder")},
+        "digests": {part: identity.get(f"digests.{part}") for part in ("data", "encoder")}
+        | {"split": data.split_digest()},
     }
+    page = report(run, metrics, best, baselines, pretrained) if config.report else None
     with display.stage("save"), folder.writing() as files:
-        write_run(files, group, data, best, metrics)
+        write_run(files, group, data, best, metrics, page)
     return metrics

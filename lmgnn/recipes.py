@@ -1,6 +1,7 @@
 """From a YAML file or a packaged recipe, and `key=value` overrides, to a `Config`."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,10 @@ def packaged_recipes() -> dict[str, Path]:
 
 
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
+    return validate(read_settings(source, overrides))
+
+
+def read_settings(source: str | Path, overrides: Sequence[str] = ()) -> Settings:
     path, recipes = at_home(source), packaged_recipes()
     if not path.is_file():
         if str(source) not in recipes:
@@ -70,7 +75,7 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
             settings[section][key] = _locate(name, beside)
     if settings.get("output") is None:
         settings.pop("output", None)
-    return validate(settings)
+    return settings
 
 
 def validate(settings: Settings) -> Config:
@@ -80,6 +85,14 @@ def validate(settings: Settings) -> Config:
         # A misspelt key also leaves a required one missing; the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise UserError(_explain(first)) from None
+
+
+def changed(settings: Settings, values: Settings) -> Config:
+    """With these values, by dotted key. Defaults that depend on them follow."""
+    settings = deepcopy(settings)
+    for key, value in values.items():
+        _set(settings, key, value)
+    return validate(settings)
 
 
 def _apply(settings: Settings, override: str) -> None:
@@ -94,6 +107,10 @@ def _apply(settings: Settings, override: str) -> None:
             value = yaml.load(text, TextLoader)
         except yaml.YAMLError as error:
             raise UserError(f"The value of {key} is not valid YAML: {error}") from error
+    _set(settings, key, value)
+
+
+def _set(settings: Settings, key: str, value: Any) -> None:
     *sections, name = key.split(".")
     for section in sections:
         if not isinstance(settings.get(section), dict):

@@ -1,19 +1,21 @@
 """The phases of a run. Each trains on the workers, from the checkpoint on, and ends with a score."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 
 from lmgnn.arrays import Arrays, Kept
+from lmgnn.blending import Baseline, Blender
 from lmgnn.data.dataset import Dataset, Labelled
 from lmgnn.errors import RoomToGrow
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Shape
 from lmgnn.results.display import Display
 from lmgnn.results.phase import Model, Phase, PhaseRecord
+from lmgnn.results.trackers import Tracker
 from lmgnn.runtime.group import Group
 from lmgnn.store import Rows, Stored
 from lmgnn.tasks.metrics import score
@@ -21,18 +23,22 @@ from lmgnn.tasks.node import NodeClassification
 from lmgnn.training import inference
 from lmgnn.training.encoder_phase import EncoderJob, tune_encoder
 from lmgnn.training.gnn_phase import GNNJob, train_gnn
-from lmgnn.training.progress import Epoch, Progress
+from lmgnn.training.progress import Position, Progress
 from lmgnn.training.weights import Weights, under
 from lmgnn.training.worker import GNNState
 
 
 class Stages:
-    def __init__(self, group: Group, data: Dataset, kept: Kept, display: Display) -> None:
+    latest: Model  # of the last phase that trained
+
+    def __init__(
+        self, group: Group, data: Dataset, kept: Kept, display: Display, trackers: Sequence[Tracker] = ()
+    ) -> None:
         self.group, self.config, self.checkpoint, self.display = group, group.config, kept.checkpoint, display
         self.task = NodeClassification(len(data.classes), data.multilabel)
         self.gold, self.valid = Labels(self.task, group.put(data.train)), group.put(data.valid)
         self.arrays = Arrays(group, data, self.gold, kept, display)
-        self.inputs = self.arrays.inputs
+        self.inputs, self.trackers = self.arrays.inputs, trackers
         self.records: list[PhaseRecord] = []
         self.edge_features = 0 if data.graph.edge_features is None else data.graph.edge_features.shape[1]
         self._phase_start = time.perf_counter()
@@ -42,13 +48,14 @@ class Stages:
         """Of the current phase, from 1."""
         return len(self.records) + 1
 
+    @cached_property
+    def _first_vectors(self) -> Rows:
+        return self.arrays.embed(0, None)
+
     def pretrained(self) -> Model:
         """The encoder as it comes, with a fresh GNN."""
-        if self.config.method == "finetune":  # it tunes the encoder first, so one row will do, for the width
-            vectors = Rows(list(self.group.map(inference.embed, [range(1)], self.inputs, None)), 1)
-        else:
-            vectors = self.arrays.embed(0, None)
-        return Model(vectors, GNNState(Shape(vectors.width, self.task.num_classes, self.edge_features)))
+        shape = Shape(self._first_vectors.width, self.task.num_classes, self.edge_features)
+        return Model(self._first_vectors, GNNState(shape))
 
     def pseudo_labels(self, teacher: Phase, weight: float) -> Labels:
         temperature = self.config.pseudo_labels.temperature
@@ -56,14 +63,15 @@ class Stages:
 
     def gnn_phase(self, round: int, model: Model, labels: Labels) -> Phase:
         features = self._gnn_inputs(model)
-        weights, history = self._train(
+        weights, position = self._train(
             "train GNN",
+            f"gnn {round}",
             train_gnn,
             lambda: GNNJob(self.number, model.gnn, self.inputs, features(), labels, self.valid),
         )
         gnn = replace(model.gnn, weights=self.group.put(under("gnn", weights)))
         logits = self.arrays.logits(self.number, gnn, features)
-        return self._finish("gnn", round, replace(model, gnn=gnn, predictor="gnn"), logits, history)
+        return self._finish("gnn", round, replace(model, gnn=gnn, predictor="gnn"), logits, position)
 
     def encoder_phase(self, round: int, model: Model, labels: Labels) -> Phase:
         """Tune the encoder, embed again, and predict with whatever it was tuned through."""
@@ -74,7 +82,7 @@ class Stages:
                 self.number, model.encoder, model.head, model.gnn, self.inputs, labels, hop_labels
             )
 
-        weights, history = self._train("tune encoder", tune_encoder, job)
+        weights, position = self._train("tune encoder", f"encoder {round}", tune_encoder, job)
         encoder, head = (self.group.put(under(part, weights)) for part in ("encoder", "head"))
         vectors, hop_weights = self.arrays.embed(self.number, encoder), None
         if self.config.method == "joint":
@@ -87,9 +95,16 @@ class Stages:
         else:
             tuned = Model(vectors, model.gnn, encoder, head, "linear")
             logits = self.arrays.rows(self.group.map(inference.linear_head, vectors.shards, head))
-        return self._finish("encoder", round, tuned, logits, history, hop_weights)
+        return self._finish("encoder", round, tuned, logits, position, hop_weights)
 
-    def score(self, logits: Rows, part: Labelled) -> float | None:
+    def blend_phase(self, blender: Blender, phase: Phase) -> Phase:
+        with self.arrays.stage("blend"):
+            blend, logits = blender.blend(phase)
+        return self._finish(
+            "blend", phase.record.round, replace(phase.model, blend=blend), logits, Position()
+        )
+
+    def score(self, logits: Rows | Baseline, part: Labelled) -> float | None:
         assert self.config.metric is not None
         return score(self.config.metric, logits.take(part.nodes), part.labels)
 
@@ -100,14 +115,15 @@ class Stages:
         return lambda: model.vectors
 
     def _train(
-        self, stage: str, train: Callable[..., Progress | None], make_job: Callable[[], object]
-    ) -> tuple[Weights, list[Epoch]]:
+        self, stage: str, curve: str, train: Callable[..., Progress | None], make_job: Callable[[], object]
+    ) -> tuple[Weights, Position]:
         """The workers pause whenever a checkpoint is due, and hand their state to the driver to save."""
         state: Stored[Progress | None] | None = None
         if progress := self.checkpoint.progress(self.number):
             self._phase_start -= progress.position.seconds
             if progress.position.finished:
-                return progress.arrays, progress.position.history
+                self._track(curve, progress.position)
+                return progress.arrays, progress.position
             self.display.say(f"Going on from step {progress.position.step:,} of phase {self.number}.")
             state = self.group.put(progress)
 
@@ -118,10 +134,15 @@ class Stages:
                 progress = state.get()
                 assert progress is not None  # it is rank 0's
                 self.checkpoint.save_progress(self.number, progress)
+                self._track(curve, progress.position)
                 if self.group.could_grow():
                     raise RoomToGrow
                 if progress.position.finished:
-                    return progress.arrays, progress.position.history
+                    return progress.arrays, progress.position
+
+    def _track(self, curve: str, position: Position) -> None:
+        for tracker in self.trackers:
+            tracker.follow(curve, position)
 
     def _finish(
         self,
@@ -129,13 +150,16 @@ class Stages:
         round: int,
         model: Model,
         logits: Rows,
-        history: list[Epoch],
+        position: Position,
         hop_weights: list[float] | None = None,
     ) -> Phase:
         valid = self.score(logits, self.valid.get())
         assert valid is not None
         start, self._phase_start = self._phase_start, time.perf_counter()
         seconds = self.checkpoint.seconds(self.number, self._phase_start - start)
-        self.records.append(PhaseRecord(name, round, seconds, valid, history, hop_weights))
+        self.latest = model if name != "blend" else self.latest
+        self.records.append(
+            PhaseRecord(name, round, seconds, valid, position.history, position.trace, hop_weights)
+        )
         self.display.say(f"Round {round}, {name} phase: valid {self.config.metric} {valid:.4f}")
         return Phase(model, logits, self.records[-1])

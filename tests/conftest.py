@@ -38,6 +38,7 @@ def recipe(tmp_path, tiny_bert):
         data: {{nodes: nodes.csv, edges: edges.csv}}
         encoder: {{name: {tiny_bert}, max_length: 16, lr: 3e-4, precision: fp32}}
         gnn: {{hidden: 32, epochs: 12, batch_size: 32, lr: 0.01}}
+        report: false
         workers: 0
         cpus_per_worker: 1
         gpus_per_worker: 0

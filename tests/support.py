@@ -1,5 +1,6 @@
 """Small graphs and dense references that many tests share."""
 
+import json
 from contextlib import suppress
 from uuid import uuid4
 
@@ -8,11 +9,17 @@ import pyarrow as pa
 import pytest
 import torch
 from pyarrow import csv, parquet
+from safetensors.torch import load_file
+from torch.nn.functional import linear
 
 from lmgnn.arrays import Kept
+from lmgnn.config import EncoderConfig, GNNConfig
 from lmgnn.data.sources import load_dataset
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
+from lmgnn.models.backbone import Shape
+from lmgnn.models.encoder import Encoder
+from lmgnn.models.registry import build_backbone
 from lmgnn.pipeline import train
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
@@ -104,3 +111,20 @@ def stopped(config, after, times=1):
     with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
         patch.setattr(Checkpoint, "save", save_then_stop)
         return train(config)
+
+
+@torch.no_grad()
+def predict_from_folder(folder, texts):
+    description, stored = (
+        json.loads((folder / "model.json").read_text()),
+        load_file(folder / "graph.safetensors"),
+    )
+    encoder = Encoder(EncoderConfig(**description["encoder"] | {"name": str(folder / "encoder")})).eval()
+    vectors = encoder.encode(encoder.tokenizer(pa.array(texts)), np.arange(len(texts))).half().float()
+    if description["predictor"] == "linear":
+        return vectors, linear(vectors, **load_file(folder / "head.safetensors"))
+    gnn = build_backbone(Shape(**description["shape"]), GNNConfig(**description["gnn"])).eval()
+    gnn.load_state_dict(load_file(folder / "gnn.safetensors"))
+    graph = Graph(stored["offsets"].numpy(), stored["neighbours"].numpy())
+    alone = description["predictor"] == "gnn_alone"
+    return vectors, gnn.alone(vectors) if alone else gnn(vectors, whole_blocks(graph, gnn.depth))

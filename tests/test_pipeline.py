@@ -3,23 +3,16 @@ import os
 import shutil
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from pyarrow import parquet
-from safetensors.torch import load_file
-from torch.nn.functional import linear
 from torch.testing import assert_close
 
-from lmgnn.config import EncoderConfig, GNNConfig
 from lmgnn.errors import UserError
-from lmgnn.graph.csr import Graph
-from lmgnn.models.backbone import Shape
-from lmgnn.models.encoder import Encoder
-from lmgnn.models.registry import BACKBONES, build_backbone
+from lmgnn.models.registry import BACKBONES
 from lmgnn.pipeline import train
 from lmgnn.recipes import load_config
-from tests.support import TOPICS, predictions, topic_graph, whole_blocks, write_tables
+from tests.support import TOPICS, predict_from_folder, predictions, topic_graph, write_tables
 
 
 @pytest.mark.parametrize(
@@ -34,7 +27,9 @@ from tests.support import TOPICS, predictions, topic_graph, whole_blocks, write_
 )
 def test_every_method_learns_and_keeps_its_best_phase(configure, method, phases):
     metrics = train(config := configure(f"method={method}", "rounds=2"))
-    assert " ".join(f"{phase['name']}{phase['round']}" for phase in metrics["phases"]) == phases
+    *trained, blend = metrics["phases"]
+    assert " ".join(f"{phase['name']}{phase['round']}" for phase in trained) == phases
+    assert (blend["name"], metrics["best"]["name"]) == ("blend", "blend")
     assert metrics["valid"] == max(phase["valid"] for phase in metrics["phases"])
     assert metrics["test"] > 0.8
 
@@ -92,23 +87,6 @@ def test_no_test_nodes_and_no_edges(configure, tmp_path):
     assert metrics["valid"] > 0.6
 
 
-@torch.no_grad()
-def predict_from_folder(folder, texts):
-    description, stored = (
-        json.loads((folder / "model.json").read_text()),
-        load_file(folder / "graph.safetensors"),
-    )
-    encoder = Encoder(EncoderConfig(**description["encoder"] | {"name": str(folder / "encoder")})).eval()
-    vectors = encoder.encode(encoder.tokenizer(pa.array(texts)), np.arange(len(texts))).half().float()
-    if description["predictor"] == "linear":
-        return vectors, linear(vectors, **load_file(folder / "head.safetensors"))
-    gnn = build_backbone(Shape(**description["shape"]), GNNConfig(**description["gnn"])).eval()
-    gnn.load_state_dict(load_file(folder / "gnn.safetensors"))
-    graph = Graph(stored["offsets"].numpy(), stored["neighbours"].numpy())
-    alone = description["predictor"] == "gnn_alone"
-    return vectors, gnn.alone(vectors) if alone else gnn(vectors, whole_blocks(graph, gnn.depth))
-
-
 @pytest.mark.parametrize(
     ("overrides", "predictor"),
     [
@@ -126,7 +104,7 @@ def test_the_run_folder_reproduces_its_predictions(configure, tmp_path, override
         tmp_path, nodes, edges | {"dst": edges["dst"][::-1]}
     )  # misleading, so an encoder phase can win
     # A GNN that hardly trains lets the encoder phase win, so that each kind of predictor is saved.
-    metrics = train(config := configure("encoder.epochs=5", *overrides))
+    metrics = train(config := configure("encoder.epochs=5", "blend=false", *overrides))
     assert json.loads((config.output / "model" / "model.json").read_text())["predictor"] == predictor
     run = config.output
     names = {"config.yaml", "metrics.json", "predictions.parquet", "embeddings.parquet", "model"}

@@ -152,7 +152,7 @@ def room_for(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-@pytest.mark.parametrize("last", ["phase2-step", "phase3-seconds"], ids=["in a phase", "at the end"])
+@pytest.mark.parametrize("last", ["phase2-step", "phase4-seconds"], ids=["in a phase", "at the end"])
 def test_a_full_disk_leaves_the_checkpoint_whole(configure, last):
     stopped(config := configure(*EVERY_STEP), after=last)
     before = files(config)

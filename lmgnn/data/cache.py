@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +18,7 @@ from lmgnn.graph.csr import Graph
 from lmgnn.storage.digest import digest
 from lmgnn.storage.places import local_cache
 
-VERSION = 1  # raise it when a parser's result changes
+VERSION = 2  # raise it when a parser's result changes
 PARTS = ("train", "valid", "test")
 
 
@@ -63,7 +64,7 @@ def _read(folder: Path) -> Dataset:
     return Dataset(
         ids=nodes["ids"].chunk(0),
         texts=nodes["texts"].chunk(0) if "texts" in nodes.column_names else None,
-        graph=Graph(arrays["offsets"], arrays["neighbours"], arrays.get("edge_features")),
+        graph=Graph(**{each.name: arrays[each.name] for each in fields(Graph) if each.name in arrays}),
         classes=feather.read_table(folder / "classes.arrow")["classes"].chunk(0),
         train=train,
         valid=valid,

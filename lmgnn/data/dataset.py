@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 
 from lmgnn.data.features import Features
@@ -25,6 +26,11 @@ class Labelled:
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    def sample(self, most: int) -> "Labelled":
+        """The same nodes in every run."""
+        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:most])
+        return Labelled(self.nodes[rows], self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -56,9 +62,12 @@ class Dataset:
 
     def digest(self) -> str:
         """Of the content as it was given, so it is the same for every seed."""
+        return digest(self.ids, self.texts, *self.arrays().values(), self.given_labels or self.split_digest())
+
+    def split_digest(self) -> str:
+        """Of the nodes and labels of each split. Two runs' scores are paired if it is the same."""
         parts = [array for part in (self.train, self.valid, self.test) for array in vars(part).values()]
-        labels = self.given_labels or digest(self.classes, *parts)
-        return digest(self.ids, self.texts, *self.arrays().values(), labels)
+        return digest(self.classes, *parts)
 
     @property
     def multilabel(self) -> bool:

@@ -37,9 +37,18 @@ def read_features(table: Table, names: Sequence[str], key: str) -> Features | No
     return Features.scale(columns) if columns else None
 
 
+def read_weights(table: Table, name: str) -> Array | None:
+    """Scaled so that the largest is 1. None if all are equal."""
+    weights, *others = _numbers(table, name, "data.edge_weight")
+    if others:
+        raise UserError(f"Column {name!r} of {table.name} holds lists, not one weight for each edge.")
+    table.refuse(weights < 0, table.column(name), f"{name} is {{}}, and a weight cannot be negative.")
+    return (weights / weights.max()).astype(np.float32) if len(weights) and np.ptp(weights) else None
+
+
 def _numbers(table: Table, name: str, key: str) -> list[Array]:
     values = cells = table.column(name, key)
-    table.refuse(is_empty(cells), cells, f"{name} is empty, and a feature needs a number in every row.")
+    table.refuse(is_empty(cells), cells, f"{name} is empty, and it needs a number in every row.")
     width = 1
     if pa.types.is_large_string(cells.type):
         values = pc.utf8_trim_whitespace(cells)

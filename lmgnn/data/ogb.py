@@ -65,6 +65,8 @@ def _parse(config: DataConfig, path: Path, attributes: list[Path]) -> Dataset:
     # Only arxiv's edges have a direction; the other files list each edge once.
     directed = config.directed and name == "ogbn-arxiv"
     graph = Graph.from_edges(src, dst, len(ids), directed, of_edges.values if of_edges else None)
+    if name == "ogbn-arxiv" and not directed:
+        graph = graph.with_directions(src, dst)
 
     texts = None
     if attributes:

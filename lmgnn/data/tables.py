@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from lmgnn.config import Config, DataConfig
 from lmgnn.data.attributes import join_by_id, read_fasta
 from lmgnn.data.dataset import Dataset
-from lmgnn.data.features import read_features
+from lmgnn.data.features import read_features, read_weights
 from lmgnn.data.labels import LabelColumn
 from lmgnn.data.splits import Split, hold_out_validation, random_split, read_split
 from lmgnn.data.table import Table, is_empty
@@ -27,7 +27,12 @@ def from_tables(nodes: Table, edges: Table, run: Config) -> Dataset:
 
     src, dst = (_node_numbers(edges, column, ids, nodes.name) for column in ("src", "dst"))
     of_edges = read_features(edges, config.edge_features, "data.edge_features")
-    graph = Graph.from_edges(src, dst, len(ids), config.directed, of_edges.values if of_edges else None)
+    weights = _read_weights(edges, config, notes)
+    graph = Graph.from_edges(
+        src, dst, len(ids), config.directed, of_edges.values if of_edges else None, weights
+    )
+    if not config.directed:
+        graph = graph.with_directions(src, dst)
     if spare := len(src) - graph.num_edges // (1 if config.directed else 2):
         notes.append(f"{spare:,} edge rows repeat an edge or join a node to itself; they add no edge.")
     splits = nodes.text(config.split) if config.split and config.split in nodes else None
@@ -40,6 +45,20 @@ def _read_texts(nodes: Table, ids: pa.Array, config: DataConfig, notes: list[str
     if config.sequences is None:
         return nodes.text(config.text, "data.text")
     return join_by_id(ids, [read_fasta(config.sequences)], str(config.sequences), notes)
+
+
+def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array | None:
+    """The default column may be absent, or mean something else. One that the user named must hold weights."""
+    name, is_default = config.edge_weight, config.edge_weight == "weight"
+    if name is None or (is_default and name not in edges):
+        return None
+    try:
+        return read_weights(edges, name)
+    except UserError as error:
+        if not is_default:
+            raise
+        notes.append(f"The edges' weights are not used. {error}")
+        return None
 
 
 def _read_ids(nodes: Table, column: str) -> pa.Array:

@@ -1,11 +1,16 @@
 """The graph, in compressed sparse rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from numba import njit
 
 from lmgnn.store import Array
+
+# A node's edges: all alike; by their weights; those that were listed towards it; and away from it.
+View = Literal["all", "weighted", "incoming", "outgoing"]
+INCOMING, OUTGOING = 1, 2
 
 
 @dataclass(frozen=True)
@@ -15,21 +20,52 @@ class Graph:
     offsets: Array  # [nodes + 1] int64
     neighbours: Array  # [edges] int32
     edge_features: Array | None = None  # [edges, width] float16
+    weights: Array | None = None  # [edges] float32, from 0 to 1
+    directions: Array | None = None  # [edges] uint8: INCOMING, OUTGOING or their sum
 
     @classmethod
     def from_edges(
-        cls, src: Array, dst: Array, num_nodes: int, directed: bool = False, features: Array | None = None
+        cls,
+        src: Array,
+        dst: Array,
+        num_nodes: int,
+        directed: bool = False,
+        features: Array | None = None,
+        weights: Array | None = None,
     ) -> "Graph":
-        """A repeated edge counts once, with its first features. Self-loops go: layers have a self term."""
+        """A repeated edge counts once, with its first values. Self-loops go: layers have a self term."""
         src, dst = src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False)
         offsets, neighbours = _compress(src, dst, num_nodes, not directed)
-        if features is None:
+        if features is None and weights is None:
             return cls(offsets, neighbours)
         rows = np.empty(len(neighbours), np.int32)
         if not directed:  # first, so that a row in the edge's own direction replaces its mirror image
             _find_rows(offsets, neighbours, dst, src, rows)
         _find_rows(offsets, neighbours, src, dst, rows)
-        return cls(offsets, neighbours, features[rows])
+        return cls(
+            offsets, neighbours, *(None if each is None else each[rows] for each in (features, weights))
+        )
+
+    def with_directions(self, src: Array, dst: Array) -> "Graph":
+        """Note how the edges of this undirected graph were listed, unless each was listed both ways."""
+        src, dst = src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False)
+        directions = np.zeros(self.num_edges, np.uint8)
+        for flag, ends in {INCOMING: (src, dst), OUTGOING: (dst, src)}.items():
+            _find_rows(self.offsets, self.neighbours, *ends, rows := np.full(self.num_edges, -1, np.int32))
+            directions[rows >= 0] += flag
+        return self if (directions == INCOMING + OUTGOING).all() else replace(self, directions=directions)
+
+    @property
+    def views(self) -> list[View]:
+        weighted: list[View] = [] if self.weights is None else ["weighted"]
+        return ["all", *weighted] if self.directions is None else ["all", *weighted, "incoming", "outgoing"]
+
+    def edge_weights(self, view: View) -> Array | None:
+        """[edges] float32, or None where all count alike."""
+        if view in ("all", "weighted"):
+            return None if view == "all" else self.weights
+        assert self.directions is not None
+        return (self.directions & (INCOMING if view == "incoming" else OUTGOING) > 0).astype(np.float32)
 
     @property
     def num_nodes(self) -> int:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lmgnn.graph.block import Block, sum_rows
 from lmgnn.graph.csr import Graph
+from lmgnn.store import Array
 
 EDGES_AT_ONCE = 2**30  # the kernel counts in 32 bits
 
@@ -23,11 +24,17 @@ def columns_at_once(num_nodes: int, itemsize: int) -> int:
 
 
 class Transition:
-    """P, for values of the type and on the device of `like`. Sums are in float32 whatever the type."""
+    """P, for values of the type and on the device of `like`. Sums are in float32 whatever the type.
 
-    def __init__(self, graph: Graph, like: Tensor) -> None:
-        degrees = torch.from_numpy(np.diff(graph.offsets)).to(like.device)
-        weights = (1 / degrees.clamp(min=1, max=2**24)).to(like.dtype)
+    With `edge_weights`, which need float32, a row is the weighted mean.
+    """
+
+    def __init__(self, graph: Graph, like: Tensor, edge_weights: Array | None = None) -> None:
+        degrees = torch.from_numpy(np.diff(graph.offsets))
+        if edge_weights is not None:
+            degrees = torch.segment_reduce(torch.from_dlpack(edge_weights), "sum", lengths=degrees)
+        degrees = degrees.to(like.device)
+        weights = (1 / degrees.clamp(min=1e-30, max=2**24)).to(like.dtype)
         self.isolated = torch.where(degrees == 0)[0]
         # In float16, 1 / degree keeps all its digits only up to here. Larger rows are corrected afterwards.
         self.hubs = torch.where(degrees > 2**14)[0]
@@ -40,7 +47,10 @@ class Transition:
             # Unlike `from_numpy`, this views a read-only array without a warning.
             neighbours = torch.from_dlpack(graph.neighbours[starts[0] : starts[-1]]).to(like.device)
             offsets = torch.tensor(starts - starts[0], dtype=torch.int32, device=like.device)
-            self.pieces.append((neighbours, offsets, _for_each_edge(weights[first:last], offsets)))
+            shares = _for_each_edge(weights[first:last], offsets)
+            if edge_weights is not None:
+                shares *= torch.from_dlpack(edge_weights[starts[0] : starts[-1]]).to(shares)
+            self.pieces.append((neighbours, offsets, shares))
 
     def __call__(self, x: Tensor) -> Tensor:
         parts = [sum_rows(x, *piece) for piece in self.pieces]

@@ -25,6 +25,17 @@ class Labels:
             return self.gold.get().nodes
         return np.arange(self.teacher.num_rows)
 
+    @property
+    def prior(self) -> Array:
+        """[classes]: the share of the training nodes that have each."""
+        labels = self.gold.get().labels
+        counts = (
+            labels.sum(axis=0)
+            if self.task.multilabel
+            else np.bincount(labels, minlength=self.task.num_classes)
+        )
+        return np.asarray(counts / len(labels), np.float32)
+
     def draw(self, random: np.random.Generator, ratio: float | None) -> Array:
         """Those nodes, shuffled. With a `ratio`, only so many pseudo-labelled ones for each gold one."""
         nodes = random.permutation(self.nodes())

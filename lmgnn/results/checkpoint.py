@@ -9,7 +9,7 @@ from lmgnn.errors import UserError
 from lmgnn.results.settings import Settings, differences
 from lmgnn.storage.places import explained, remove
 from lmgnn.storage.shelf import Item, Shelf
-from lmgnn.training.progress import Epoch, Position, Progress
+from lmgnn.training.progress import Epoch, Moment, Position, Progress
 
 FORMAT = 1
 IDENTITY = ("run", "run-copy")  # without it, all else would be worthless
@@ -57,7 +57,8 @@ class Checkpoint(Shelf):
         if not steps or not (item := self.load(steps[-1])):
             return None
         history = [Epoch(**epoch) for epoch in item.facts["history"]]
-        return Progress(Position(**item.facts | {"history": history}), item.arrays)
+        trace = [Moment(**moment) for moment in item.facts.get("trace", [])]
+        return Progress(Position(**item.facts | {"history": history, "trace": trace}), item.arrays)
 
     def save_progress(self, phase: int, progress: Progress) -> None:
         """What was made from earlier weights of this phase goes first, in case a user deleted their file."""

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 
+from lmgnn.results.summary import BASELINES
 from lmgnn.storage.places import Place
 
 Watcher = Callable[[float, str], None]
@@ -21,6 +22,10 @@ class Display:
     def __init__(self, console: Console | None = None) -> None:
         self.console = console or Console(markup=False, highlight=False, emoji=False)
         self.seconds: dict[str, float] = {}  # by stage
+
+    @classmethod
+    def silent(cls) -> "Display":
+        return cls(Console(quiet=True, markup=False, force_terminal=False))
 
     def say(self, *lines: str) -> None:
         for line in lines:
@@ -49,8 +54,11 @@ class Display:
                 str(phase["round"]), phase["name"], f"{phase['seconds']:.1f}", f"{phase['valid']:.4f}", mark
             )
         self.console.print("", table, "", sep="\n")
-        test = "no test score" if metrics["test"] is None else f"test {metrics['test']:.4f}"
-        self.say(f"{metrics['metric']}: valid {metrics['valid']:.4f}, {test}", f"Saved in {output}")
+        scores = {f"  {BASELINES[key]}": each for key, each in metrics["baselines"].items()}
+        for name, each in ({metrics["metric"]: metrics} | scores).items():
+            test = "no test score" if each["test"] is None else f"test {each['test']:.4f}"
+            self.say(f"{name}: valid {each['valid']:.4f}, {test}")
+        self.say(f"Saved in {output}")
 
     @contextmanager
     def _bar(self, name: str) -> Iterator[Watcher]:

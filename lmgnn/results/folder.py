@@ -12,9 +12,9 @@ from lmgnn.storage.lock import lock
 from lmgnn.storage.places import BucketPath, Place, copy_file, explained, names_in, remove
 from lmgnn.storage.shelf import KEPT, Item
 
-CHECKPOINT, PARTIAL = "checkpoint.lmgnn", ".lmgnn-partial"
+CHECKPOINT, PARTIAL, TENSORBOARD = "checkpoint.lmgnn", ".lmgnn-partial", "tensorboard.lmgnn"
 LAST = "metrics.json"  # a folder that has it is complete
-RUN_FILES = {"config.yaml", "predictions.parquet", "embeddings.parquet", "model", LAST}
+RUN_FILES = {"config.yaml", "predictions.parquet", "embeddings.parquet", "model", "report.html", LAST}
 SAVING = "saving"  # in the checkpoint, once the run's files have begun to move in
 
 
@@ -30,7 +30,8 @@ class RunFolder:
             yield aside
             _check_free(self.output, self.checkpoint)
             self.checkpoint.save(SAVING, Item({}))
-            remove(self.output / LAST)
+            for name in (LAST, "report.html"):  # the new run may have no report to replace the old one
+                remove(self.output / name)
             for path in sorted(aside.iterdir(), key=lambda path: path.name == LAST):
                 remove(target := self.output / path.name)
                 path.rename(target) if isinstance(target, Path) else copy_file(path, target)
@@ -72,7 +73,7 @@ def is_finished(output: Place) -> bool:
 
 
 def _check_free(output: Place, checkpoint: Checkpoint) -> None:
-    others = {name for name in names_in(output) if not name.startswith(".")}
+    others = {name for name in names_in(output) if not name.startswith(".")} - {TENSORBOARD}
     if is_finished(output):
         if not checkpoint.overwrite:
             raise UserError(f"{output} already holds a run. Choose another output, or set overwrite=true.")

@@ -3,13 +3,21 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from lmgnn.methods.pooling import Mixture
 from lmgnn.store import Rows, Stored
-from lmgnn.training.progress import Epoch
+from lmgnn.training.progress import Epoch, Moment
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState
 
 # What turns embeddings into logits: the GNN, the GNN without message passing, or a linear head.
 Predictor = Literal["gnn", "gnn_alone", "linear"]
+
+
+@dataclass(frozen=True)
+class Blend:
+    first: Mixture  # it gives the predictions that are spread
+    second: Mixture  # and this, the result
+    weights: Weights  # of the linear models
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,7 @@ class Model:
     encoder: Stored[Weights] | None = None  # None while it is as pretrained
     head: Stored[Weights] | None = None
     predictor: Predictor = "gnn"
+    blend: Blend | None = None  # of that predictor with others
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class PhaseRecord:
     seconds: float
     valid: float
     epochs: list[Epoch]
+    trace: list[Moment]
     hop_weights: list[float] | None = None
 
 

@@ -9,6 +9,7 @@ from lmgnn.recipes import Settings
 # Where a run takes place and how it saves memory and time.
 INCIDENTAL = {
     *("output", "overwrite", "cache", "checkpoint_seconds", "wait_seconds", "data.root", "data.mirror"),
+    *("report", "trackers", "tune"),
     *("workers", "cpus_per_worker", "gpus_per_worker"),
     *("encoder.micro_batch_size", "encoder.checkpointing", "gnn.checkpointing"),
 }
@@ -21,7 +22,7 @@ def decisive(settings: Settings) -> Settings:
     return {
         key: PurePath(value).name if key in FILES and value else value
         for key, value in _flatten(settings)
-        if key not in INCIDENTAL
+        if key not in INCIDENTAL and not key.startswith("tune.")
     }
 
 

@@ -11,6 +11,9 @@ from lmgnn.errors import UserError
 from lmgnn.results.settings import Settings, decisive, differences
 from lmgnn.storage.places import Place
 
+# By their keys in metrics.json.
+BASELINES = {"text": "text alone", "label_propagation": "label propagation", "unblended": "without the blend"}
+
 
 def summarize(runs: Sequence[Place]) -> str:
     configs, metrics = zip(*map(read_run, runs), strict=True)
@@ -35,7 +38,7 @@ def read_run(run: Place) -> tuple[Settings, dict[str, Any]]:
     try:
         settings = decisive(yaml.safe_load((run / "config.yaml").read_bytes()))
         metrics = json.loads((run / "metrics.json").read_bytes())
-        digests = {f"their {part}": each for part, each in metrics["digests"].items()}
+        digests = {f"their {part}": each for part, each in metrics["digests"].items() if part != "split"}
     except (OSError, ValueError, KeyError, yaml.YAMLError) as error:
         raise UserError(f"{run} is not a finished run: {error}") from error
     return settings | digests, metrics

@@ -22,15 +22,19 @@ from lmgnn.tasks.node import NodeClassification
 from lmgnn.training.inference import encoder_files
 
 FORMAT = 1
-MODEL_DATA_KEYS = {"id", "text", "node_features", "edge_features", "directed"}
+MODEL_DATA_KEYS = {"id", "text", "node_features", "edge_features", "edge_weight", "directed"}
 
 
-def write_run(folder: Path, group: Group, data: Dataset, best: Phase, metrics: dict[str, Any]) -> None:
+def write_run(
+    folder: Path, group: Group, data: Dataset, best: Phase, metrics: dict[str, Any], report: str | None
+) -> None:
     settings = group.config.model_dump(mode="json", exclude={"overwrite", "cache"})
     (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     _write_parquet(folder / "predictions.parquet", _predictions(data, best.logits))
     _write_parquet(folder / "embeddings.parquet", _embeddings(data, best.model.vectors, np.float32))
     _write_model(folder / "model", group, data, best.model)
+    if report is not None:
+        (folder / "report.html").write_bytes(report.encode(errors="replace"))
     (folder / "metrics.json").write_text(json.dumps({"format": FORMAT, **metrics}, indent=2) + "\n")
 
 
@@ -46,6 +50,8 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model) -> Non
     for name, weights in {"gnn": model.gnn.weights, "head": model.head}.items():
         if weights is not None:
             save_file(weights.get(), folder / f"{name}.safetensors")
+    if model.blend is not None:
+        save_file(model.blend.weights, folder / "blend.safetensors")
     known = {"train_nodes": data.train.nodes, "train_labels": data.train.labels}
     save_file(data.arrays() | known, folder / "graph.safetensors")
     _write_parquet(folder / "nodes.parquet", _embeddings(data, model.vectors, np.float16))
@@ -54,7 +60,8 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model) -> Non
     include: Any = {**dict.fromkeys(["task", "encoder", "gnn", "seed"], True), "data": MODEL_DATA_KEYS}
     settings = group.config.model_dump(mode="json", include=include)
     form = {"predictor": model.predictor, "shape": asdict(model.gnn.shape), "multilabel": data.multilabel}
-    description = {"format": FORMAT, **form, **settings}
+    blend = model.blend and {"first": model.blend.first, "second": model.blend.second}
+    description = {"format": FORMAT, **form, "blend": blend, **settings}
     (folder / "model.json").write_text(json.dumps(description, indent=2) + "\n")
     for file in folder.glob("*.safetensors"):  # which that library makes private, whatever the umask
         shutil.copymode(folder / "model.json", file)

@@ -16,13 +16,20 @@ class NodeClassification:
     multilabel: bool
 
     def targets(self, labels: Array) -> Tensor:
-        """Training labels as [nodes, classes] of 0 and 1."""
+        """Labels as [nodes, classes] of 0 and 1, without the classes that training never saw."""
         return torch.tensor(
-            labels if self.multilabel else labels[:, None] == np.arange(self.num_classes)
+            labels[:, : self.num_classes]
+            if self.multilabel
+            else labels[:, None] == np.arange(self.num_classes)
         ).float()
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self.multilabel else logits.softmax(dim=1)
+
+    def logits(self, probabilities: Tensor, floor: float) -> Tensor:
+        """The inverse, kept finite by `floor`."""
+        logs = (probabilities + floor).log()
+        return logs - (1 - probabilities + floor).log() if self.multilabel else logs
 
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         """[nodes]: the cross-entropy against soft targets. Gradients reach the targets too."""

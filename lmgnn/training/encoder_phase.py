@@ -82,6 +82,8 @@ class EncoderObjective(Objective):
 class ThroughFrozenGNN(EncoderObjective):
     """`ld`: the GNN without its message passing, against deconvolved labels."""
 
+    head: Deconvolution
+
     def __init__(self, worker: Worker, job: EncoderJob) -> None:
         super().__init__(worker, job)
         config = worker.config.ld
@@ -96,6 +98,9 @@ class ThroughFrozenGNN(EncoderObjective):
     def targets(self, nodes: Array) -> Tensor:
         assert self.job.hop_labels is not None
         return self.head(self.worker.rows(self.job.hop_labels, nodes))
+
+    def hop_weights(self) -> list[float]:
+        return self.head.hop_weights.tolist()
 
 
 class ThroughLinearHead(EncoderObjective):
@@ -161,5 +166,7 @@ def tune_encoder(worker: Worker, job: EncoderJob, start: Stored[Progress] | None
         return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
 
     optimizer = torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True)
-    plan = Plan(job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0, lr_key="encoder.lr")
+    plan = Plan(
+        job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0, moments=25, lr_key="encoder.lr"
+    )
     return fit(worker, objective, plan, start.get() if start else None)

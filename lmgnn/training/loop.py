@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lmgnn.errors import UserError
 from lmgnn.store import Array
-from lmgnn.training.progress import Epoch, Position, Progress
+from lmgnn.training.progress import Epoch, Moment, Position, Progress
 from lmgnn.training.weights import export, restore
 from lmgnn.training.worker import Worker
 
@@ -43,6 +43,9 @@ class Objective(nn.Module, ABC):
         """A score by which to keep the best epoch, the same on every rank. With None, the last is kept."""
         return None
 
+    def hop_weights(self) -> list[float] | None:
+        return None
+
     def changing(self) -> dict[str, Tensor]:
         """Every tensor that training may change. Of an encoder, the rest can be loaded again."""
         state = self.state_dict(keep_vars=True).items()
@@ -57,6 +60,7 @@ class Plan:
     rate: Callable[[int, int], float] = lambda step, steps: 1.0  # the factor on each learning rate
     clip: float | None = None
     patience: int | None = None
+    moments: int = 0  # how many to trace, at most
     lr_key: str = "gnn.lr"  # for messages
 
 
@@ -115,6 +119,7 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
                 group["lr"] = rate * plan.rate(step, steps)
             plan.optimizer.step()
             at.step, at.loss, pause = step + 1, at.loss + loss.item(), bool(due)
+            _trace(at, objective, loss.item(), plan.moments, steps)
             worker.report(at.step / steps, _note(epoch, at.loss / (at.step - first), at.valid))
 
         judge(epoch + 1)
@@ -139,6 +144,16 @@ def _gradient_buffer(parameters: list[Tensor]) -> Tensor:
     for parameter, view in zip(parameters, buffer[:-2].split([p.numel() for p in parameters]), strict=True):
         parameter.grad = view.view_as(parameter)
     return buffer
+
+
+def _trace(at: Position, objective: Objective, loss: float, moments: int, steps: int) -> None:
+    at.untraced += loss
+    if at.step * moments // steps > (at.step - 1) * moments // steps:
+        count = at.step - (at.trace[-1].step if at.trace else 0)
+        at.trace, at.untraced = (
+            [*at.trace, Moment(at.step, at.untraced / count, objective.hop_weights())],
+            0.0,
+        )
 
 
 def _note(epoch: int, loss: float, valid: float | None) -> str:

@@ -18,6 +18,15 @@ class Epoch:
     valid: float | None
 
 
+@dataclass(frozen=True)
+class Moment:
+    """A point on the curve of a phase that has too few epochs to show one."""
+
+    step: int
+    loss: float  # the mean since the moment before
+    hop_weights: list[float] | None
+
+
 @dataclass
 class Position:
     step: int = 0  # the next one, which also decides the learning rate
@@ -28,6 +37,8 @@ class Position:
     improved: int = 0  # the last epoch that raised the score
     seconds: float = 0.0
     finished: bool = False
+    trace: list[Moment] = field(default_factory=list)
+    untraced: float = 0.0  # the loss, summed since the last moment
 
 
 @dataclass(frozen=True)

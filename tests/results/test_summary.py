@@ -10,7 +10,7 @@ from tests.support import topic_graph, write_tables
 
 
 def test_seeds_are_summarised_by_mean_and_unbiased_deviation(configure, tmp_path):
-    quick = ["method=frozen", "gnn.epochs=1", "gnn.lr=1e-4"]
+    quick = ["method=frozen", "gnn.epochs=1", "gnn.lr=1e-4", "blend=false"]
     runs = train_seeds(configure(*quick, "seed=4"), 3)
     tests = [json.loads((run / "metrics.json").read_text())["test"] for run in runs]
     assert len(set(tests)) > 1

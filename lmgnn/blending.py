@@ -1,0 +1,112 @@
+"""The cheap baselines, and the blend of a phase with them and with its neighbours' predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lmgnn.arrays import Arrays
+from lmgnn.columns import spread_of
+from lmgnn.graph.csr import View
+from lmgnn.methods.pooling import MODEL, NEIGHBOURS, Mixture, Terms
+from lmgnn.methods.pseudo_labels import Labels
+from lmgnn.methods.spreading import FAR, LABELS, NEAR, Reach
+from lmgnn.results.phase import Blend, Phase
+from lmgnn.store import Array, Rows
+from lmgnn.tasks.metrics import score
+from lmgnn.training import cheap
+from lmgnn.training.weights import Weights
+
+EMBEDDINGS, WORDS, PATTERN = "embeddings", "words", "pattern of neighbours"
+MOST_PATTERN_CLASSES = 1000  # that model has a weight for each pair of classes
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Some cheap predictors of one kind. The one with the best validation score counts."""
+
+    terms: Terms
+    name: str
+    valid: float
+
+    def take(self, nodes: Array) -> Array:
+        """Its logits."""
+        return next(term for name, term in self.terms.take(nodes) if name == self.name).numpy()
+
+
+class Blender:
+    """It scores the baselines at once, from the pretrained `vectors`."""
+
+    def __init__(self, arrays: Arrays, gold: Labels, vectors: Rows) -> None:
+        self.arrays, self.group, self.data, self.gold = arrays, arrays.group, arrays.data, gold
+        self.examples = cheap.Examples.of(gold.task, self.data.train, self.data.valid)
+        self.pretrained, self.weights = vectors, dict[str, Array]()
+        none = Terms(gold.task, arrays.graph, gold.prior, {})
+        with arrays.stage("text alone"):
+            text = {EMBEDDINGS: self._linear(EMBEDDINGS, [vectors], self.weights)} | self._words()
+            self.text = self._best(replace(none, logits=text), list(text))
+        with arrays.stage("label propagation"):
+            shares = {
+                f"{name} labels{suffix}": rows
+                for view, suffix in self._views("all", "weighted")
+                for name, rows in zip(("near", "far"), self._spread(view, gold, LABELS), strict=True)
+            }
+            self.propagation = self._best(replace(none, shares=shares), list(shares))
+
+    def blend(self, phase: Phase) -> tuple[Blend, Rows]:
+        """Pool the predictions of each node, spread them with the known labels, and pool again."""
+        weights, logits = dict(self.weights), {MODEL: phase.logits, **self.text.terms.logits}
+        if phase.model.vectors is not self.pretrained:  # so that a saved model needs one encoder only
+            logits[EMBEDDINGS] = self._linear(EMBEDDINGS, [phase.model.vectors], weights)
+        terms = replace(self.propagation.terms, logits=logits)
+        first, guesses = self._pool(terms)
+
+        labels = replace(self.gold, teacher=guesses, pseudo_weight=1.0)
+        views = self._views("all", "weighted", "incoming", "outgoing")
+        near = {NEIGHBOURS + suffix: self._spread(view, labels, NEAR)[0] for view, suffix in views}
+        far = {
+            f"surroundings{suffix}": self._spread(view, labels, FAR)[0]
+            for view, suffix in self._views("all", "weighted")
+        }
+        if self.gold.task.num_classes <= MOST_PATTERN_CLASSES:
+            logits = logits | {PATTERN: self._linear(PATTERN, list(near.values()), weights)}
+        second, result = self._pool(replace(terms, logits=logits, shares={**terms.shares, **near, **far}))
+        return Blend(first, second, weights), result
+
+    def _views(self, *wanted: View) -> list[tuple[View, str]]:
+        """Those that the graph has, each with its suffix for a term's name."""
+        return [
+            (view, "" if view == "all" else f", {view}") for view in wanted if view in self.data.graph.views
+        ]
+
+    def _spread(self, view: View, labels: Labels, reach: Reach) -> list[Rows]:
+        return spread_of(self.group, self.arrays.graph, view, labels, reach, self.arrays.num_nodes)
+
+    def _linear(self, name: str, inputs: Sequence[Rows], weights: Weights) -> Rows:
+        """The logits of a linear model on `inputs`. Its weights go into `weights`."""
+        (model,) = self.group.map(cheap.fit_on_rows, [self.examples], inputs)
+        weights |= _named(name, model.get())
+        return self.arrays.rows(self.group.map(cheap.from_rows, self.arrays.shards, inputs, model))
+
+    def _words(self) -> dict[str, Rows]:
+        if (texts := self.data.texts) is None:
+            return {}
+        parts = [texts.take(part.nodes) for part in (self.examples.train, self.examples.valid)]
+        (fitted,) = self.group.map(cheap.fit_on_words, [parts], self.examples)
+        self.weights |= _named(WORDS, *fitted.get())
+        return {WORDS: self.arrays.rows(self.group.map(cheap.from_words, self.arrays.text_shards(), fitted))}
+
+    def _pool(self, terms: Terms) -> tuple[Mixture, Rows]:
+        (mixture,) = (each.get() for each in self.group.map(cheap.fit_mixture, [self.examples.valid], terms))
+        return mixture, self.arrays.rows(self.group.map(cheap.pool, self.arrays.shards, terms, mixture))
+
+    def _best(self, terms: Terms, names: list[str]) -> Baseline:
+        valid, metric = self.data.valid, self.group.config.metric
+        assert metric is not None
+        scores = {
+            name: score(metric, term.numpy(), valid.labels) or 0.0 for name, term in terms.take(valid.nodes)
+        }
+        name = max(names, key=scores.__getitem__)
+        return Baseline(terms, name, scores[name])
+
+
+def _named(prefix: str, *parts: object) -> Weights:
+    return {f"{prefix}.{name}": array for part in parts for name, array in vars(part).items()}

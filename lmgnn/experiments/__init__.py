@@ -1,0 +1,1 @@
+"""Many runs at once: comparing settings, and searching for the best."""

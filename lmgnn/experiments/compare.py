@@ -1,0 +1,66 @@
+"""Every variant with every seed. The same command resumes, and a wider one keeps the runs that it shares."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from lmgnn import pipeline
+from lmgnn.config import Config
+from lmgnn.errors import UserError
+from lmgnn.experiments.grid import Variant
+from lmgnn.results.display import Display
+from lmgnn.results.outputs import seed_runs, with_output
+from lmgnn.results.settings import decisive
+from lmgnn.results.summary import read_run
+from lmgnn.runtime.trials import attempt, ray_for, side_by_side
+from lmgnn.storage.digest import digest
+from lmgnn.storage.places import Place
+
+Metrics = dict[str, Any]
+
+
+def compare(variants: Sequence[Variant], seeds: int, folder: Place, display: Display) -> list[list[Metrics]]:
+    """The metrics of each variant's runs, in the order of the seeds."""
+    grid = [seed_runs(_placed(variant, folder), seeds) for variant in variants]
+    remaining = pipeline.unfinished([run for runs in zip(*grid, strict=True) for run in runs])
+    labels = {run.output: variant.label for variant, runs in zip(variants, grid, strict=True) for run in runs}
+    display.say(f"{len(labels)} runs in {folder}, of which {len(labels) - len(remaining)} are finished.")
+
+    on_ray, failures = any(run.workers != 0 for run in remaining), []
+    each: Any = side_by_side if on_ray else _in_turn
+    with ray_for(remaining) if on_ray else nullcontext():
+        with display.stage("shared work"):
+            for _, result in each(pipeline.fill_cache, _one_for_each_embedding(remaining)):
+                if isinstance(result, UserError):
+                    raise result
+        for number, (run, result) in enumerate(each(_train_quietly, remaining), 1):
+            failures += [result] * isinstance(result, UserError)
+            outcome = f"failed. {result}" if isinstance(result, UserError) else f"valid {result['valid']:.4f}"
+            display.say(f"{number}/{len(remaining)} {labels[run.output]}, seed {run.seed}: {outcome}")
+    if failures:
+        raise UserError(f"{len(failures)} of the runs failed; the others are kept. The first: {failures[0]}")
+    return [[read_run(run.output)[1] for run in runs] for runs in grid]
+
+
+def _placed(variant: Variant, folder: Place) -> Config:
+    """In a folder named by its choices, and by a digest of all that decides what it learns."""
+    settings = decisive(variant.config.model_dump(mode="json")) | {"seed": None}
+    name = re.sub(r"[^\w.=-]+", "_", variant.label, flags=re.ASCII)[-100:]
+    output = folder / f"{name}-{digest(settings, variant.label)[:8]}"
+    return with_output(variant.config.model_copy(update={"output": output}), "", None)
+
+
+def _one_for_each_embedding(runs: Sequence[Config]) -> list[Config]:
+    """Runs that start together would each embed the same texts, and only some would be timed with that."""
+    keys = {"name", "max_length", "windows", "precision"}
+    shared = [run for run in runs if run.cache and run.encoder.name]
+    return list({(run.data, *run.encoder.model_dump(include=keys).values()): run for run in shared}.values())
+
+
+def _in_turn(job: Callable[[Config], Any], runs: Sequence[Config]) -> Iterator[tuple[Config, Any]]:
+    return ((run, attempt(job, run)) for run in runs)
+
+
+def _train_quietly(config: Config) -> Metrics:
+    return pipeline.train(config, Display.silent())

@@ -1,0 +1,43 @@
+"""From `key=a,b` arguments to every combination of their values."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+from lmgnn.config import Config
+from lmgnn.errors import UserError
+from lmgnn.recipes import load_config
+
+MOST_RUNS = 1000
+VALUE = re.compile(r"\[.*?\]|\{.*?\}|[^,]+")  # a comma in brackets belongs to its value
+
+
+@dataclass(frozen=True)
+class Variant:
+    choices: dict[str, str]  # its value of each key that varies
+    config: Config
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.choices.items()) or "as given"
+
+
+def variants(recipe: str, arguments: Sequence[str], seeds: int) -> list[Variant]:
+    """The last key varies fastest. Each config is checked now, before anything has run."""
+    fixed, axes = [], {}
+    for argument in arguments:
+        key, _, text = argument.partition("=")
+        if len(values := VALUE.findall(text)) < 2:
+            fixed.append(argument)
+        elif key in ("seed", "output", "metric"):
+            raise UserError(f"{key} takes one value in a comparison." + " Use --seeds." * (key == "seed"))
+        elif [each.partition("=")[0] for each in arguments].count(key) > 1 or len(set(values)) < len(values):
+            raise UserError(f"{argument} repeats a key or a value.")
+        else:
+            axes[key] = values
+    if (count := seeds * prod(map(len, axes.values()))) > MOST_RUNS:
+        raise UserError(f"That makes {count:,} runs, and the limit is {MOST_RUNS:,}.")
+    grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    return [Variant(each, load_config(recipe, [*fixed, *map("=".join, each.items())])) for each in grid]

@@ -1,0 +1,77 @@
+"""A search over settings, by validation alone. The same command resumes."""
+
+import json
+from dataclasses import dataclass
+from statistics import mean
+from typing import Any
+
+import yaml
+
+from lmgnn import pipeline
+from lmgnn.config import Config
+from lmgnn.errors import UserError
+from lmgnn.recipes import Settings, changed, validate
+from lmgnn.results.display import Display
+from lmgnn.results.outputs import lasting, seed_runs
+from lmgnn.results.settings import decisive
+from lmgnn.runtime.search import Choice, search
+from lmgnn.runtime.trials import Share
+from lmgnn.storage.digest import digest
+from lmgnn.storage.places import Place, explained, remove, write_whole
+
+Trial = dict[str, Any]  # its `settings`, and their mean `valid` score or their `error`
+
+
+def tune(settings: Settings, folder: Place, display: Display) -> Trial:
+    """Write best.yaml and trials.json into `folder`, and return the best trial."""
+    config = validate(settings)
+    shared = {"cache": config.cache and lasting(config.cache), "report": False, "trackers": ()}
+    evaluate = Evaluation(settings | shared, folder / "trials", pipeline.content_of(config, display))
+    trials = search(config, evaluate, lambda trial: Display().say(describe(trial)))  # Tune pickles it
+    if not (scored := [trial for trial in trials if "valid" in trial]):
+        raise UserError(f"Every trial failed. The first: {trials[0]['error']}")
+    best = max(scored, key=lambda trial: trial["valid"])
+    recipe = changed(settings, best["settings"]).model_dump(
+        mode="json", exclude_unset=True, exclude={"tune", "output", "overwrite"}
+    )
+    title = f"# The best of {len(trials)} trials, with a validation score of {best['valid']:.4f}.\n"
+    with explained("write to", folder):
+        write_whole(folder / "best.yaml", (title + yaml.safe_dump(recipe, sort_keys=False)).encode())
+        write_whole(folder / "trials.json", json.dumps(trials, indent=2).encode())
+    return best
+
+
+def describe(trial: Trial) -> str:
+    settings = " ".join(f"{key}={value}" for key, value in trial["settings"].items()) or "as given"
+    return (
+        f"valid {trial['valid']:.4f}, {settings}"
+        if "valid" in trial
+        else f"failed, {settings}: {trial['error']}"
+    )
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    settings: Settings
+    folder: Place
+    content: object  # of the data and the encoder
+
+    def __call__(self, choice: Choice, share: Share, number: int) -> Trial:
+        try:
+            config = share.enter(changed(self.settings, choice))
+            scores = [self._score(run, choice, number) for run in seed_runs(config, config.tune.seeds)]
+        except UserError as error:
+            return {"settings": choice, "error": str(error)}
+        return {"settings": choice, "valid": mean(scores)}
+
+    def _score(self, run: Config, choice: Choice, number: int) -> float:
+        """Of a finished run, only its score is kept."""
+        name = digest(decisive(run.model_dump(mode="json")), self.content, choice)[:16]
+        saved, output = self.folder / f"{name}.json", self.folder / f"{name}-{number}"
+        with explained("use", self.folder):
+            if not saved.exists():
+                run = run.model_copy(update={"output": output, "overwrite": True})
+                valid = pipeline.train(run, Display.silent(), score_test=False)["valid"]
+                write_whole(saved, json.dumps(valid).encode())
+                remove(output)
+            return float(json.loads(saved.read_bytes()))

@@ -1,0 +1,69 @@
+"""Several predictions as one: a weighted sum of their logits, with one weight for each."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.config import Metric
+from lmgnn.data.dataset import Labelled
+from lmgnn.graph.csr import Graph
+from lmgnn.methods.linear import minimise
+from lmgnn.store import Array, Rows, Stored
+from lmgnn.tasks.metrics import score
+from lmgnn.tasks.node import NodeClassification
+
+Mixture = dict[str, float]  # the weight of each term
+MODEL, NEIGHBOURS, BY_DEGREE, PRIOR = "best phase", "neighbours", "neighbours by degree", "class frequency"
+FLOOR = 0.02  # a class that no neighbour has is unlikely, not impossible
+PULL = 2.0  # towards the first weights, against the summed loss
+BOOSTS = (0.25, 0.5, 0.75, 1.0)  # of rare classes
+
+
+@dataclass(frozen=True)
+class Terms:
+    task: NodeClassification
+    graph: Stored[Graph]
+    prior: Array  # [classes]: the share of the training nodes in each
+    logits: Mapping[str, Rows]
+    shares: Mapping[str, Rows] = field(default_factory=dict)  # of each class around a node
+
+    def take(self, nodes: Array) -> Iterator[tuple[str, Tensor]]:
+        """Each term by its name, as logits [nodes, classes]."""
+        for name, rows in self.logits.items():
+            yield name, torch.from_numpy(rows.take(nodes)).float()
+        for name, rows in self.shares.items():
+            yield name, (term := self.task.logits(torch.from_numpy(rows.take(nodes)).float(), FLOOR))
+            if name == NEIGHBOURS:  # many of them say more than few
+                offsets = self.graph.get().offsets
+                degrees = torch.from_numpy(offsets[nodes + 1] - offsets[nodes])
+                yield BY_DEGREE, term * degrees.log1p()[:, None] / 2
+        yield PRIOR, self.task.logits(torch.tensor(self.prior), 1e-6).expand(len(nodes), -1)
+
+    def pooled(self, nodes: Array, mixture: Mixture) -> Array:
+        total = torch.zeros(len(nodes), self.task.num_classes)
+        for name, term in self.take(nodes):
+            total.add_(term, alpha=mixture.get(name, 0.0))
+        return total.numpy()
+
+
+def choose_mixture(terms: Terms, valid: Labelled, metric: Metric) -> Mixture:
+    """The weights with the least loss on `valid`, unless one term alone is better by `metric`."""
+    names, parts = zip(*terms.take(valid.nodes), strict=True)
+    stacked, targets = torch.stack(parts, dim=-1), terms.task.targets(valid.labels)
+    first = torch.tensor([0.6 if name == MODEL else 0.2 * (name in terms.logits) for name in names])
+    fitted, alone = first.clone(), torch.eye(len(names))
+
+    def loss() -> Tensor:
+        misfit = terms.task.losses(stacked @ fitted, targets).sum()
+        return (misfit + PULL * (fitted - first).square().sum()) / len(valid)
+
+    minimise(loss, [fitted], steps=60)
+    boosts = BOOSTS if metric.endswith("f1") else ()  # the likeliest class is not the best guess for F1
+    candidates = [fitted.detach() - boost * alone[names.index(PRIOR)] for boost in (0, *boosts)]
+    best = max(
+        [*candidates, *alone], key=lambda each: score(metric, (stacked @ each).numpy(), valid.labels) or 0
+    )
+    return dict(zip(names, np.round(best.tolist(), 6).tolist(), strict=True))

@@ -1,0 +1,46 @@
+"""Takes from a run, before its workers go, the rows that its report needs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lmgnn.blending import Baseline
+from lmgnn.report.findings import Evidence, Sample
+from lmgnn.results.phase import Phase
+from lmgnn.results.summary import BASELINES
+from lmgnn.stages import Stages
+from lmgnn.store import Array, Rows
+
+MAPPED, PAIRED = 600, 400  # nodes
+
+
+def report(
+    run: Stages, metrics: dict[str, Any], best: Phase, baselines: Mapping[str, Baseline], pretrained: Rows
+) -> str:
+    from lmgnn.report.page import render  # matplotlib is slow to import
+
+    with run.arrays.stage("report"):
+        data = run.arrays.data
+        mapped, paired = data.valid.sample(MAPPED), data.train.sample(PAIRED)
+        logits = {BASELINES[key]: each.take(data.valid.nodes) for key, each in baselines.items()}
+        tuned = run.latest.vectors
+        evidence = Evidence(
+            {"this run": best.logits.take(data.valid.nodes)} | logits,
+            Sample(
+                mapped,
+                pretrained.take(mapped.nodes),
+                None if tuned is pretrained else tuned.take(mapped.nodes),
+            ),
+            Sample(
+                paired, pretrained.take(paired.nodes), inverse_labels=_inverse_labels(run, best, paired.nodes)
+            ),
+        )
+        return render(run.config, data, metrics, evidence)
+
+
+def _inverse_labels(run: Stages, best: Phase, nodes: Array) -> Array:
+    """Those that a further round of LD would start with: the result's hop labels, by the last hop weights."""
+    hop_labels = run.arrays.hop_labels(run.pseudo_labels(best, 1.0)).take(nodes).astype(np.float32)
+    learned = [record.hop_weights for record in run.records if record.hop_weights]
+    return np.asarray(np.average(hop_labels, axis=1, weights=learned[-1] if learned else None))

@@ -1,0 +1,83 @@
+"""Fills page.html with a run's findings."""
+
+from typing import Any
+
+import numpy as np
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from lmgnn.config import Config
+from lmgnn.data.dataset import Dataset
+from lmgnn.report import charts, findings
+from lmgnn.report.findings import Evidence, Sample, Similarities, indicators
+from lmgnn.results.summary import BASELINES
+
+EXCERPT = 160  # characters
+
+
+def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evidence) -> str:
+    pages = Environment(
+        loader=PackageLoader("lmgnn.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    pages.filters["percent"] = lambda value: "" if value is None else f"{100 * value:.1f}"
+    pages.filters["fixed"] = lambda value: "undefined" if value is None else f"{value:.2f}"
+    trained = [phase for phase in metrics["phases"] if phase["epochs"]]
+    deconvolved = [phase for phase in trained if phase["hop_weights"] and phase["trace"]]
+    return pages.get_template("page.html").render(
+        config=config,
+        settings=yaml.safe_dump(config.model_dump(mode="json", exclude={"tune", "cache"}), sort_keys=False),
+        notes=data.describe(),
+        metrics=metrics,
+        baselines={
+            name: metrics["baselines"][key] for key, name in BASELINES.items() if key in metrics["baselines"]
+        },
+        curves=charts.curves(trained),
+        hop_weights=deconvolved and charts.hop_weights(deconvolved),
+        predictors=list(evidence.logits),
+        classes=findings.by_class(data, evidence),
+        class_count=len(data.classes),
+        degrees=charts.degrees(findings.by_degree(data, evidence, metrics["metric"])),
+        confusions=None if data.multilabel else findings.confusions(data, evidence),
+        map=_map(data, evidence.mapped),
+        similarity=len(evidence.paired.part) > 1 and _similarity(data, evidence.paired),
+    )
+
+
+def _map(data: Dataset, sample: Sample) -> dict[str, Any]:
+    """A node with several labels has the colour of its rarest among those that have one."""
+    has = indicators(sample.part.labels, len(data.classes))
+    commonest = np.argsort(-has.sum(axis=0), kind="stable")[: len(charts.COLOURS)]
+    colours = np.full(len(has), charts.OTHER)
+    for number, colour in zip(commonest, charts.COLOURS, strict=False):
+        colours[has[:, number]] = colour
+    stages = {"Before tuning": sample.before, "After tuning": sample.after}
+    points = {title: findings.flattened(vectors) for title, vectors in stages.items() if vectors is not None}
+    legend = zip(data.classes.take(commonest).to_pylist(), charts.COLOURS, strict=False)
+    return {"chart": charts.maps(points, colours.tolist()), "legend": list(legend), "count": len(has)}
+
+
+def _similarity(data: Dataset, sample: Sample) -> dict[str, Any]:
+    found = Similarities.of(sample, len(data.classes))
+
+    def describe(node: int) -> dict[str, Any]:
+        labels = indicators(sample.part.labels[sample.part.nodes == node], len(data.classes))[0]
+        text = "" if data.texts is None else data.texts[node].as_py()
+        names = ", ".join(map(str, data.classes.filter(labels).to_pylist()))
+        return {
+            "id": data.ids[node].as_py(),
+            "label": names,
+            "text": text[:EXCERPT] + "…" * (len(text) > EXCERPT),
+        }
+
+    return {
+        "count": len(sample.part),
+        "chart": charts.similarities(*found.binned()),
+        "correlations": [found.correlation(found.labels), found.correlation(found.inverse)],
+        "examples": [
+            (list(map(describe, found.pairs[i])), [found.text[i], found.labels[i], found.inverse[i]])
+            for i in found.clashes()
+        ],
+    }

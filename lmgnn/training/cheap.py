@@ -1,0 +1,97 @@
+"""Jobs for the baselines and the blend: linear models, spreading, pooling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from lmgnn.data.dataset import Labelled
+from lmgnn.graph.csr import Graph, View
+from lmgnn.methods.linear import Linear, Matrix, fit_linear
+from lmgnn.methods.pooling import Mixture, Terms, choose_mixture
+from lmgnn.methods.pseudo_labels import Labels
+from lmgnn.methods.spreading import Reach, spread
+from lmgnn.methods.words import Vocabulary, count_words
+from lmgnn.store import Array, Rows, Stored, indices, split_rows
+from lmgnn.tasks.metrics import score
+from lmgnn.tasks.node import NodeClassification
+from lmgnn.training.worker import Worker
+
+MOST_NODES, MOST_CELLS, MOST_WORD_WEIGHTS = 50_000, 2**22, 2**22
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a cheap model learns from and is chosen on: all of both splits, or a sample of a large one."""
+
+    task: NodeClassification
+    train: Labelled
+    valid: Labelled
+
+    @classmethod
+    def of(cls, task: NodeClassification, train: Labelled, valid: Labelled) -> "Examples":
+        most = min(MOST_NODES, max(MOST_CELLS // task.num_classes, 2000))
+        return cls(task, train.sample(most), valid.sample(most))
+
+    def fit(self, worker: Worker, train: Matrix, valid: Matrix) -> Linear:
+        def judge(model: Linear) -> float:
+            assert worker.config.metric is not None
+            return score(worker.config.metric, model(valid), self.valid.labels) or 0.0
+
+        return fit_linear(train, self.task.targets(self.train.labels), self.task, judge)
+
+
+def fit_on_rows(worker: Worker, examples: Examples, inputs: Sequence[Rows]) -> Linear:
+    return examples.fit(worker, _joined(inputs, examples.train.nodes), _joined(inputs, examples.valid.nodes))
+
+
+def from_rows(worker: Worker, shard: range, inputs: Sequence[Rows], model: Stored[Linear]) -> Array:
+    return _half(model.get()(_joined(inputs, indices(shard))))
+
+
+def fit_on_words(worker: Worker, texts: Sequence[pa.Array], examples: Examples) -> tuple[Vocabulary, Linear]:
+    """`texts` are those of the training and of the validation examples."""
+    train, valid = map(count_words, texts)
+    vocabulary = Vocabulary.of(train, MOST_WORD_WEIGHTS // examples.task.num_classes)
+    return vocabulary, examples.fit(worker, vocabulary(train), vocabulary(valid))
+
+
+def from_words(worker: Worker, texts: pa.Array, fitted: Stored[tuple[Vocabulary, Linear]]) -> Array:
+    vocabulary, model = fitted.get()
+    return _half(model(vocabulary(count_words(texts))))
+
+
+def spread_columns(
+    worker: Worker,
+    columns: slice,
+    graph: Stored[Graph],
+    view: View,
+    labels: Labels,
+    reach: Reach,
+    cut: list[range],
+) -> list[Array]:
+    """These classes' shares around each node: a float16 tile for each shard, for one decay after another."""
+    values = torch.cat([labels.take(indices(shard))[:, columns].contiguous() for shard in cut])
+    known = torch.zeros(len(values)).index_fill_(0, torch.tensor(labels.nodes()), 1)
+    values, known, prior = (t.to(worker.device) for t in (values, known, torch.tensor(labels.prior[columns])))
+    shares = spread(graph.get(), view, values, known, reach, prior)
+    return [tile for each in shares for tile in split_rows(each.half().cpu().numpy(), cut)]
+
+
+def fit_mixture(worker: Worker, valid: Labelled, terms: Terms) -> Mixture:
+    assert worker.config.metric is not None
+    return choose_mixture(terms, valid, worker.config.metric)
+
+
+def pool(worker: Worker, shard: range, terms: Terms, mixture: Mixture) -> Array:
+    return terms.pooled(indices(shard), mixture)
+
+
+def _joined(inputs: Sequence[Rows], nodes: Array) -> Array:
+    return np.concatenate([rows.take(nodes) for rows in inputs], axis=1, dtype=np.float32)
+
+
+def _half(logits: Array) -> Array:
+    return logits.clip(-1e4, 1e4).astype(np.float16)

@@ -1,0 +1,143 @@
+"""Graphs on which one source of evidence decides, and the default run must find it."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from safetensors.numpy import load_file
+from torch.testing import assert_close
+
+from lmgnn.data.sources import load_dataset
+from lmgnn.errors import UserError
+from lmgnn.graph.csr import Graph
+from lmgnn.methods.linear import Linear
+from lmgnn.methods.pooling import Terms
+from lmgnn.methods.spreading import FAR, LABELS, NEAR, spread
+from lmgnn.methods.words import Vocabulary, count_words
+from lmgnn.pipeline import train
+from lmgnn.store import Held, Rows
+from lmgnn.tasks.node import NodeClassification
+from tests.support import predict_from_folder, predictions, topic_graph, write_tables
+
+COUNT = 600
+CLASSES = np.random.default_rng(0).integers(3, size=COUNT)
+
+
+def partners(shift, each=6):
+    """Edges from each node to some whose class is its own plus `shift`."""
+    random, src = np.random.default_rng(shift), np.arange(COUNT).repeat(each)
+    return src, np.array([random.choice(np.flatnonzero((CLASSES[i] + shift) % 3 == CLASSES)) for i in src])
+
+
+@pytest.fixture
+def run(configure, tmp_path):
+    def run(src, dst, *overrides, texts=("the same",) * COUNT, labels=CLASSES, **columns):
+        split = np.resize(["train", "train", "valid", "test"], COUNT)
+        nodes = {"id": range(COUNT), "text": texts, "label": labels, "split": split}
+        write_tables(tmp_path, nodes, {"src": src, "dst": dst} | columns)
+        metrics = train(configure("method=frozen", "gnn.epochs=3", "overwrite=true", *overrides))
+        assert metrics["valid"] >= max(each["valid"] for each in metrics["baselines"].values())
+        return metrics["test"], {name: each["test"] for name, each in metrics["baselines"].items()}
+
+    return run
+
+
+def test_known_labels_where_the_text_says_nothing(run):
+    score, others = run(*partners(0))
+    assert min(score, others["label_propagation"]) > 0.95
+    assert max(others["text"], others["unblended"]) < 0.5
+
+
+def test_words_past_the_encoders_limit_where_the_edges_say_nothing(run):
+    texts = [f"{'and ' * 20}kind{number}" for number in CLASSES]
+    score, others = run(*np.random.default_rng(1).integers(COUNT, size=(2, 3000)), texts=texts)
+    assert score == others["text"] == 1
+    assert max(others["label_propagation"], others["unblended"]) < 0.5
+
+
+def test_neighbours_that_disagree_in_one_direction(run):
+    score, others = run(*partners(1, each=2))
+    assert score > 0.95
+    assert max(others.values()) < 0.85
+
+
+def test_weights_that_tell_the_true_edges(run):
+    src, dst = np.concatenate(
+        [partners(0), np.random.default_rng(1).integers(COUNT, size=(2, 40_000))], axis=1
+    )
+    weight = np.where(np.arange(len(src)) < 6 * COUNT, 500, 1)
+    assert run(src, dst, weight=weight)[0] > 0.95
+    assert run(src, dst, "data.edge_weight=none", weight=weight)[0] < 0.85
+
+
+def test_macro_f1_gives_a_rare_class_its_due(run):
+    random = np.random.default_rng(0)
+    rare = random.random(COUNT) < 0.1
+    texts = np.where(rare | (random.random(COUNT) < 0.2), "red", "blue")  # a red node is mostly not rare
+    score, others = run([], [], "metric=macro_f1", texts=texts, labels=rare.astype(int))
+    assert score > others["text"] + 0.1
+
+
+@pytest.mark.parametrize("cell", ["-1", "heavy", ""])
+def test_a_column_of_weights_that_is_none(configure, tmp_path, cell):
+    nodes, edges = topic_graph()
+    cells = [cell, *["2"] * (len(edges["src"]) - 1)]
+    write_tables(tmp_path, nodes, edges | {"weight": cells, "strength": cells})
+    data = load_dataset(configure())
+    assert data.graph.weights is None
+    assert any("weights are not used" in note and "data row 1" in note for note in data.notes)
+    with pytest.raises(UserError, match="data row 1: strength is"):
+        load_dataset(configure("data.edge_weight=strength"))
+
+
+def test_validation_labels_are_no_input(run):
+    """Each test node's only neighbour is a validation node of its class."""
+    valid = np.arange(2, COUNT, 4)
+    score, others = run(valid, valid + 1, labels=CLASSES[np.arange(COUNT) // 2])
+    assert max(score, *others.values()) < 0.5
+
+
+def test_the_run_folder_reproduces_the_blend(configure):
+    train(config := configure())
+    folder, texts, task = config.output / "model", topic_graph()[0]["text"], NodeClassification(3, False)
+    mixtures, weights = (
+        json.loads((folder / "model.json").read_text())["blend"],
+        load_file(folder / "blend.safetensors"),
+    )
+    stored = load_file(folder / "graph.safetensors")
+    known, gold = torch.tensor(stored.pop("train_nodes")), task.targets(stored.pop("train_labels"))
+    graph, nodes, prior = Graph(**stored), np.arange(150), gold.mean(0)
+
+    def linear(name, x):
+        return Rows.of(Linear(weights[f"{name}.weight"], weights[f"{name}.bias"])(x))
+
+    def around(view, values, reach, sources=nodes):
+        values[known] = gold
+        mask = torch.tensor(np.isin(nodes, sources))
+        return [Rows.of(each.numpy()) for each in spread(graph, view, values, mask, reach, prior)]
+
+    vectors, own = predict_from_folder(folder, texts)
+    words = Vocabulary(weights["words.hashes"], weights["words.rarity"])(count_words(pa.array(texts)))
+    logits = {"best phase": Rows.of(own.numpy()), "embeddings": linear("embeddings", vectors.numpy())}
+    logits["words"] = linear("words", words)
+    shares = dict(
+        zip(["near labels", "far labels"], around("all", torch.zeros(150, 3), LABELS, known), strict=True)
+    )
+    terms = Terms(task, Held(graph), prior.numpy(), logits, shares)
+
+    guesses = torch.tensor(terms.pooled(nodes, mixtures["first"])).softmax(1)
+    views = {"neighbours": "all", "neighbours, incoming": "incoming", "neighbours, outgoing": "outgoing"}
+    shares |= {name: around(view, guesses, NEAR)[0] for name, view in views.items()}
+    shares["surroundings"] = around("all", guesses, FAR)[0]
+    logits["pattern of neighbours"] = linear(
+        "pattern of neighbours", np.hstack([shares[name].take(nodes) for name in views])
+    )
+    scores = [list(row.values()) for row in predictions(config)["scores"].to_pylist()]
+    assert_close(
+        torch.tensor(terms.pooled(nodes, mixtures["second"])).softmax(1),
+        torch.tensor(scores),
+        atol=2e-3,
+        rtol=0,
+    )
