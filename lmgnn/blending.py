@@ -9,11 +9,13 @@ from lmgnn.graph.csr import View
 from lmgnn.methods.pooling import MODEL, NEIGHBOURS, Mixture, Terms
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.methods.spreading import FAR, LABELS, NEAR, Reach
-from lmgnn.results.phase import Blend, Phase
+from lmgnn.models.backbone import Shape
+from lmgnn.results.phase import Blend, Model
 from lmgnn.store import Array, Rows
 from lmgnn.tasks.metrics import score
 from lmgnn.training import cheap
-from lmgnn.training.weights import Weights
+from lmgnn.training.weights import Weights, under
+from lmgnn.training.worker import GNNState
 
 EMBEDDINGS, WORDS, PATTERN = "embeddings", "words", "pattern of neighbours"
 MOST_PATTERN_CLASSES = 1000  # that model has a weight for each pair of classes
@@ -51,13 +53,14 @@ class Blender:
             }
             self.propagation = self._best(replace(none, shares=shares), list(shares))
 
-    def blend(self, phase: Phase) -> tuple[Blend, Rows]:
+    def blend(self, model: Model, own: Rows) -> tuple[Model, Rows]:
         """Pool the predictions of each node, spread them with the known labels, and pool again."""
-        weights, logits = dict(self.weights), {MODEL: phase.logits, **self.text.terms.logits}
-        if phase.model.vectors is not self.pretrained:  # so that a saved model needs one encoder only
-            logits[EMBEDDINGS] = self._linear(EMBEDDINGS, [phase.model.vectors], weights)
+        weights, logits = dict(self.weights), {MODEL: own, **self.text.terms.logits}
+        if model.vectors is not self.pretrained:  # so that a saved model needs one encoder only
+            logits[EMBEDDINGS] = self._linear(EMBEDDINGS, [model.vectors], weights)
         terms = replace(self.propagation.terms, logits=logits)
-        first, guesses = self._pool(terms)
+        leaders = [*logits, *terms.shares]
+        first, guesses = self._pool(terms, leaders)
 
         labels = replace(self.gold, teacher=guesses, pseudo_weight=1.0)
         views = self._views("all", "weighted", "incoming", "outgoing")
@@ -68,8 +71,18 @@ class Blender:
         }
         if self.gold.task.num_classes <= MOST_PATTERN_CLASSES:
             logits = logits | {PATTERN: self._linear(PATTERN, list(near.values()), weights)}
-        second, result = self._pool(replace(terms, logits=logits, shares={**terms.shares, **near, **far}))
-        return Blend(first, second, weights), result
+        second, result = self._pool(
+            replace(terms, logits=logits, shares={**terms.shares, **near, **far}), leaders
+        )
+        return replace(model, blend=Blend(first, second, weights)), result
+
+    def untuned(self, shape: Shape) -> tuple[Model, Rows]:
+        """The linear model on the pretrained embeddings, as a phase would leave it."""
+        fitted = under(EMBEDDINGS, self.weights)
+        head = self.group.put({"weight": fitted["weight"].T.copy(), "bias": fitted["bias"]})
+        return Model(self.pretrained, GNNState(shape), None, head, "linear"), self.text.terms.logits[
+            EMBEDDINGS
+        ]
 
     def _views(self, *wanted: View) -> list[tuple[View, str]]:
         """Those that the graph has, each with its suffix for a term's name."""
@@ -94,8 +107,10 @@ class Blender:
         self.weights |= _named(WORDS, *fitted.get())
         return {WORDS: self.arrays.rows(self.group.map(cheap.from_words, self.arrays.text_shards(), fitted))}
 
-    def _pool(self, terms: Terms) -> tuple[Mixture, Rows]:
-        (mixture,) = (each.get() for each in self.group.map(cheap.fit_mixture, [self.examples.valid], terms))
+    def _pool(self, terms: Terms, leaders: list[str]) -> tuple[Mixture, Rows]:
+        (mixture,) = (
+            each.get() for each in self.group.map(cheap.fit_mixture, [self.examples.valid], terms, leaders)
+        )
         return mixture, self.arrays.rows(self.group.map(cheap.pool, self.arrays.shards, terms, mixture))
 
     def _best(self, terms: Terms, names: list[str]) -> Baseline:

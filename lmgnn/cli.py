@@ -86,11 +86,14 @@ def compare(
 
         folder = _output(grid[0].config, f"{Path(config).stem}-compare")
         results = compare.compare(grid, seeds, folder, Display())
-        rows = comparison.rows_of([variant.label for variant in grid], results)
-        with explained("write to", folder):
-            write_whole(folder / "compare.md", comparison.table(rows).encode())
-            write_whole(folder / "compare.png", comparison.plot(rows))
-        typer.echo(f"\n{comparison.table(rows)}\nSaved in {folder}")
+        finished = {variant.label: runs for variant, runs in zip(grid, results, strict=True) if runs}
+        if rows := comparison.rows_of(finished):
+            with explained("write to", folder):
+                write_whole(folder / "compare.md", comparison.table(rows).encode())
+                write_whole(folder / "compare.png", comparison.plot(rows))
+            typer.echo(f"\n{comparison.table(rows)}\nSaved in {folder}")
+        if failed := [variant.label for variant in grid if variant.label not in finished]:
+            raise UserError(f"Left out, since a run failed as shown above: {'; '.join(failed)}.")
 
 
 @app.command()

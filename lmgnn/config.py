@@ -85,11 +85,12 @@ class DataConfig(Section):
     text: str = "text"
     label: str = "label"
     split: str | None = "split"
+    split_seed: NonNegativeInt | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
     sequences: PathOrBucket | None = None
     node_features: Annotated[tuple[str, ...], OneOrMore] = ()
     edge_features: Annotated[tuple[str, ...], OneOrMore] = ()
-    edge_weight: Annotated[str | None, NoneByName] = "weight"
+    edge_weight: Annotated[str | None, NoneByName] = "auto"
     directed: bool = False
 
     @model_validator(mode="after")
@@ -242,7 +243,7 @@ class Range(Section):
 
 
 class TuneConfig(Section):
-    space: dict[str, Range | tuple[Any, ...]] = Field(default=USUAL_SPACE, validate_default=True)
+    space: dict[str, Range | tuple[Any, ...]] | None = None
     trials: Annotated[int, Field(ge=1, le=1000)] = 20
     seeds: PositiveInt = 1
 
@@ -250,6 +251,8 @@ class TuneConfig(Section):
     @classmethod
     def _by_dotted_key(cls, given: Any) -> Any:
         """Keys may be nested, as an override leaves them, or dotted."""
+        if given is None:
+            return None
         if not given or not isinstance(given, dict):
             raise ValueError("tune.space needs keys with their values, such as {gnn.name: [sage, gcn]}")
         space: dict[str, Any] = {}
@@ -292,6 +295,19 @@ class Config(Section):
     seed: NonNegativeInt = 0
     output: PathOrBucket = Path("runs/run")
     overwrite: bool = False
+
+    @property
+    def split_seed(self) -> int:
+        return self.seed if self.data.split_seed is None else self.data.split_seed
+
+    @property
+    def search_space(self) -> dict[str, Range | tuple[Any, ...]]:
+        """`tune.space`, or those of the usual keys that this method reads."""
+        read = {"frozen": (), "glem": ("encoder", "pseudo_labels"), "ld": ("encoder", "pseudo_labels", "ld")}
+        sections = ("gnn", *read.get(self.method, ("encoder",)))
+        return self.tune.space or {
+            key: Range(**each) for key, each in USUAL_SPACE.items() if key.partition(".")[0] in sections
+        }
 
     @model_validator(mode="before")
     @classmethod

@@ -90,7 +90,7 @@ def estimate(config: Config) -> Estimate:
     graph = 8 * nodes + sizes.edges * (4 + 2 * sizes.edge_features)
     tokens, vectors, logits = nodes * (8 + 2 * encoder.tokens), 2 * nodes * width, 4 * nodes * sizes.classes
     hops = vectors * (gnn.hops + 1) * gnn.reads_hops
-    hop_labels = logits / 2 * (config.ld.hops + 1) * (config.method == "ld")
+    hop_labels = logits / 2 * (config.ld.hops + 1) * (config.method == "ld" or config.report)
     votes = logits / 2 * len(gnn.label_hops)
     embeddings = {"embeddings: the first, the latest and the best": vectors * min(rounds + 1, 3)}
     most_hops = max(gnn.hops * gnn.reads_hops, config.ld.hops * (config.method == "ld"))

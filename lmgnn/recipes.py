@@ -114,7 +114,8 @@ def _set(settings: Settings, key: str, value: Any) -> None:
     *sections, name = key.split(".")
     for section in sections:
         if not isinstance(settings.get(section), dict):
-            settings[section] = {}
+            without = section == "encoder" and settings.get(section, "") in (None, "none")
+            settings[section] = {"name": None} if without else {}
         settings = settings[section]
     settings[name] = value
 

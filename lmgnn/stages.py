@@ -99,10 +99,11 @@ class Stages:
 
     def blend_phase(self, blender: Blender, phase: Phase) -> Phase:
         with self.arrays.stage("blend"):
-            blend, logits = blender.blend(phase)
-        return self._finish(
-            "blend", phase.record.round, replace(phase.model, blend=blend), logits, Position()
-        )
+            model, logits = blender.blend(phase.model, phase.logits)
+            behind = (self.score(logits, self.valid.get()) or 0) < blender.text.valid
+            if behind and model.encoder is not None:  # tuning has spoiled the embeddings
+                model, logits = blender.blend(*blender.untuned(model.gnn.shape))
+        return self._finish("blend", phase.record.round, model, logits, Position())
 
     def score(self, logits: Rows | Baseline, part: Labelled) -> float | None:
         assert self.config.metric is not None

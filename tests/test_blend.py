@@ -19,7 +19,7 @@ from lmgnn.methods.words import Vocabulary, count_words
 from lmgnn.pipeline import train
 from lmgnn.store import Held, Rows
 from lmgnn.tasks.node import NodeClassification
-from tests.support import predict_from_folder, predictions, topic_graph, write_tables
+from tests.support import TOPICS, predict_from_folder, predictions, topic_graph, write_tables
 
 COUNT = 600
 CLASSES = np.random.default_rng(0).integers(3, size=COUNT)
@@ -84,12 +84,12 @@ def test_macro_f1_gives_a_rare_class_its_due(run):
 def test_a_column_of_weights_that_is_none(configure, tmp_path, cell):
     nodes, edges = topic_graph()
     cells = [cell, *["2"] * (len(edges["src"]) - 1)]
-    write_tables(tmp_path, nodes, edges | {"weight": cells, "strength": cells})
+    write_tables(tmp_path, nodes, edges | {"weight": cells})
     data = load_dataset(configure())
     assert data.graph.weights is None
     assert any("weights are not used" in note and "data row 1" in note for note in data.notes)
-    with pytest.raises(UserError, match="data row 1: strength is"):
-        load_dataset(configure("data.edge_weight=strength"))
+    with pytest.raises(UserError, match="data row 1: weight is"):
+        load_dataset(configure("data.edge_weight=weight"))
 
 
 def test_validation_labels_are_no_input(run):
@@ -97,6 +97,20 @@ def test_validation_labels_are_no_input(run):
     valid = np.arange(2, COUNT, 4)
     score, others = run(valid, valid + 1, labels=CLASSES[np.arange(COUNT) // 2])
     assert max(score, *others.values()) < 0.5
+
+
+def test_an_encoder_that_tuning_has_spoiled_is_left_out(configure, tmp_path):
+    """No training text has a word of another's, so only the pretrained embeddings can tell the topic."""
+    words = [(word, topic) for topic, each in TOPICS.items() for word in each]
+    nodes = {"id": range(21), "text": [w for w, _ in words], "label": [t for _, t in words]}
+    write_tables(tmp_path, nodes | {"split": np.resize(["train", "valid"], 21)}, {"src": [], "dst": []})
+    metrics = train(config := configure("method=finetune", "encoder.lr=1", "encoder.epochs=3"))
+    assert (
+        metrics["valid"] >= metrics["baselines"]["text"]["valid"] > metrics["baselines"]["unblended"]["valid"]
+    )
+    _, logits = predict_from_folder(config.output / "model", nodes["text"])
+    right = np.array(sorted(TOPICS))[logits.argmax(1)] == nodes["label"]
+    assert right[1::2].mean() == metrics["baselines"]["text"]["valid"]
 
 
 def test_the_run_folder_reproduces_the_blend(configure):

@@ -23,7 +23,7 @@ def from_tables(nodes: Table, edges: Table, run: Config) -> Dataset:
     texts = _read_texts(nodes, ids, config, notes) if run.encoder.name else None
     of_nodes = read_features(nodes, config.node_features, "data.node_features")
     labels = LabelColumn.read(nodes, config.label, config.label_separator)
-    classes, (train, valid, test) = labels.encode(_split(nodes, labels, config, run.seed, notes))
+    classes, (train, valid, test) = labels.encode(_split(nodes, labels, config, run.split_seed, notes))
 
     src, dst = (_node_numbers(edges, column, ids, nodes.name) for column in ("src", "dst"))
     of_edges = read_features(edges, config.edge_features, "data.edge_features")
@@ -49,7 +49,8 @@ def _read_texts(nodes: Table, ids: pa.Array, config: DataConfig, notes: list[str
 
 def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array | None:
     """The default column may be absent, or mean something else. One that the user named must hold weights."""
-    name, is_default = config.edge_weight, config.edge_weight == "weight"
+    is_default = config.edge_weight == "auto"
+    name = "weight" if is_default else config.edge_weight
     if name is None or (is_default and name not in edges):
         return None
     try:

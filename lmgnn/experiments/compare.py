@@ -11,23 +11,31 @@ from lmgnn.errors import UserError
 from lmgnn.experiments.grid import Variant
 from lmgnn.results.display import Display
 from lmgnn.results.outputs import seed_runs, with_output
-from lmgnn.results.settings import decisive
+from lmgnn.results.settings import FILES, INCIDENTAL, decisive
 from lmgnn.results.summary import read_run
+from lmgnn.results.trackers import check_trackers
 from lmgnn.runtime.trials import attempt, ray_for, side_by_side
 from lmgnn.storage.digest import digest
-from lmgnn.storage.places import Place
+from lmgnn.storage.places import Place, explained, names_in
 
 Metrics = dict[str, Any]
 
 
-def compare(variants: Sequence[Variant], seeds: int, folder: Place, display: Display) -> list[list[Metrics]]:
-    """The metrics of each variant's runs, in the order of the seeds."""
-    grid = [seed_runs(_placed(variant, folder), seeds) for variant in variants]
+def compare(
+    variants: Sequence[Variant], seeds: int, folder: Place, display: Display
+) -> list[list[Metrics] | None]:
+    """The metrics of each variant's runs in the order of the seeds, or None if one of them failed."""
+    with explained("read", folder):
+        grid = [seed_runs(_placed(variant, folder), seeds) for variant in variants]
     remaining = pipeline.unfinished([run for runs in zip(*grid, strict=True) for run in runs])
     labels = {run.output: variant.label for variant, runs in zip(variants, grid, strict=True) for run in runs}
     display.say(f"{len(labels)} runs in {folder}, of which {len(labels) - len(remaining)} are finished.")
 
-    on_ray, failures = any(run.workers != 0 for run in remaining), []
+    for run in {(run.data, run.encoder.name is None, run.trackers): run for run in remaining}.values():
+        check_trackers(run)
+        pipeline.read_data(run, Display.silent())
+
+    on_ray, failed = any(run.workers != 0 for run in remaining), set()
     each: Any = side_by_side if on_ray else _in_turn
     with ray_for(remaining) if on_ray else nullcontext():
         with display.stage("shared work"):
@@ -35,20 +43,23 @@ def compare(variants: Sequence[Variant], seeds: int, folder: Place, display: Dis
                 if isinstance(result, UserError):
                     raise result
         for number, (run, result) in enumerate(each(_train_quietly, remaining), 1):
-            failures += [result] * isinstance(result, UserError)
+            failed |= {run.output} if isinstance(result, UserError) else set()
             outcome = f"failed. {result}" if isinstance(result, UserError) else f"valid {result['valid']:.4f}"
             display.say(f"{number}/{len(remaining)} {labels[run.output]}, seed {run.seed}: {outcome}")
-    if failures:
-        raise UserError(f"{len(failures)} of the runs failed; the others are kept. The first: {failures[0]}")
-    return [[read_run(run.output)[1] for run in runs] for runs in grid]
+    return [
+        None if failed & {run.output for run in runs} else [read_run(run.output)[1] for run in runs]
+        for runs in grid
+    ]
 
 
 def _placed(variant: Variant, folder: Place) -> Config:
-    """In a folder named by its choices, and by a digest of all that decides what it learns."""
+    """In the folder that ends in the digest of its settings. A new one is named by its choices."""
     settings = decisive(variant.config.model_dump(mode="json")) | {"seed": None}
-    name = re.sub(r"[^\w.=-]+", "_", variant.label, flags=re.ASCII)[-100:]
-    output = folder / f"{name}-{digest(settings, variant.label)[:8]}"
-    return with_output(variant.config.model_copy(update={"output": output}), "", None)
+    settings |= {key: value for key, value in variant.choices.items() if key in FILES | INCIDENTAL}
+    end = f"-{digest(settings)[:8]}"
+    new = re.sub(r"[^\w.=-]+", "_", variant.label, flags=re.ASCII)[-100:] + end
+    name = next((name for name in names_in(folder) if name.endswith(end)), new)
+    return with_output(variant.config.model_copy(update={"output": folder / name}), "", None)
 
 
 def _one_for_each_embedding(runs: Sequence[Config]) -> list[Config]:

@@ -1,6 +1,6 @@
 """The result of a comparison: means, spreads and paired differences, as a table and a plot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from statistics import mean, stdev
@@ -33,10 +33,10 @@ class Row:
         return float(mean(sum(phase["seconds"] for phase in run["phases"]) for run in self.runs))
 
 
-def rows_of(labels: Sequence[str], results: Sequence[list[Metrics]]) -> list[Row]:
+def rows_of(results: Mapping[str, list[Metrics]]) -> list[Row]:
     """Runs with the same nodes, labels and seed have the same split, so only they are paired."""
     rows, first = [], dict[str, Row]()
-    for label, runs in zip(labels, results, strict=True):
+    for label, runs in results.items():
         rows.append(Row(label, runs, first.get(split := runs[0]["digests"]["split"])))
         first.setdefault(split, rows[-1])
     return rows

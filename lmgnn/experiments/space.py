@@ -15,13 +15,14 @@ FIXED = {
     "data.edges",
     "data.label",
     "data.split",
+    "data.split_seed",
     *INCIDENTAL,
 }
 
 
 def check_space(settings: Settings) -> None:
     """Each value must be possible in some combination. A trial that draws an impossible one just fails."""
-    space = validate(settings).tune.space
+    space = validate(settings).search_space
     lists = {key: values for key, values in space.items() if isinstance(values, tuple)}
     companions = [{}, *({key: value} for key, values in lists.items() for value in values)]
     for key, values in space.items():

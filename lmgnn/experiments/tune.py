@@ -15,7 +15,7 @@ from lmgnn.results.display import Display
 from lmgnn.results.outputs import lasting, seed_runs
 from lmgnn.results.settings import decisive
 from lmgnn.runtime.search import Choice, search
-from lmgnn.runtime.trials import Share
+from lmgnn.runtime.trials import Share, attempt
 from lmgnn.storage.digest import digest
 from lmgnn.storage.places import Place, explained, remove, write_whole
 
@@ -25,7 +25,12 @@ Trial = dict[str, Any]  # its `settings`, and their mean `valid` score or their 
 def tune(settings: Settings, folder: Place, display: Display) -> Trial:
     """Write best.yaml and trials.json into `folder`, and return the best trial."""
     config = validate(settings)
-    shared = {"cache": config.cache and lasting(config.cache), "report": False, "trackers": ()}
+    shared: Settings = {"cache": config.cache and lasting(config.cache), "report": False, "trackers": ()}
+    # With a split for each seed, the test nodes of one would train or validate under another.
+    shared["data"] = settings["data"] | {"split_seed": config.split_seed}
+    if config.overwrite:
+        with explained("delete", folder / "trials"):
+            remove(folder / "trials")
     evaluate = Evaluation(settings | shared, folder / "trials", pipeline.content_of(config, display))
     trials = search(config, evaluate, lambda trial: Display().say(describe(trial)))  # Tune pickles it
     if not (scored := [trial for trial in trials if "valid" in trial]):
@@ -57,12 +62,14 @@ class Evaluation:
     content: object  # of the data and the encoder
 
     def __call__(self, choice: Choice, share: Share, number: int) -> Trial:
-        try:
-            config = share.enter(changed(self.settings, choice))
-            scores = [self._score(run, choice, number) for run in seed_runs(config, config.tune.seeds)]
-        except UserError as error:
-            return {"settings": choice, "error": str(error)}
-        return {"settings": choice, "valid": mean(scores)}
+        def score(base: Config) -> float:
+            runs = seed_runs(share.enter(changed(self.settings, choice)), base.tune.seeds)
+            return mean(self._score(run, choice, number) for run in runs)
+
+        result = attempt(score, validate(self.settings))
+        return {"settings": choice} | (
+            {"error": str(result)} if isinstance(result, UserError) else {"valid": result}
+        )
 
     def _score(self, run: Config, choice: Choice, number: int) -> float:
         """Of a finished run, only its score is kept."""

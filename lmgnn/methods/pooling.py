@@ -1,6 +1,6 @@
 """Several predictions as one: a weighted sum of their logits, with one weight for each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +18,8 @@ from lmgnn.tasks.node import NodeClassification
 Mixture = dict[str, float]  # the weight of each term
 MODEL, NEIGHBOURS, BY_DEGREE, PRIOR = "best phase", "neighbours", "neighbours by degree", "class frequency"
 FLOOR = 0.02  # a class that no neighbour has is unlikely, not impossible
-PULL = 2.0  # towards the first weights, against the summed loss
+PULL = 4.0  # towards the first guess, against the summed loss
+SCALES = (0.5, 1, 2, 4)
 BOOSTS = (0.25, 0.5, 0.75, 1.0)  # of rare classes
 
 
@@ -49,16 +50,26 @@ class Terms:
         return total.numpy()
 
 
-def choose_mixture(terms: Terms, valid: Labelled, metric: Metric) -> Mixture:
-    """The weights with the least loss on `valid`, unless one term alone is better by `metric`."""
+def choose_mixture(terms: Terms, leaders: Collection[str], valid: Labelled, metric: Metric) -> Mixture:
+    """The weights with the least loss on `valid`, unless one term alone is better by `metric`.
+
+    Few nodes cannot set many weights, but they can tell which of the `leaders` predicts well by itself. So
+    the first guess is mostly those, each at each scale by its likelihood.
+    """
     names, parts = zip(*terms.take(valid.nodes), strict=True)
     stacked, targets = torch.stack(parts, dim=-1), terms.task.targets(valid.labels)
-    first = torch.tensor([0.6 if name == MODEL else 0.2 * (name in terms.logits) for name in names])
-    fitted, alone = first.clone(), torch.eye(len(names))
+
+    def misfit(weights: Tensor) -> Tensor:
+        return terms.task.losses(stacked @ weights, targets).sum()
+
+    alone = torch.eye(len(names))
+    singles = torch.stack([scale * alone[names.index(name)] for name in leaders for scale in SCALES])
+    usual = torch.tensor([0.6 if name == MODEL else 0.2 * (name in terms.logits) for name in names])
+    first = 0.7 * torch.stack([-misfit(each) for each in singles]).softmax(dim=0) @ singles + 0.3 * usual
+    fitted = first.clone()
 
     def loss() -> Tensor:
-        misfit = terms.task.losses(stacked @ fitted, targets).sum()
-        return (misfit + PULL * (fitted - first).square().sum()) / len(valid)
+        return (misfit(fitted) + PULL * (fitted - first).square().sum()) / len(valid)
 
     minimise(loss, [fitted], steps=60)
     boosts = BOOSTS if metric.endswith("f1") else ()  # the likeliest class is not the best guess for F1

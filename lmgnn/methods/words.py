@@ -8,7 +8,9 @@ import pyarrow as pa
 from lmgnn.methods.linear import Matrix
 from lmgnn.store import Array
 
-WORD = r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+"  # Chinese and Japanese have no spaces: a character is a word
+UNSPACED = r"\u3040-\u9fff"  # in Chinese and Japanese, a character counts as a word
+MARKS = r"\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0970-\u0eff"  # accents and vowel signs
+WORD = rf"[{UNSPACED}]|(?:[^\W_{UNSPACED}]|[{MARKS}])+"
 
 
 @dataclass(frozen=True)

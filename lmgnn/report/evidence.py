@@ -1,5 +1,6 @@
 """Takes from a run, before its workers go, the rows that its report needs."""
 
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ MAPPED, PAIRED = 600, 400  # nodes
 
 def report(
     run: Stages, metrics: dict[str, Any], best: Phase, baselines: Mapping[str, Baseline], pretrained: Rows
-) -> str:
+) -> str | None:
     from lmgnn.report.page import render  # matplotlib is slow to import
 
     with run.arrays.stage("report"):
@@ -36,7 +37,11 @@ def report(
                 paired, pretrained.take(paired.nodes), inverse_labels=_inverse_labels(run, best, paired.nodes)
             ),
         )
-        return render(run.config, data, metrics, evidence)
+        try:
+            return render(run.config, data, metrics, evidence)
+        except Exception:  # a chart must not cost the model
+            run.display.say(f"The run is saved without its report, which failed:\n{traceback.format_exc()}")
+            return None
 
 
 def _inverse_labels(run: Stages, best: Phase, nodes: Array) -> Array:

@@ -114,14 +114,23 @@ class Similarities:
     text: Array
     labels: Array
     inverse: Array
+    differ: Array  # whether the two have other labels
 
     @classmethod
     def of(cls, sample: Sample, classes: int) -> "Similarities":
         assert sample.inverse_labels is not None
         upper = np.triu_indices(len(sample.part), 1)
         centred = sample.before - sample.before.mean(axis=0, dtype=np.float32)
-        parts = centred, indicators(sample.part.labels, classes), sample.inverse_labels
-        return cls(sample.part.nodes[np.stack(upper, axis=1)], *(_cosines(part)[upper] for part in parts))
+        has = indicators(sample.part.labels, classes)
+        text, labels, inverse = (_cosines(part)[upper] for part in (centred, has, sample.inverse_labels))
+        kinds = np.unique(has, axis=0, return_inverse=True)[1]
+        return cls(
+            sample.part.nodes[np.stack(upper, axis=1)],
+            text,
+            labels,
+            inverse,
+            kinds[upper[0]] != kinds[upper[1]],
+        )
 
     def binned(self) -> Array:
         """[3, bins]: the mean of each kind, in equally wide ranges of the texts' similarity."""
@@ -134,7 +143,7 @@ class Similarities:
 
     def clashes(self) -> Array:
         """The pairs with the most similar texts among those whose labels differ."""
-        differing = np.flatnonzero(self.labels < 0.5)
+        differing = np.flatnonzero(self.differ & (self.labels < 0.5))
         return differing[np.argsort(-self.text[differing], kind="stable")[:EXAMPLES]]
 
 

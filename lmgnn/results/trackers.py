@@ -75,11 +75,15 @@ class WeightsAndBiases(Tracker):
             self.run.log({f"{group}/{name}": value for name, value in (values | {"step": place}).items()})
 
 
-@contextmanager
-def trackers(config: Config) -> Iterator[list[Tracker]]:
+def check_trackers(config: Config) -> None:
     for name in config.trackers:
         if not find_spec(name):
             raise UserError(f"trackers={name} needs that package: pip install {name}")
+
+
+@contextmanager
+def trackers(config: Config) -> Iterator[list[Tracker]]:
+    check_trackers(config)
     started: list[Tracker] = []
     with ExitStack() as stack:
         if "tensorboard" in config.trackers:
@@ -87,6 +91,9 @@ def trackers(config: Config) -> Iterator[list[Tracker]]:
         if "wandb" in config.trackers:
             started.append(WeightsAndBiases(stack.enter_context(_wandb_run(config))))
         yield started
+    if "tensorboard" not in config.trackers:
+        with explained("delete", config.output / TENSORBOARD):
+            remove(config.output / TENSORBOARD)  # the curves of a run that this one has replaced
 
 
 def _wandb_run(config: Config) -> Any:

@@ -47,7 +47,7 @@ def search(
             return {"said": evaluate(choice, share, drawn["number"])}
 
         logging.getLogger("ray.tune").setLevel(logging.ERROR)
-        space, share = config.tune.space, share_of(config, config.tune.trials)
+        space, share = config.search_space, share_of(config, config.tune.trials)
         draws = BasicVariantGenerator([{"number": 0}], share.at_once, random_state=config.seed)
         results = tune.Tuner(
             tune.with_resources(trial, tune.PlacementGroupFactory([share.resources | {"memory": 1}])),

@@ -1,5 +1,6 @@
 """Whole runs side by side on Ray."""
 
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -100,3 +101,5 @@ def attempt(job: Callable[[Config], T], config: Config) -> T | UserError:
         return job(config)
     except UserError as error:
         return error
+    except Exception:  # whatever one run does, the others go on
+        return UserError(traceback.format_exc())

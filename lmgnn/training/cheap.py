@@ -80,9 +80,9 @@ def spread_columns(
     return [tile for each in shares for tile in split_rows(each.half().cpu().numpy(), cut)]
 
 
-def fit_mixture(worker: Worker, valid: Labelled, terms: Terms) -> Mixture:
+def fit_mixture(worker: Worker, valid: Labelled, terms: Terms, leaders: list[str]) -> Mixture:
     assert worker.config.metric is not None
-    return choose_mixture(terms, valid, worker.config.metric)
+    return choose_mixture(terms, leaders, valid, worker.config.metric)
 
 
 def pool(worker: Worker, shard: range, terms: Terms, mixture: Mixture) -> Array:

@@ -46,9 +46,8 @@ def test_differences_are_paired_by_seed_and_only_on_the_same_split():
         rest = {"metric": "accuracy", "test": None, "baselines": {}, "phases": [{"seconds": 2}] * 2}
         return [{"valid": score, "digests": {"split": split}} | rest for score in scores]
 
-    rows = rows_of(
-        ["a", "b|$x^$", "c"], [runs("x", 0.5, 0.7, 0.9), runs("x", 0.51, 0.72, 0.93), runs("y", 1, 1, 1)]
-    )
+    scores = {"a": runs("x", 0.5, 0.7, 0.9), "b|$x^$": runs("x", 0.51, 0.72, 0.93), "c": runs("y", 1, 1, 1)}
+    rows = rows_of(scores)
     cells = [[cell.strip() for cell in line.split(" | ")[1:]] for line in table(rows).splitlines()[2:5]]
     assert cells == [
         ["70.0 ± 20.0", "", "4       |"],
@@ -74,9 +73,10 @@ def test_runs_share_sixteen_cores(configure, settings, runs, gpus, share):
 
 def test_a_failed_run_spares_the_others_and_the_next_command_keeps_them(recipe, tmp_path):
     first = compare(recipe, "method=frozen", "gnn.lr=1e30,0.01", "--seeds=2")
-    assert (first.exit_code, "2 of the runs failed" in first.output) == (1, True)
+    assert (first.exit_code, "failed as shown above: gnn.lr=1e30." in first.output) == (1, True)
+    assert "gnn.lr=0.01" in (tmp_path / "run" / "compare.md").read_text("utf-8")
     kept = results(tmp_path / "run")
-    second = compare(recipe, "method=frozen", "gnn.lr=0.01,0.02", "--seeds=2")
+    second = compare(recipe, "gnn.hidden=32,16", "method=frozen", "--seeds=2")
     assert (second.exit_code, "of which 2 are finished" in second.output) == (0, True)
     assert len(kept) == 2 < len(results(tmp_path / "run"))
     assert all(results(tmp_path / "run")[run] == metrics for run, metrics in kept.items())
@@ -95,3 +95,8 @@ def test_on_ray_the_runs_share_their_embeddings_and_learn_the_same(recipe, tmp_p
         assert "embed (loaded)" in ours["stages"]
         losses = [[epoch["loss"] for epoch in each["phases"][0]["epochs"]] for each in (ours, theirs)]
         assert losses[0] == pytest.approx(losses[1], abs=1e-3)
+
+
+def test_missing_data_is_found_before_any_run(recipe):
+    done = compare(recipe, "method=frozen,ld", "data.nodes=nowhere.csv", "cache=none")
+    assert (done.exit_code, done.output.count("does not exist")) == (1, 1)

@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from lmgnn.cli import app
 from lmgnn.config import Range
+from lmgnn.data.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.experiments.space import check_space
 from lmgnn.pipeline import train
@@ -38,6 +39,20 @@ def test_a_tried_backbone_gets_its_own_defaults(configure, recipe):
     settings = read_settings(recipe, ["gnn.name=gat"])
     check_space(settings)  # the usual one
     assert changed(settings, {"gnn.name": "revgat"}) == configure("gnn.name=revgat")
+
+
+def test_the_usual_space_has_what_the_method_reads(recipe):
+    settings = read_settings(recipe, ["encoder=none", "data.node_features=year"])
+    assert set(changed(settings, {}).search_space) == {"gnn.lr", "gnn.dropout"}
+    assert changed(settings, {"encoder.lr": 0.1}).encoder.name is None
+
+
+def test_a_split_seed_keeps_the_split_under_other_seeds(configure):
+    first, kept, other = (
+        load_dataset(configure("data.split=null", *more)).split_digest()
+        for more in (["seed=3"], ["seed=4", "data.split_seed=3"], ["seed=4"])
+    )
+    assert first == kept != other
 
 
 @pytest.mark.cluster

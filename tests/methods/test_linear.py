@@ -36,5 +36,5 @@ def test_words_are_weighted_by_tf_idf():
     np.testing.assert_allclose((ours @ ours.T).toarray(), (theirs @ theirs.T).toarray(), atol=1e-5)
 
 
-def test_a_text_without_spaces_has_words():
-    assert count_words(pa.array(["图神经网络 graph_net"])).nnz == 7
+def test_words_in_other_scripts():
+    assert count_words(pa.array(["图神经网络 graph_net", "हिन्दी भाषा।"])).sum(axis=1).tolist() == [[7], [2]]

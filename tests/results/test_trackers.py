@@ -27,6 +27,9 @@ def test_tensorboard_gets_each_point_once_though_the_run_resumes(configure):
     assert events.Scalars("encoder 1/hop 2 weight")[-1].value == pytest.approx(encoder["hop_weights"][2])
     assert curve("result/test")["values"] == [metrics["test"]]
 
+    train(configure("method=frozen", "overwrite=true"))
+    assert not (config.output / "tensorboard.lmgnn").exists()
+
 
 @pytest.mark.slow
 def test_weights_and_biases_gets_numbers_and_no_text(configure, tmp_path, monkeypatch):
