@@ -80,9 +80,8 @@ class Blender:
         """The linear model on the pretrained embeddings, as a phase would leave it."""
         fitted = under(EMBEDDINGS, self.weights)
         head = self.group.put({"weight": fitted["weight"].T.copy(), "bias": fitted["bias"]})
-        return Model(self.pretrained, GNNState(shape), None, head, "linear"), self.text.terms.logits[
-            EMBEDDINGS
-        ]
+        model = Model(self.pretrained, GNNState(shape), None, head, "linear")
+        return model, self.text.terms.logits[EMBEDDINGS]
 
     def _views(self, *wanted: View) -> list[tuple[View, str]]:
         """Those that the graph has, each with its suffix for a term's name."""

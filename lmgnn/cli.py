@@ -61,13 +61,14 @@ def train(
             typer.echo(estimate(first).describe())
             return
         from lmgnn import pipeline
+        from lmgnn.experiments.seeds import train_seeds
         from lmgnn.results.outputs import with_output
 
         first = with_output(first, Path(config).stem, seeds)
         if seeds is None:
             pipeline.train(first)
         else:
-            typer.echo("\n" + summarize(pipeline.train_seeds(first, seeds)))
+            typer.echo("\n" + summarize(train_seeds(first, seeds)))
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """The driver: from a config to a run folder."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,28 +9,24 @@ from typing import Any, TypeVar
 
 from lmgnn.arrays import Kept
 from lmgnn.blending import Blender
-from lmgnn.config import Config, Metric
+from lmgnn.config import Config
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.sources import downloads, load_dataset
 from lmgnn.errors import RoomToGrow, UserError, WorkerLost
-from lmgnn.models.encoder import Encoder
-from lmgnn.models.fingerprint import fingerprint
 from lmgnn.models.pretrained import check_name
 from lmgnn.report.evidence import report
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
-from lmgnn.results.folder import RunFolder, claim_folder, is_finished
-from lmgnn.results.outputs import seed_runs, was_started
+from lmgnn.results.folder import RunFolder, claim_folder
 from lmgnn.results.phase import Phase
 from lmgnn.results.settings import decisive
-from lmgnn.results.summary import BASELINES, read_run
+from lmgnn.results.summary import BASELINES
 from lmgnn.results.trackers import trackers
 from lmgnn.results.writer import write_run
 from lmgnn.runtime.group import Group
 from lmgnn.runtime.start import Former, connect, memory_explained
 from lmgnn.stages import Stages
 from lmgnn.storage.cache import Cache
-from lmgnn.storage.places import Place
 from lmgnn.tasks.metrics import choose_metric
 
 T = TypeVar("T")
@@ -97,44 +93,6 @@ def train(config: Config, display: Display | None = None, score_test: bool = Tru
     return metrics
 
 
-def train_seeds(config: Config, count: int) -> list[Place]:
-    """One run for each of `count` seeds from `config.seed` on, in `output/seed-N`. Finished ones are kept."""
-    if is_finished(config.output):
-        raise UserError(f"{config.output} holds a single run. Choose another output for several seeds.")
-    runs = seed_runs(config, count)
-    for run in unfinished(runs):
-        train(run)
-    return [run.output for run in runs]
-
-
-def unfinished(runs: Sequence[Config]) -> list[Config]:
-    """The runs that their folders do not hold yet. A taken folder is found now, not hours in."""
-    contents: dict[object, tuple[Metric, dict[str, str | None]]] = {}
-
-    def is_done(run: Config) -> bool:
-        if run.overwrite or not (is_finished(run.output) and was_started(run)):
-            return False
-        if (key := (run.data, run.encoder.name, run.metric)) not in contents:
-            contents[key] = content_of(run, Display.silent())
-        (metric, digests), metrics = contents[key], read_run(run.output)[1]
-        return bool(metrics["metric"] == metric and digests.items() <= metrics["digests"].items())
-
-    remaining = [run for run in runs if not is_done(run)]
-    for run in remaining:
-        with claim_folder(run.output, run.overwrite):
-            pass
-    return remaining
-
-
-def content_of(config: Config, display: Display) -> tuple[Metric, dict[str, str | None]]:
-    """What the settings leave open: the metric, and digests of the data and of the pretrained encoder."""
-    data = read_data(config, display)
-    if config.encoder.name is not None:
-        check_name(config.encoder.name)
-    encoder = fingerprint(Encoder(config.encoder)).content if config.encoder.name else None
-    return choose_metric(config.metric, data.valid), {"data": data.digest(), "encoder": encoder}
-
-
 def fill_cache(config: Config) -> None:
     """Tokenise and embed, so that later runs find both in the cache."""
     assert config.cache is not None and config.encoder.name is not None
@@ -177,12 +135,8 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
     group, config, display = run.group, run.config, run.display
     blender = Blender(run.arrays, run.gold, pretrained := run.pretrained().vectors)
     baselines = {"text": blender.text, "label_propagation": blender.propagation}
-    display.say(
-        *(
-            f"{BASELINES[key].capitalize()}: valid {config.metric} {each.valid:.4f}"
-            for key, each in baselines.items()
-        )
-    )
+    for key, each in baselines.items():
+        display.say(f"{BASELINES[key].capitalize()}: valid {config.metric} {each.valid:.4f}")
 
     best = max(alternate(run, config), key=lambda phase: phase.record.valid)
     others = {
@@ -193,6 +147,7 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
         best = max(run.blend_phase(blender, best), best, key=lambda phase: phase.record.valid)
 
     identity = folder.checkpoint.identity()
+    digests = {part: identity.get(f"digests.{part}") for part in ("data", "encoder")}
     metrics = {
         "metric": config.metric,
         "valid": best.record.valid,
@@ -202,8 +157,7 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
         "blend": best.model.blend and best.model.blend.second,
         "phases": [asdict(record) for record in run.records],
         "stages": dict(display.seconds),
-        "digests": {part: identity.get(f"digests.{part}") for part in ("data", "encoder")}
-        | {"split": data.split_digest()},
+        "digests": digests | {"split": data.split_digest()},
     }
     page = report(run, metrics, best, baselines, pretrained) if config.report else None
     with display.stage("save"), folder.writing() as files:

@@ -8,7 +8,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from lmgnn.errors import UserError, WorkerLost
-from lmgnn.pipeline import train, train_seeds
+from lmgnn.experiments.seeds import train_seeds
+from lmgnn.pipeline import train
 from lmgnn.results.outputs import with_output
 from lmgnn.runtime.group import InProcess
 from tests.support import predictions, stages_on, stopped, topic_graph, write_tables

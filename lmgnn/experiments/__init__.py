@@ -1,1 +1,1 @@
-"""Many runs at once: comparing settings, and searching for the best."""
+"""Many runs: over seeds, over settings to compare, and in search of the best."""

@@ -9,6 +9,7 @@ from lmgnn import pipeline
 from lmgnn.config import Config
 from lmgnn.errors import UserError
 from lmgnn.experiments.grid import Variant
+from lmgnn.experiments.seeds import unfinished
 from lmgnn.results.display import Display
 from lmgnn.results.outputs import seed_runs, with_output
 from lmgnn.results.settings import FILES, INCIDENTAL, decisive
@@ -27,7 +28,7 @@ def compare(
     """The metrics of each variant's runs in the order of the seeds, or None if one of them failed."""
     with explained("read", folder):
         grid = [seed_runs(_placed(variant, folder), seeds) for variant in variants]
-    remaining = pipeline.unfinished([run for runs in zip(*grid, strict=True) for run in runs])
+    remaining = unfinished([run for runs in zip(*grid, strict=True) for run in runs])
     labels = {run.output: variant.label for variant, runs in zip(variants, grid, strict=True) for run in runs}
     display.say(f"{len(labels)} runs in {folder}, of which {len(labels) - len(remaining)} are finished.")
 

@@ -10,6 +10,7 @@ import yaml
 from lmgnn import pipeline
 from lmgnn.config import Config
 from lmgnn.errors import UserError
+from lmgnn.experiments.seeds import content_of
 from lmgnn.recipes import Settings, changed, validate
 from lmgnn.results.display import Display
 from lmgnn.results.outputs import lasting, seed_runs
@@ -31,7 +32,7 @@ def tune(settings: Settings, folder: Place, display: Display) -> Trial:
     if config.overwrite:
         with explained("delete", folder / "trials"):
             remove(folder / "trials")
-    evaluate = Evaluation(settings | shared, folder / "trials", pipeline.content_of(config, display))
+    evaluate = Evaluation(settings | shared, folder / "trials", content_of(config, display))
     trials = search(config, evaluate, lambda trial: Display().say(describe(trial)))  # Tune pickles it
     if not (scored := [trial for trial in trials if "valid" in trial]):
         raise UserError(f"Every trial failed. The first: {trials[0]['error']}")

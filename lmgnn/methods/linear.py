@@ -34,7 +34,7 @@ def fit_linear(
         scale = float(np.sqrt(x.var(axis=0).sum())) or 1.0
         x = (x - centre) / scale
     weight, bias = torch.zeros(x.shape[1], task.num_classes), torch.zeros(task.num_classes)
-    terms, scored = targets.numel() if task.multilabel else len(targets), list[tuple[float, Linear]]()
+    terms, scored = len(targets) * task.answers, list[tuple[float, Linear]]()
     for penalty in PENALTIES:
 
         def loss(penalty: float = penalty) -> Tensor:

@@ -60,7 +60,8 @@ def choose_mixture(terms: Terms, leaders: Collection[str], valid: Labelled, metr
     stacked, targets = torch.stack(parts, dim=-1), terms.task.targets(valid.labels)
 
     def misfit(weights: Tensor) -> Tensor:
-        return terms.task.losses(stacked @ weights, targets).sum()
+        """The negative log-likelihood."""
+        return terms.task.losses(stacked @ weights, targets).sum() * terms.task.answers
 
     alone = torch.eye(len(names))
     singles = torch.stack([scale * alone[names.index(name)] for name in leaders for scale in SCALES])

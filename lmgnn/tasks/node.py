@@ -15,6 +15,11 @@ class NodeClassification:
     num_classes: int
     multilabel: bool
 
+    @property
+    def answers(self) -> int:
+        """How many a node's loss is the mean of."""
+        return self.num_classes if self.multilabel else 1
+
     def targets(self, labels: Array) -> Tensor:
         """Labels as [nodes, classes] of 0 and 1, without the classes that training never saw."""
         return torch.tensor(

@@ -1,7 +1,8 @@
 import pytest
 
 from lmgnn.errors import UserError
-from lmgnn.pipeline import train, train_seeds
+from lmgnn.experiments.seeds import train_seeds
+from lmgnn.pipeline import train
 from lmgnn.results.folder import claim_folder
 from tests.support import stopped
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from lmgnn.errors import UserError
-from lmgnn.pipeline import train, train_seeds
+from lmgnn.experiments.seeds import train_seeds
+from lmgnn.pipeline import train
 from lmgnn.results.summary import summarize
 from tests.support import topic_graph, write_tables
 

@@ -1,0 +1,54 @@
+"""Several runs in one folder, of which the finished ones are kept."""
+
+from collections.abc import Sequence
+
+from lmgnn.config import Config, Metric
+from lmgnn.errors import UserError
+from lmgnn.models.encoder import Encoder
+from lmgnn.models.fingerprint import fingerprint
+from lmgnn.models.pretrained import check_name
+from lmgnn.pipeline import read_data, train
+from lmgnn.results.display import Display
+from lmgnn.results.folder import claim_folder, is_finished
+from lmgnn.results.outputs import seed_runs, was_started
+from lmgnn.results.summary import read_run
+from lmgnn.storage.places import Place
+from lmgnn.tasks.metrics import choose_metric
+
+
+def train_seeds(config: Config, count: int) -> list[Place]:
+    """One run for each of `count` seeds from `config.seed` on, in `output/seed-N`. Finished ones are kept."""
+    if is_finished(config.output):
+        raise UserError(f"{config.output} holds a single run. Choose another output for several seeds.")
+    runs = seed_runs(config, count)
+    for run in unfinished(runs):
+        train(run)
+    return [run.output for run in runs]
+
+
+def unfinished(runs: Sequence[Config]) -> list[Config]:
+    """The runs that their folders do not hold yet. A taken folder is found now, not hours in."""
+    contents: dict[object, tuple[Metric, dict[str, str | None]]] = {}
+
+    def is_done(run: Config) -> bool:
+        if run.overwrite or not (is_finished(run.output) and was_started(run)):
+            return False
+        if (key := (run.data, run.encoder.name, run.metric)) not in contents:
+            contents[key] = content_of(run, Display.silent())
+        (metric, digests), metrics = contents[key], read_run(run.output)[1]
+        return bool(metrics["metric"] == metric and digests.items() <= metrics["digests"].items())
+
+    remaining = [run for run in runs if not is_done(run)]
+    for run in remaining:
+        with claim_folder(run.output, run.overwrite):
+            pass
+    return remaining
+
+
+def content_of(config: Config, display: Display) -> tuple[Metric, dict[str, str | None]]:
+    """What the settings leave open: the metric, and digests of the data and of the pretrained encoder."""
+    data = read_data(config, display)
+    if config.encoder.name is not None:
+        check_name(config.encoder.name)
+    encoder = fingerprint(Encoder(config.encoder)).content if config.encoder.name else None
+    return choose_metric(config.metric, data.valid), {"data": data.digest(), "encoder": encoder}
