@@ -30,6 +30,8 @@ def finetune(config: Config, data: Dataset, scale: float) -> Race:
     labels = np.full(data.graph.num_nodes, len(data.classes))
     labels[data.train.nodes] = data.train.labels.argmax(axis=1) if data.multilabel else data.train.labels
     inputs |= {"labels": labels[nodes], "classes": len(data.classes) + 1, "all_texts": len(labels)}
+    head = np.random.default_rng(0).standard_normal((inputs["classes"], inputs["width"]), np.float32)
+    inputs["head"] = 0.02 * head  # the same for both, or a short epoch's loss would differ
     inputs |= config.encoder.model_dump(include={"lr", "batch_size", "warmup", "weight_decay", "dropout"})
     functions = everyone("finetune", "trainer")
     tolerances, share = {"weights trained": 0, "loss": 0.1}, len(nodes) / data.graph.num_nodes
@@ -73,4 +75,5 @@ def _sample(config: Config, data: Dataset, scale: float) -> tuple[dict[str, Any]
         f"{len(nodes):,} of {data.graph.num_nodes:,} texts ({lengths.sum():,} tokens), "
         f"{config.encoder.name}, {'bf16' if inputs['bf16'] else 'fp32'}, {inputs['device']}"
     )
-    return inputs | {"texts": data.texts.take(nodes).to_pylist()}, nodes, title, float(flops)
+    inputs |= {"texts": data.texts.take(nodes).to_pylist(), "width": shape.hidden_size}
+    return inputs, nodes, title, float(flops)

@@ -119,7 +119,7 @@ def embed(inputs: Any) -> SetUps:
 
 
 def finetune(inputs: Any) -> SetUps:
-    """Like the peer's model, ours stays loaded, and each run tunes it further."""
+    """Like the peer's encoder, ours stays loaded, and each run tunes it further."""
     settings = {
         key: getattr(inputs, key) for key in ("lr", "batch_size", "warmup", "weight_decay", "dropout")
     }
@@ -130,8 +130,8 @@ def finetune(inputs: Any) -> SetUps:
     job = EncoderJob(
         1,
         Held({}),
-        None,
-        GNNState(Shape(encoder.transformer.config.hidden_size, inputs.classes)),
+        Held({"weight": inputs.head, "bias": np.zeros(inputs.classes, np.float32)}),
+        GNNState(Shape(inputs.width, inputs.classes)),
         Inputs(NO_GRAPH, Held(tokens)),
         Labels(NodeClassification(inputs.classes, False), Held(train)),
     )

@@ -5,6 +5,7 @@ from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
 import transformers
 from torch import Tensor, nn
 from transformers.trainer_pt_utils import get_length_grouped_indices
@@ -18,7 +19,8 @@ class _Classifier(nn.Module):
         self.body = transformers.AutoModel.from_pretrained(inputs.encoder, attn_implementation=attention)
         self.body.get_input_embeddings().requires_grad_(False)
         self.body.pooler = self.body.contact_head = None
-        self.head = nn.Linear(self.body.config.hidden_size, inputs.classes)
+        self.head = nn.Linear(inputs.width, inputs.classes)
+        self.head.load_state_dict({"weight": torch.tensor(inputs.head), "bias": torch.zeros(inputs.classes)})
         self.dropout = nn.Dropout(inputs.dropout)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
