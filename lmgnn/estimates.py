@@ -87,7 +87,7 @@ def estimate(config: Config) -> Estimate:
         backbone = build_backbone(Shape(width, sizes.classes, sizes.edge_features), gnn)
     gnn_weights = sum(p.numel() for p in backbone.parameters())
 
-    graph = 8 * nodes + sizes.edges * (4 + 2 * sizes.edge_features)
+    graph = 8 * nodes + sizes.edges * (5 + 2 * sizes.edge_features)
     tokens, vectors, logits = nodes * (8 + 2 * encoder.tokens), 2 * nodes * width, 4 * nodes * sizes.classes
     hops = vectors * (gnn.hops + 1) * gnn.reads_hops
     hop_labels = logits / 2 * (config.ld.hops + 1) * (config.method == "ld" or config.report)
