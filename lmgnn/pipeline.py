@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from lmgnn.arrays import Kept
 from lmgnn.blending import Blender
-from lmgnn.config import Config
+from lmgnn.config import Config, GNNConfig
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.sources import downloads, load_dataset
 from lmgnn.errors import RoomToGrow, UserError, WorkerLost
@@ -98,11 +98,10 @@ def fill_cache(config: Config) -> None:
     assert config.cache is not None and config.encoder.name is not None
     check_name(config.encoder.name)
     display = Display.silent()
+    cache = Cache(config.cache, display.say).probed()
+    config = config.model_copy(update={"gnn": GNNConfig()})  # or it might count label votes too
     with memory_explained(), TemporaryDirectory(prefix="lmgnn-") as aside:
-        data, kept = (
-            read_data(config, display),
-            Kept(Checkpoint(Path(aside)), Cache(config.cache, display.say).probed()),
-        )
+        data, kept = read_data(config, display), Kept(Checkpoint(Path(aside)), cache)
         with connect(config) as form:
             _outlive_workers(
                 form, kept, display, lambda group: Stages(group, data, kept, display).pretrained()
