@@ -75,16 +75,20 @@ class SyntheticConfig(Section):
 
 
 class DataConfig(Section):
-    name: Literal["stdlib", "synthetic", "ogbn-arxiv", "ogbn-products", "ogbn-proteins"] | None = None
+    name: Literal["stdlib", "synthetic", "ogbn-arxiv", "ogbn-products", "ogbn-proteins", "python"] | None = (
+        None
+    )
     synthetic: SyntheticConfig = SyntheticConfig()
     root: PathOrBucket | None = None
     mirror: Annotated[str, Field(pattern="^https?://")] | None = None
     nodes: PathOrBucket | None = None
     edges: PathOrBucket | None = None
     id: str = "id"
-    text: str = "text"
+    text: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] = ("text",)
     label: str = "label"
     split: str | None = "split"
+    src: str = "src"
+    dst: str = "dst"
     split_seed: NonNegativeInt | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
     sequences: PathOrBucket | None = None
@@ -101,9 +105,11 @@ class DataConfig(Section):
             raise ValueError(f"data.name is {self.name}; set it to null to read data.nodes and data.edges")
         if self.name != "synthetic" and self.synthetic != SyntheticConfig():
             raise ValueError("data.synthetic needs data.name=synthetic")
-        for key, columns in {"text": [self.text], "node_features": self.node_features}.items():
+        for key, columns in {"text": self.text, "node_features": self.node_features}.items():
             if self.label.strip().lower() in (column.strip().lower() for column in columns):
                 raise ValueError(f"data.{key} holds {self.label!r}, the label that is to be predicted")
+        if self.src == self.dst:
+            raise ValueError("data.src and data.dst name the same column")
         return self
 
     @model_validator(mode="after")
@@ -112,7 +118,17 @@ class DataConfig(Section):
             if self.root or self.mirror:
                 raise ValueError("data.root and data.mirror are for OGB datasets")
             return self
-        for key in ("id", "text", "label", "split", "label_separator", "sequences", "edge_weight"):
+        for key in (
+            "id",
+            "text",
+            "label",
+            "split",
+            "src",
+            "dst",
+            "label_separator",
+            "sequences",
+            "edge_weight",
+        ):
             if getattr(self, key) != DataConfig.model_fields[key].default:
                 raise ValueError(
                     f"{self.name} has its own texts, labels and split, so data.{key} cannot be set"

@@ -125,10 +125,14 @@ def _locate(name: str, folder: Path) -> str:
     if "://" in name:
         return name
     places = [(base / at_home(name)).absolute() for base in (folder, Path.cwd())]
-    found = [place for place in places if place.exists()]
-    if found and not found[0].samefile(found[-1]):
+    found = [place for place in places if place.exists() or _is_pattern(place)]
+    if found and found[0].resolve() != found[-1].resolve():
         raise UserError(f"{name} could be {found[0]} or {found[-1]}. Give its full path.")
     return str(found[0]) if found else name
+
+
+def _is_pattern(path: Path) -> bool:
+    return "*" in path.name and any(path.parent.glob(path.name))
 
 
 def known_keys(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json
 
+from lmgnn.data.table import TEXT, joined
 from lmgnn.errors import UserError
 from lmgnn.storage.places import Place, open_stream
 
-TEXT = pa.large_string()
 ATTRIBUTES = pa.schema({"id": TEXT, "text": TEXT})
 
 
@@ -75,9 +74,4 @@ def read_products(gzipped: IO[bytes]) -> pa.Table:
 
 
 def _titled(ids: pa.Array, titles: pa.Array, bodies: pa.Array) -> pa.Table:
-    titles, bodies = pc.utf8_trim_whitespace(titles), pc.utf8_trim_whitespace(bodies)
-    both = np.asarray(pc.binary_length(titles)).astype(bool) & np.asarray(pc.binary_length(bodies)).astype(
-        bool
-    )
-    stop = pc.if_else(both, ". ", "").cast(TEXT)
-    return pa.table([ids, pc.binary_join_element_wise(titles, bodies, stop)], ATTRIBUTES)
+    return pa.table([ids, joined(titles, bodies)], ATTRIBUTES)

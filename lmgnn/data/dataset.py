@@ -46,9 +46,8 @@ class Dataset:
     node_features: Array | None = None
     node_scaling: Array | None = None  # as in `Features`
     edge_scaling: Array | None = None
-    given_labels: str | None = (
-        None  # a digest of the labels and the split, where `seed` has changed them since
-    )
+    weight_unit: Array | None = None  # [1]: the given weight that is 1 in the graph
+    given_labels: str | None = None  # a digest of the labels and the split, before `seed` changed them
 
     def with_features(self, nodes: Features | None, edges: Features | None) -> "Dataset":
         """The values of `edges` are in the graph already."""
@@ -57,7 +56,8 @@ class Dataset:
 
     def arrays(self) -> dict[str, Array]:
         """The graph and its features by name, without any label."""
-        features = {name: getattr(self, name) for name in ("node_features", "node_scaling", "edge_scaling")}
+        names = ("node_features", "node_scaling", "edge_scaling", "weight_unit")
+        features = {name: getattr(self, name) for name in names}
         return {name: array for name, array in (vars(self.graph) | features).items() if array is not None}
 
     def digest(self) -> str:

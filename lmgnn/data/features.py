@@ -37,16 +37,28 @@ def read_features(table: Table, names: Sequence[str], key: str) -> Features | No
     return Features.scale(columns) if columns else None
 
 
-def read_weights(table: Table, name: str) -> Array | None:
-    """Scaled so that the largest is 1. None if all are equal."""
-    weights, *others = _numbers(table, name, "data.edge_weight")
+def read_like(table: Table, names: Sequence[str], scaling: Array) -> Array:
+    """New rows of features, scaled as those of the training graph were."""
+    if len(table) == 0:
+        return np.empty((0, scaling.shape[1]), np.float16)
+    columns = [column for name in names for column in _numbers(table, name, None)]
+    if len(columns) != scaling.shape[1]:
+        raise UserError(f"{table.name} has {len(columns)} features, but training had {scaling.shape[1]}.")
+    scaled = (np.stack(columns, axis=1) - scaling[0]) / scaling[1]
+    far = np.abs(scaled).max(axis=1) > np.finfo(np.float16).max
+    table.refuse(far, table.column(names[0]), "a feature lies too far from the values that training had.")
+    return np.asarray(scaled, np.float16)
+
+
+def read_weights(table: Table, name: str, key: str | None = "data.edge_weight") -> Array:
+    weights, *others = _numbers(table, name, key)
     if others:
         raise UserError(f"Column {name!r} of {table.name} holds lists, not one weight for each edge.")
     table.refuse(weights < 0, table.column(name), f"{name} is {{}}, and a weight cannot be negative.")
-    return (weights / weights.max()).astype(np.float32) if len(weights) and np.ptp(weights) else None
+    return weights
 
 
-def _numbers(table: Table, name: str, key: str) -> list[Array]:
+def _numbers(table: Table, name: str, key: str | None) -> list[Array]:
     values = cells = table.column(name, key)
     table.refuse(is_empty(cells), cells, f"{name} is empty, and it needs a number in every row.")
     width = 1

@@ -5,12 +5,14 @@ from pathlib import Path
 from lmgnn.config import Config
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.download import Download
+from lmgnn.data.fields import edge_keys, node_keys
+from lmgnn.data.files import read_table
 from lmgnn.data.ogb import LAYOUTS, load_ogb
 from lmgnn.data.ogb_files import locate
 from lmgnn.data.stdlib import stdlib_tables
 from lmgnn.data.synthetic import synthetic_tables
-from lmgnn.data.table import Table
 from lmgnn.data.tables import from_tables
+from lmgnn.errors import UserError
 
 
 def downloads(config: Config) -> list[Download]:
@@ -26,7 +28,11 @@ def load_dataset(config: Config) -> Dataset:
         graph, *attributes = (file if isinstance(file, Path) else file.path for file in locate(config))
         return load_ogb(data, graph, attributes)
     if data.nodes and data.edges:
-        return from_tables(Table.read(data.nodes), Table.read(data.edges), config)
+        return from_tables(
+            read_table(data.nodes, node_keys(data)), read_table(data.edges, edge_keys(data)), config
+        )
+    if data.name == "python":
+        raise UserError("Those tables were passed in Python. Set data.name=null, data.nodes and data.edges.")
     return from_tables(
         *(stdlib_tables() if data.name == "stdlib" else synthetic_tables(data.synthetic)), config
     )

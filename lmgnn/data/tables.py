@@ -5,12 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmgnn.config import Config, DataConfig
-from lmgnn.data.attributes import join_by_id, read_fasta
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.features import read_features, read_weights
+from lmgnn.data.fields import read_ends, read_ids, read_texts
 from lmgnn.data.labels import LabelColumn
 from lmgnn.data.splits import Split, hold_out_validation, random_split, read_split
-from lmgnn.data.table import Table, is_empty
+from lmgnn.data.table import TEXT, Table
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.storage.digest import digest
@@ -18,33 +18,36 @@ from lmgnn.store import Array
 
 
 def from_tables(nodes: Table, edges: Table, run: Config) -> Dataset:
-    config, notes = run.data, list[str]()
-    ids = _read_ids(nodes, config.id)
-    texts = _read_texts(nodes, ids, config, notes) if run.encoder.name else None
+    config, notes = run.data, [*nodes.notes, *edges.notes]
+    ids = read_ids(nodes, config)
+    texts = read_texts(nodes, ids, config, notes) if run.encoder.name else None
     of_nodes = read_features(nodes, config.node_features, "data.node_features")
     labels = LabelColumn.read(nodes, config.label, config.label_separator)
     classes, (train, valid, test) = labels.encode(_split(nodes, labels, config, run.split_seed, notes))
 
-    src, dst = (_node_numbers(edges, column, ids, nodes.name) for column in ("src", "dst"))
+    src, dst = (_node_numbers(edges, *end, ids, nodes.name) for end in read_ends(edges, config).items())
     of_edges = read_features(edges, config.edge_features, "data.edge_features")
     weights = _read_weights(edges, config, notes)
+    unit = None if weights is None else weights.max(keepdims=True)
+    weights = None if weights is None else (weights / unit).astype(np.float32)
     graph = Graph.from_edges(
         src, dst, len(ids), config.directed, of_edges.values if of_edges else None, weights
     )
     if not config.directed:
         graph = graph.with_directions(src, dst)
-    if spare := len(src) - graph.num_edges // (1 if config.directed else 2):
-        notes.append(f"{spare:,} edge rows repeat an edge or join a node to itself; they add no edge.")
+    loops = int((src == dst).sum())
+    notes += spare_edges(loops, len(src) - loops - graph.num_edges // (1 if config.directed else 2))
     splits = nodes.text(config.split) if config.split and config.split in nodes else None
     given = digest(labels.nodes, labels.names, splits)
-    data = Dataset(ids, texts, graph, classes, train, valid, test, notes, given_labels=given)
+    data = Dataset(
+        ids, texts, graph, classes, train, valid, test, notes, weight_unit=unit, given_labels=given
+    )
     return data.with_features(of_nodes, of_edges)
 
 
-def _read_texts(nodes: Table, ids: pa.Array, config: DataConfig, notes: list[str]) -> pa.Array:
-    if config.sequences is None:
-        return nodes.text(config.text, "data.text")
-    return join_by_id(ids, [read_fasta(config.sequences)], str(config.sequences), notes)
+def spare_edges(loops: int, repeats: int) -> list[str]:
+    kinds = {"join a node to itself": loops, "repeat an edge": repeats}
+    return [f"{count:,} edge rows {kind}; they add no edge." for kind, count in kinds.items() if count]
 
 
 def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array | None:
@@ -54,7 +57,8 @@ def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array |
     if name is None or (is_default and name not in edges):
         return None
     try:
-        return read_weights(edges, name)
+        weights = read_weights(edges, name)
+        return weights if len(weights) and np.ptp(weights) else None
     except UserError as error:
         if not is_default:
             raise
@@ -62,22 +66,9 @@ def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array |
         return None
 
 
-def _read_ids(nodes: Table, column: str) -> pa.Array:
-    ids = nodes.column(column, "data.id")
-    if len(ids) == 0:
-        raise UserError(f"{nodes.name} has no rows.")
-    if pa.types.is_nested(ids.type):
-        raise UserError(f"Column {column!r} of {nodes.name} holds {ids.type}, not ids.")
-    nodes.refuse(is_empty(ids), ids, "the id is empty.")
-    first_row = np.asarray(pc.index_in(ids, ids))
-    nodes.refuse(first_row != np.arange(len(ids)), ids, "the id {} is used by an earlier row too.")
-    return ids
-
-
-def _node_numbers(edges: Table, column: str, ids: pa.Array, nodes_name: str) -> Array:
-    ends = edges.column(column)
+def _node_numbers(edges: Table, column: str, ends: pa.Array, ids: pa.Array, nodes_name: str) -> Array:
     if ends.type != ids.type:  # say, integers in Parquet and their digits in CSV
-        ends, ids = edges.text(column), ids.cast(pa.large_string())
+        ends, ids = ends.cast(TEXT), ids.cast(TEXT)
     numbers = pc.index_in(ends, ids)
     edges.refuse(np.asarray(numbers.is_null()), ends, f"{column} is {{}}, which is no id in {nodes_name}.")
     return np.asarray(numbers)

@@ -12,6 +12,7 @@ from lmgnn.models.packing import Windows
 from lmgnn.store import Array
 
 TEXTS_AT_ONCE = 2048
+LONGEST_TOKEN = 500  # characters, on average; a tokenizer reads a whole text before it cuts it
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Tokenizer:
 
     def _words(self, texts: pa.Array) -> pa.Array:
         encoded = self.pretrained(
-            texts.to_pylist(),
+            pc.utf8_slice_codeunits(texts, 0, LONGEST_TOKEN * self.limit).to_pylist(),
             add_special_tokens=False,
             truncation=True,
             max_length=self.limit + 1,  # one more than fits, to see which texts are cut

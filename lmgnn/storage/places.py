@@ -37,6 +37,10 @@ class BucketPath:
         return PurePosixPath(self.key).suffix
 
     @property
+    def parent(self) -> "BucketPath":
+        return BucketPath(str(PurePosixPath(self.key).parent))
+
+    @property
     def filesystem(self) -> Any:
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
@@ -44,6 +48,9 @@ class BucketPath:
 
     def exists(self) -> bool:
         return bool(self.filesystem.get_file_info(self.key).type.name != "NotFound")
+
+    def is_dir(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.key).type.name == "Directory")
 
     def version(self) -> str | None:
         """The object's size and date, or None if there is none."""
@@ -114,15 +121,14 @@ def names_in(folder: Place) -> list[str]:
     return sorted(entry.base_name for entry in entries)
 
 
-def size_of(folder: Place) -> int:
-    """The bytes of all files under it."""
-    if isinstance(folder, Path):
-        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+def size_of(place: Place) -> int:
+    """The bytes of a file, or of all files under a folder."""
+    if isinstance(place, Path):
+        return sum(path.stat().st_size for path in [place, *place.rglob("*")] if path.is_file())
     from pyarrow.fs import FileSelector
 
-    return sum(
-        entry.size or 0 for entry in folder.filesystem.get_file_info(FileSelector(folder.key, recursive=True))
-    )
+    wanted = FileSelector(place.key, recursive=True) if place.is_dir() else [place.key]
+    return sum(entry.size or 0 for entry in place.filesystem.get_file_info(wanted))
 
 
 def in_units(size: float) -> str:

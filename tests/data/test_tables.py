@@ -1,12 +1,9 @@
-import gzip
 import re
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pyarrow import parquet
 
 from lmgnn.data.labels import LabelColumn
@@ -64,47 +61,19 @@ def test_ids_labels_and_text_are_kept_exactly(read):
 
 
 @pytest.mark.parametrize(
-    "nodes",
-    [
-        "\ufeff" + NODES,
-        NODES.replace("\n", "\r\n"),
-        NODES.replace("id,text,label,split", "ID, Text ,Label,SPLIT"),
-        NODES + "\n,,,\n  \n\n",
-        NODES.replace("valid", "Validation").replace("train", " Train"),
-        NODES.rstrip(),
-    ],
-    ids=["bom", "crlf", "headers", "empty rows", "split names", "no last newline"],
-)
-def test_saved_forms_equal_the_clean_file(read, nodes):
-    assert essence(read(nodes)) == essence(read())
-
-
-def test_compressed_and_tab_separated_files(read, tmp_path):
-    clean = essence(read())
-    (tmp_path / "nodes.csv.gz").write_bytes(gzip.compress(NODES.encode()))
-    (tmp_path / "edges.tsv").write_text(EDGES.replace(",", "\t"))
-    assert essence(load(tmp_path, nodes=tmp_path / "nodes.csv.gz", edges=tmp_path / "edges.tsv")) == clean
-
-
-@pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"edges": EDGES + "7,8\n"}, "data row 3: dst is '8', which is no id in"),
-        ({"edges": "a,b\n7,x\n"}, "no column 'src'. Its first row has 'a', 'b'"),
+        ({"edges": EDGES + "7,8\n"}, "edges.csv, row 4: dst is '8', which is no id in"),
+        ({"edges": "a,b\n7,x\n"}, "no column 'src'. It has 'a', 'b'"),
         ({"text": "title"}, "no column 'title'"),
         ({"split": "fold"}, "Set data.split"),
-        ({"nodes": NODES + "7,again,01,test\n"}, "the id '7' is used by an earlier row"),
-        ({"nodes": NODES + ",nobody,01,test\n"}, "the id is empty"),
+        ({"nodes": NODES + "7,again,01,test\n"}, "row 8: the id '7' is also that of"),
+        ({"nodes": NODES + ",nobody,01,test\n"}, "row 8: id is empty"),
         ({"nodes": NODES.replace("valid", "holdout")}, "the split is 'holdout'"),
         ({"nodes": NODES.replace("train", "none")}, "No labelled node"),
         ({"nodes": NODES.replace("null,train", "01,train")}, "too few classes"),
         ({"nodes": NODES.replace("01,valid", "01 ,valid")}, "differ only in spaces"),
-        ({"nodes": NODES + "z,too,many,cells,here\n"}, "Expected 4 columns"),
-        ({"nodes": NODES.replace("four", "vier Bücher").encode("cp1252")}, "UTF-8"),
         ({"nodes": "id,text,label\n"}, "has no rows"),
-        ({"nodes": NODES.replace(",", ";", 4)}, "commas between cells"),
-        ({"nodes": "My papers\n" + NODES}, "the header in its first row"),
-        ({"nodes": ""}, "Cannot read"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(read, change, message):
@@ -166,33 +135,6 @@ def test_without_validation_nodes_some_are_held_out(tmp_path):
     assert (len(data.train), len(data.valid), len(data.test)) == (80, 20, 25)
 
 
-@given(
-    ids=st.lists(st.text(min_size=1).filter(lambda id: any(map(str.isalnum, id))), min_size=3, unique=True)
-)
-def test_any_ids_and_texts_come_back(tmp_path_factory, ids):
-    folder, rest = tmp_path_factory.mktemp("ids"), len(ids) - 2
-    nodes = {
-        "id": ids,
-        "text": ids,
-        "label": ["a"] + ["b"] * (rest + 1),
-        "split": ["train"] * 2 + ["valid"] * rest,
-    }
-    write_tables(folder, nodes, {"src": ids[:1], "dst": ids[-1:]})
-    data = load(folder)
-    assert data.ids.to_pylist() == data.texts.to_pylist() == ids
-    assert data.graph.neighbours.tolist() == [len(ids) - 1, 0]
-
-
-@pytest.mark.parametrize(
-    ("name", "closing"), [("nodes.csv", "plain"), ("nodes.csv", 'a 12" disc'), ("nodes.tsv", 'size 12"')]
-)
-def test_a_stray_quote_swallows_no_rows(tmp_path, name, closing):
-    rows = [["id", "label", "text"], ["1", "a", "fine"], ["2", "b", '"open'], ["3", "a", closing]]
-    (tmp_path / name).write_text("".join(("\t" if "tsv" in name else ",").join(row) + "\n" for row in rows))
-    with pytest.raises(UserError, match="line 3: a cell starts with a"):
-        Table.read(tmp_path / name)
-
-
 def test_uuids_are_ids(configure, tmp_path):
     nodes, _ = topic_graph()
     ids = pa.array([UUID(int=number).bytes for number in range(150)], pa.uuid())
@@ -214,3 +156,34 @@ def test_withheld_test_labels_are_not_scored_as_absent(configure, tmp_path):
     data = load_dataset(configure("data.label_separator=;"))
     assert (len(data.train), len(data.test)) == (75, 0)
     assert [note.split()[0] for note in data.notes[:2]] == ["25", "1"]
+
+
+def test_several_text_columns_are_joined(read):
+    nodes = "id,title,body,label\n1,Head,Rest,a\n2,,Only rest,b\n3,Only head, ,a\n4,,,b\n5,x,y,a\n6,x,y,b\n"
+    texts = read(nodes, "src,dst\n", text="title,body").texts.to_pylist()
+    assert texts[:4] == ["Head. Rest", "Only rest", "Only head", ""]
+
+
+@pytest.mark.parametrize(
+    ("header", "keys"), [("Source,Target", {}), ("from,to", {}), ("a,b", {"src": "a", "dst": "b"})]
+)
+def test_other_names_for_the_ends_of_edges(read, header, keys):
+    assert essence(read(edges=EDGES.replace("src,dst", header), **keys)) == essence(read())
+
+
+def test_other_spellings_of_the_split(read):
+    assert essence(read(NODES.replace("valid", "Validation").replace("train", " Train"))) == essence(read())
+
+
+def test_loops_and_repeated_edges_are_counted(read):
+    data = read(edges=EDGES + "x,x\n007,NA\nNA,007\n")
+    assert essence(data) == essence(read())
+    assert [note[:22] for note in data.notes[-2:]] == ["1 edge rows join a nod", "2 edge rows repeat an "]
+
+
+def test_ids_that_a_float_has_rounded_are_refused(tmp_path):
+    nodes, _ = topic_graph()
+    ids = [2**62 + number for number in range(150)]
+    write_tables(tmp_path, nodes | {"id": ids}, {"src": [float(ids[1])], "dst": ids[2:3]}, "parquet")
+    with pytest.raises(UserError, match="a float that has lost digits"):
+        load(tmp_path, "parquet")

@@ -1,0 +1,175 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import re
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from lmgnn.data import limits
+from lmgnn.data.files import read_table
+from lmgnn.errors import UserError
+
+HEADER = ["id", "text", "label"]
+ROWS = [["NA", "one, two; three", "a|b"], ["007", 'a "quoted"\nline', ""], ["9223372036854775809", "é", "#"]]
+CELLS = st.text(st.characters(codec="utf-8", exclude_characters="\t")) | st.text(',;|"\n\r #0aé')
+TABLES = st.lists(st.tuples(st.integers(0).map(str), CELLS, CELLS).map(list), max_size=6)
+
+
+def saved(rows=ROWS, header=HEADER, end="\n", **dialect):
+    text = io.StringIO()
+    csv.writer(text, lineterminator=end, **dialect).writerows([header, *rows])
+    return text.getvalue()
+
+
+def as_lines(rows):
+    return "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in rows)
+
+
+def read(path, content=None):
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(path, [["id"]])
+
+
+def rows_of(table):
+    return [list(row) for row in zip(*(table.column(name).to_pylist() for name in HEADER), strict=True)]
+
+
+FORMS = {
+    "clean.csv": saved(),
+    "semicolons.csv": saved(delimiter=";"),
+    "bars.txt": saved(delimiter="|"),
+    "tabs.tsv": saved(delimiter="\t"),
+    "tabs.csv": saved(delimiter="\t"),
+    "quoted.csv": saved(delimiter=";", quoting=csv.QUOTE_ALL),
+    "bom.csv": "\ufeff" + saved(quoting=csv.QUOTE_ALL),
+    "crlf.csv": saved(end="\r\n"),
+    "mixed-endings.csv": saved().replace("\n", "\r\n", 1),
+    "no-last-newline.csv": saved().rstrip(),
+    "header.csv": saved(header=["ID", " Text ", "LABEL"]),
+    "empty-rows.csv": "\n" + saved(ROWS[:1]) + "\n,,\n  \n,\n" + saved(ROWS[2:], ROWS[1]) + "\n\n",
+    "title.csv": 'My "papers, 2024\n\n' + saved(),
+    "excel.csv": "\ufeffsep=;\r\nPapers, by id;;\r\n;;\r\n" + saved(delimiter=";", end="\r\n"),
+    "joined.csv": saved(ROWS[:1]) + saved(ROWS[1:]),
+    "small.csv.gz": gzip.compress(saved().encode()),
+    "small.tsv.bz2": bz2.compress(saved(delimiter="\t").encode()),
+    "small.csv.zst": pa.compress(saved().encode(), "zstd", asbytes=True),
+    "lines.jsonl": "\ufeff" + as_lines(ROWS).replace("\n", "\r\n\r\n"),
+    "lines.jsonl.gz": gzip.compress(as_lines(ROWS).encode()),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_saved_forms_equal_the_clean_file(tmp_path, name):
+    table = read(tmp_path / name, FORMS[name])
+    assert rows_of(table) == ROWS
+    assert bool(table.notes) == (name in ("title.csv", "excel.csv", "joined.csv"))
+
+
+@given(
+    rows=TABLES,
+    delimiter=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    above=st.sampled_from(["", "\ufeff", "A title, or two\r\n\r\n"]),
+)
+def test_any_cells_come_back_from_csv(tmp_path_factory, rows, delimiter, quoting, above):
+    content = above + saved(rows, end="\r\n", delimiter=delimiter, quoting=quoting)
+    assert rows_of(read(tmp_path_factory.mktemp("any") / "t.csv", content)) == rows
+
+
+@given(rows=TABLES.filter(len), cut=st.integers(0, 6))
+def test_any_cells_come_back_from_parts(tmp_path_factory, rows, cut):
+    folder = tmp_path_factory.mktemp("parts")
+    (folder / "part-0.jsonl").write_text(as_lines(rows[:cut]))
+    columns = {name.upper(): pa.array([row[i] for row in rows[cut:]]) for i, name in enumerate(HEADER)}
+    parquet.write_table(pa.table(dict(reversed(columns.items()))), folder / "part-1.parquet")
+    (folder / "_SUCCESS").write_text("done")
+    assert rows_of(read(folder)) == rows_of(read(folder / "part-*")) == rows
+
+
+@given(
+    content=st.binary() | st.text('id,;"\n\r\t x{}:').map(str.encode), kind=st.sampled_from(["csv", "jsonl"])
+)
+def test_any_bytes_are_read_or_refused_by_name(tmp_path_factory, content, kind):
+    try:
+        assert isinstance(read(tmp_path_factory.mktemp("bytes") / f"t.{kind}", content).cells, pa.Table)
+    except UserError as error:
+        assert f"t.{kind}" in str(error)
+
+
+def test_json_keeps_long_numbers_and_dates(tmp_path):
+    lines = '{"id": 9223372036854775809, "text": "2020-01-01", "label": ["a"]}\n{"id": 7, "label": "b"}'
+    expected = [["9223372036854775809", "2020-01-01", ["a"]], ["7", None, ["b"]]]
+    assert rows_of(read(tmp_path / "t.jsonl", lines)) == expected
+
+
+def test_a_partitioned_parquet_folder(tmp_path):
+    parquet.write_to_dataset(
+        pa.table({"id": [1, 2], "text": ["x", "y"], "label": ["a", "b"]}), tmp_path, ["label"]
+    )
+    assert rows_of(read(tmp_path)) == [[1, "x", "a"], [2, "y", "b"]]
+
+
+def test_rows_are_numbered_as_in_their_own_file(tmp_path):
+    (tmp_path / "a.csv").write_text(saved())
+    (tmp_path / "b.csv").write_text("Title\n\nid,text,label\n1,x,y\n\n \n,,\n2,x,y\n")
+    table = read(tmp_path)
+    assert [table.where(index).removeprefix(f"{tmp_path}/") for index in (2, 3, 4)] == [
+        "a.csv, row 4",
+        "b.csv, row 4",
+        "b.csv, row 8",
+    ]
+
+
+STRAY = 'id,label,text\n1,a,fine\n2,b,"open\n3,a,'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "t.csv",
+            "Title\n" + saved() + "\nz,too,many,cells\n",
+            "t.csv, row 7: 4 cells, but the header has 3",
+        ),
+        ("t.csv", saved() + "z,few\n", "t.csv, row 5: 2 cells"),
+        ("t.csv", saved().encode("cp1252"), "t.csv, row 4: the text is not UTF-8"),
+        ("t.csv", saved().encode("utf-16"), "t.csv, row 1: the text is not UTF-8"),
+        ("t.csv", STRAY + "plain\n", 't.csv, row 3: a cell starts with a "'),
+        ("t.csv", STRAY + 'a 12" disc\n', "t.csv, row 3: a cell starts"),
+        ("t.tsv", STRAY.replace(",", "\t") + 'size 12"\n', "t.tsv, row 3: a cell starts"),
+        ("t.csv", "", "t.csv is empty"),
+        ("t.csv.gz", gzip.compress(saved().encode())[:-20], "t.csv.gz: Truncated"),
+        ("t.jsonl", '{"id": 1}\n\n{"id": \n', "t.jsonl, row 3: each line must be one JSON object"),
+        ("t.jsonl", '{"id": "é"}'.encode("cp1252"), "t.jsonl, row 1: the text is not UTF-8"),
+        ("t.parquet", saved(), "t.parquet as Parquet"),
+        ("t.xlsx", "PK", "Save it as CSV"),
+        ("t.csv", "id" + ",x" * 20_000, "more than 20,000 columns"),
+        ("t.csv", "x" * 2**21, "a header is limited to 1 MiB"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_file_is_refused_with_its_row_and_cause(tmp_path, name, content, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        read(tmp_path / name, content)
+
+
+def test_parts_must_have_the_same_columns(tmp_path):
+    (tmp_path / "a.csv").write_text(saved())
+    (tmp_path / "b.csv").write_text("id,text\n1,x\n")
+    with pytest.raises(UserError, match="has a column 'label'"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.jsonl.gz"])
+def test_a_table_too_large_for_the_machine_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "MOST_BYTES", 10_000)
+    content = (as_lines if "json" in name else saved)(ROWS * 1000).encode()
+    with pytest.raises(UserError, match="half of this machine's memory"):
+        read(tmp_path / name, gzip.compress(content) if "gz" in name else content)
