@@ -7,15 +7,16 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from lmgnn.columns import hops_of, votes_of
+from lmgnn.columns import hops_of, passed_on_of, votes_of
 from lmgnn.data.dataset import Dataset
 from lmgnn.errors import UserError
+from lmgnn.forward import infer, text_shards
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.fingerprint import Fingerprint
-from lmgnn.models.registry import build_backbone
 from lmgnn.models.tokens import Tokens
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
+from lmgnn.results.node_file import PASSED_ON, VOTES
 from lmgnn.runtime.group import Draining, Group
 from lmgnn.storage.cache import Cache
 from lmgnn.storage.digest import digest
@@ -85,18 +86,24 @@ class Arrays:
 
     def logits(self, phase: int, state: GNNState, features: Callable[[], Rows]) -> Rows:
         """The GNN's, for every node. `features` is called only if the checkpoint lacks them."""
-        compute = _from_whole(lambda: self._infer(state, features()))
+        compute = _from_whole(lambda: infer(self.group, state, self.graph, features(), self.inputs.votes))
         return self._kept("infer", self.checkpoint, f"phase{phase}-logits", compute)
+
+    def voting(self, gold: Labels) -> dict[str, Rows]:
+        """What a saved model needs of any label votes."""
+        if self.inputs.votes is None:
+            return {}
+        return {
+            VOTES: self.inputs.votes,
+            PASSED_ON: passed_on_of(self.group, self.graph, gold, self.num_nodes),
+        }
 
     def rows(self, shards: Shards) -> Rows:
         return Rows(list(shards), self.num_nodes)
 
     def text_shards(self) -> Draining[pa.Array]:
-        """Copies, since a slice would carry the whole column with it to a worker."""
         assert self.data.texts is not None
-        return Draining(
-            [pa.concat_arrays([self.data.texts[shard.start : shard.stop]]) for shard in self.shards]
-        )
+        return text_shards(self.data.texts)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -104,17 +111,6 @@ class Arrays:
         with self.display.stage(name) as self.group.watcher:
             yield
         self.group.watcher = outer
-
-    def _infer(self, state: GNNState, x: Rows) -> Rows:
-        """Exact: each layer runs once over the graph, on all neighbours."""
-        if self.config.gnn.reads_hops:
-            x = DealtRows(self.group.deal(inference.gnn_from_hops, x.shards, state), self.num_nodes)
-        else:
-            for index in range(build_backbone(state.shape, self.config.gnn).depth):
-                x = self.rows(self.group.map(inference.gnn_layer, self.shards, state, self.graph, x, index))
-        if isinstance(x, DealtRows) or self.inputs.votes is not None:
-            return self.rows(self.group.map(inference.final_logits, self.shards, x, self.inputs.votes, state))
-        return x
 
     def _load_encoder(self) -> Fingerprint:
         """On every worker, so that one that cannot reach it, or has another version, is found at once."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from lmgnn.arrays import Arrays
 from lmgnn.columns import spread_of
-from lmgnn.graph.csr import View
-from lmgnn.methods.pooling import MODEL, NEIGHBOURS, Mixture, Terms
+from lmgnn.methods.pooling import EMBEDDINGS, MODEL, PATTERN, WORDS, Mixture, Terms
 from lmgnn.methods.pseudo_labels import Labels
-from lmgnn.methods.spreading import FAR, LABELS, NEAR, Reach
+from lmgnn.methods.spreading import FAR, LABELS, NEAR, Reach, spreads
 from lmgnn.models.backbone import Shape
+from lmgnn.results.node_file import GUESSES, mass_of
 from lmgnn.results.phase import Blend, Model
 from lmgnn.store import Array, Rows
 from lmgnn.tasks.metrics import score
@@ -17,7 +17,6 @@ from lmgnn.training import cheap
 from lmgnn.training.weights import Weights, under
 from lmgnn.training.worker import GNNState
 
-EMBEDDINGS, WORDS, PATTERN = "embeddings", "words", "pattern of neighbours"
 MOST_PATTERN_CLASSES = 1000  # that model has a weight for each pair of classes
 
 
@@ -46,11 +45,7 @@ class Blender:
             text = {EMBEDDINGS: self._linear(EMBEDDINGS, [vectors], self.weights)} | self._words()
             self.text = self._best(replace(none, logits=text), list(text))
         with arrays.stage("label propagation"):
-            shares = {
-                f"{name} labels{suffix}": rows
-                for view, suffix in self._views("all", "weighted")
-                for name, rows in zip(("near", "far"), self._spread(view, gold, LABELS), strict=True)
-            }
+            shares = self._spread(gold, LABELS)
             self.propagation = self._best(replace(none, shares=shares), list(shares))
 
     def blend(self, model: Model, own: Rows) -> tuple[Model, Rows]:
@@ -63,18 +58,15 @@ class Blender:
         first, guesses = self._pool(terms, leaders)
 
         labels = replace(self.gold, teacher=guesses, pseudo_weight=1.0)
-        views = self._views("all", "weighted", "incoming", "outgoing")
-        near = {NEIGHBOURS + suffix: self._spread(view, labels, NEAR)[0] for view, suffix in views}
-        far = {
-            f"surroundings{suffix}": self._spread(view, labels, FAR)[0]
-            for view, suffix in self._views("all", "weighted")
-        }
+        near, far = self._spread(labels, NEAR), self._spread(labels, FAR)
         if self.gold.task.num_classes <= MOST_PATTERN_CLASSES:
             logits = logits | {PATTERN: self._linear(PATTERN, list(near.values()), weights)}
         second, result = self._pool(
             replace(terms, logits=logits, shares={**terms.shares, **near, **far}), leaders
         )
-        return replace(model, blend=Blend(first, second, weights)), result
+        smoothed = {GUESSES: guesses, **terms.shares, **far}
+        smoothed |= self._masses(self.gold, LABELS) | self._masses(labels, FAR)
+        return replace(model, blend=Blend(first, second, weights, smoothed)), result
 
     def untuned(self, shape: Shape) -> tuple[Model, Rows]:
         """The linear model on the pretrained embeddings, as a phase would leave it."""
@@ -83,14 +75,21 @@ class Blender:
         model = Model(self.pretrained, GNNState(shape), None, head, "linear")
         return model, self.text.terms.logits[EMBEDDINGS]
 
-    def _views(self, *wanted: View) -> list[tuple[View, str]]:
-        """Those that the graph has, each with its suffix for a term's name."""
-        return [
-            (view, "" if view == "all" else f", {view}") for view in wanted if view in self.data.graph.views
-        ]
+    def _spread(self, labels: Labels, reach: Reach) -> dict[str, Rows]:
+        shares: dict[str, Rows] = {}
+        for view, names in spreads(self.data.graph, reach):
+            results = spread_of(self.group, self.arrays.graph, view, labels, reach, self.arrays.num_nodes)
+            shares |= zip(names, results, strict=True)
+        return shares
 
-    def _spread(self, view: View, labels: Labels, reach: Reach) -> list[Rows]:
-        return spread_of(self.group, self.arrays.graph, view, labels, reach, self.arrays.num_nodes)
+    def _masses(self, labels: Labels, reach: Reach) -> dict[str, Rows]:
+        views, names = zip(*spreads(self.data.graph, reach), strict=True)
+        results = self.group.map(cheap.masses, views, self.arrays.graph, labels, reach)
+        return {
+            mass_of(name): Rows.of(mass)
+            for each, result in zip(names, results, strict=True)
+            for name, mass in zip(each, result.get(), strict=True)
+        }
 
     def _linear(self, name: str, inputs: Sequence[Rows], weights: Weights) -> Rows:
         """The logits of a linear model on `inputs`. Its weights go into `weights`."""

@@ -11,12 +11,14 @@ from lmgnn.training import cheap, inference
 Tiles = list[list[Stored[Array]]]
 
 
-def hops_of(group: Group, graph: Stored[Graph], x: Rows, hops: int, kind: type[Rows] = Rows) -> Rows:
-    """[nodes, hops + 1, width]: X, PX, ..., P^hops X."""
-    blocks, cut = _blocks(x.width, columns_at_once(x.num_rows, itemsize=2)), kind.cut(x.num_rows)
+def hops_of(
+    group: Group, graph: Stored[Graph], x: Rows, hops: int, kind: type[Rows] = Rows, first: int | None = None
+) -> Rows:
+    """[nodes, hops + 1, width]: X, PX, ..., P^hops X, for every node or the `first` ones."""
+    blocks, cut = _blocks(x.width, columns_at_once(x.num_rows, itemsize=2)), kind.cut(first or x.num_rows)
     columns = _transposed(group.scatter(inference.split_columns, len(blocks), x.shards, blocks))
     tiles = group.scatter(inference.propagate_columns, len(cut), columns, graph, hops, cut)
-    return kind(group.deal(inference.join_columns, _transposed(tiles)), x.num_rows)
+    return kind(group.deal(inference.join_columns, _transposed(tiles)), first or x.num_rows)
 
 
 def votes_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -> Rows:
@@ -24,6 +26,16 @@ def votes_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -
     blocks = _blocks(gold.task.num_classes, columns_at_once(num_nodes, itemsize=4) - 1)
     cut = Rows.cut(num_nodes)
     tiles = group.scatter(inference.vote_columns, len(cut), blocks, graph, gold, cut)
+    return Rows(group.deal(inference.join_columns, _transposed(tiles)), num_nodes)
+
+
+def passed_on_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -> Rows:
+    """[nodes, label hops, classes + 1]: the votes that a new neighbour would hear from each node."""
+    blocks, cut = (
+        _blocks(gold.task.num_classes + 1, columns_at_once(num_nodes, itemsize=4)),
+        Rows.cut(num_nodes),
+    )
+    tiles = group.scatter(inference.passed_on_columns, len(cut), blocks, graph, gold, cut)
     return Rows(group.deal(inference.join_columns, _transposed(tiles)), num_nodes)
 
 

@@ -166,7 +166,9 @@ class EncoderConfig(Section):
 
 
 class GNNConfig(Section):
-    name: Literal["sage", "gcn", "gat", "revgat", "sign", "gamlp", "sagn"] = "sage"
+    name: Literal["sage", "gcn", "gat", "revgat", "sign", "gamlp", "sagn", "own"] = "sage"
+    # A class, so that no file can name it: opening a config or a run never imports anything.
+    backbone: type[Any] | None = Field(default=None, exclude=True)
     layers: PositiveInt = 2
     hops: PositiveInt = 2
     hidden: PositiveInt = 256
@@ -191,7 +193,11 @@ class GNNConfig(Section):
 
     @property
     def reads_hops(self) -> bool:
-        return self.name in ("sign", "gamlp", "sagn")
+        return bool(self.backbone.reads_hops) if self.backbone else self.name in ("sign", "gamlp", "sagn")
+
+    @property
+    def reads_edge_features(self) -> bool:
+        return self.name in ("gat", "own")
 
     @model_validator(mode="before")
     @classmethod
@@ -204,6 +210,10 @@ class GNNConfig(Section):
 
     @model_validator(mode="after")
     def _fits_the_backbone(self) -> Self:
+        if (self.name == "own") != bool(self.backbone):
+            raise ValueError(
+                "gnn.name=own and a backbone go together; pass its class in Python, as backbone="
+            )
         parts = {"gat": self.heads, "revgat": 2 * self.heads}.get(self.name, 1)
         if self.hidden % parts:
             raise ValueError(

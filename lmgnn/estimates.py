@@ -128,6 +128,7 @@ def estimate(config: Config) -> Estimate:
         "cache": {},
         "run folder": {
             "embeddings and predictions": 3 * vectors + logits,
+            "what new nodes are smoothed from": logits * 2.5 * config.blend + 3 * votes,
             "edges and weights": graph + 4 * (encoder.weights + gnn_weights),
         },
     }

@@ -11,7 +11,9 @@ from lmgnn.arrays import Kept
 from lmgnn.blending import Blender
 from lmgnn.config import Config, GNNConfig
 from lmgnn.data.dataset import Dataset
+from lmgnn.data.given import Tables
 from lmgnn.data.sources import downloads, load_dataset
+from lmgnn.data.tables import from_tables
 from lmgnn.errors import RoomToGrow, UserError, WorkerLost
 from lmgnn.models.pretrained import check_name
 from lmgnn.report.evidence import report
@@ -50,29 +52,34 @@ def alternate(run: Stages, config: Config) -> Iterator[Phase]:
         model = phase.model
 
 
-def read_data(config: Config, display: Display) -> Dataset:
+def read_data(config: Config, display: Display, tables: Tables | None = None) -> Dataset:
     for download in downloads(config):
         with display.stage(f"download {download.path.name}") as watch:
             download.fetch(watch)
     with display.stage("read data"):
-        data = load_dataset(config)
+        data = from_tables(*tables, config) if tables else load_dataset(config)
     display.say(*data.describe())
-    if data.graph.edge_features is not None and config.gnn.name != "gat":
+    if data.graph.edge_features is not None and not config.gnn.reads_edge_features:
         display.say(f"Only gat reads edge features; {config.gnn.name} leaves them out.")
         return replace(data, graph=replace(data.graph, edge_features=None), edge_scaling=None)
     return data
 
 
-def train(config: Config, display: Display | None = None, score_test: bool = True) -> dict[str, Any]:
+def train(
+    config: Config, display: Display | None = None, score_test: bool = True, tables: Tables | None = None
+) -> dict[str, Any]:
     """Train, or go on from the checkpoint in `config.output`. Returns what the run's metrics.json holds."""
     display = display or Display()
     if config.encoder.name is not None:
         check_name(config.encoder.name)
     with memory_explained(), ExitStack() as stack:
         folder = stack.enter_context(claim_folder(config.output, config.overwrite))
-        data = read_data(config, display)
+        data = read_data(config, display, tables)
         config = config.model_copy(update={"metric": choose_metric(config.metric, data.valid)})
-        folder.checkpoint.expect(decisive(config.model_dump(mode="json")) | {"digests.data": data.digest()})
+        own = {"gnn.backbone": config.gnn.backbone.__qualname__} if config.gnn.backbone else {}
+        folder.checkpoint.expect(
+            decisive(config.model_dump(mode="json")) | own | {"digests.data": data.digest()}
+        )
         resuming = ", resuming its unfinished run" if folder.checkpoint.has_work() else ""
         display.say(f"Output: {config.output}{resuming}")
         kept = Kept(folder.checkpoint, Cache(config.cache, display.say).probed() if config.cache else None)
@@ -160,5 +167,5 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
     }
     page = report(run, metrics, best, baselines, pretrained) if config.report else None
     with display.stage("save"), folder.writing() as files:
-        write_run(files, group, data, best, metrics, page)
+        write_run(files, group, data, best, run.arrays.voting(run.gold), metrics, page)
     return metrics

@@ -65,13 +65,17 @@ def read_settings(source: str | Path, overrides: Sequence[str] = ()) -> Settings
         raise UserError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(settings, dict):
         raise UserError(f"{path} must hold settings, such as `data: {{nodes: nodes.csv, edges: edges.csv}}`.")
+    return with_overrides(settings, overrides, path.parent)
 
+
+def with_overrides(settings: Settings, overrides: Sequence[str], folder: Path = Path()) -> Settings:
+    """And with full paths. Those that no override gives may start from `folder`."""
     for override in overrides:
         _apply(settings, override)
     overridden = {override.partition("=")[0] for override in overrides}
     for section, key in INPUT_PATHS:
         if isinstance(settings.get(section), dict) and isinstance(name := settings[section].get(key), str):
-            beside = Path.cwd() if f"{section}.{key}" in overridden else path.parent
+            beside = Path.cwd() if f"{section}.{key}" in overridden else folder
             settings[section][key] = _locate(name, beside)
     if settings.get("output") is None:
         settings.pop("output", None)

@@ -1,6 +1,5 @@
 """Small graphs and dense references that many tests share."""
 
-import json
 from contextlib import suppress
 from uuid import uuid4
 
@@ -9,17 +8,11 @@ import pyarrow as pa
 import pytest
 import torch
 from pyarrow import csv, parquet
-from safetensors.torch import load_file
-from torch.nn.functional import linear
 
 from lmgnn.arrays import Kept
-from lmgnn.config import EncoderConfig, GNNConfig
 from lmgnn.data.sources import load_dataset
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
-from lmgnn.models.backbone import Shape
-from lmgnn.models.encoder import Encoder
-from lmgnn.models.registry import build_backbone
 from lmgnn.pipeline import train
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
@@ -29,6 +22,11 @@ from lmgnn.store import indices
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 ESM2 = "facebook/esm2_t6_8M_UR50D"
 FAMILIES = ["bert", "roberta", "deberta", "deberta-v2", "esm"]
+QUICK = {  # for lmgnn.train
+    "gnn": {"hidden": 32, "epochs": 12, "batch_size": 32, "lr": 0.01},
+    **{"report": False, "quiet": True, "cache": None},
+    **{"workers": 0, "cpus_per_worker": 1, "gpus_per_worker": 0},
+}
 TOPICS = {
     "food": ["bread", "cheese", "soup", "apple", "dinner", "butter", "rice"],
     "music": ["guitar", "piano", "song", "concert", "drum", "opera", "melody"],
@@ -98,6 +96,10 @@ def predictions(config):
     return parquet.read_table(config.output / "predictions.parquet")
 
 
+def scores(table):
+    return np.array([list(row.values()) for row in table["scores"].to_pylist()])
+
+
 def stopped(config, after, times=1):
     """Train until so many checkpoint files have `after` in their name, then press Ctrl-C."""
     save, seen = Checkpoint.save, []
@@ -111,20 +113,3 @@ def stopped(config, after, times=1):
     with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
         patch.setattr(Checkpoint, "save", save_then_stop)
         return train(config)
-
-
-@torch.no_grad()
-def predict_from_folder(folder, texts):
-    description, stored = (
-        json.loads((folder / "model.json").read_text()),
-        load_file(folder / "graph.safetensors"),
-    )
-    encoder = Encoder(EncoderConfig(**description["encoder"] | {"name": str(folder / "encoder")})).eval()
-    vectors = encoder.encode(encoder.tokenizer(pa.array(texts)), np.arange(len(texts))).half().float()
-    if description["predictor"] == "linear":
-        return vectors, linear(vectors, **load_file(folder / "head.safetensors"))
-    gnn = build_backbone(Shape(**description["shape"]), GNNConfig(**description["gnn"])).eval()
-    gnn.load_state_dict(load_file(folder / "gnn.safetensors"))
-    graph = Graph(stored["offsets"].numpy(), stored["neighbours"].numpy())
-    alone = description["predictor"] == "gnn_alone"
-    return vectors, gnn.alone(vectors) if alone else gnn(vectors, whole_blocks(graph, gnn.depth))

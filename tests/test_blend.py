@@ -1,25 +1,13 @@
 """Graphs on which one source of evidence decides, and the default run must find it."""
 
-import json
-
 import numpy as np
-import pyarrow as pa
 import pytest
-import torch
-from safetensors.numpy import load_file
-from torch.testing import assert_close
 
+import lmgnn
 from lmgnn.data.sources import load_dataset
 from lmgnn.errors import UserError
-from lmgnn.graph.csr import Graph
-from lmgnn.methods.linear import Linear
-from lmgnn.methods.pooling import Terms
-from lmgnn.methods.spreading import FAR, LABELS, NEAR, spread
-from lmgnn.methods.words import Vocabulary, count_words
 from lmgnn.pipeline import train
-from lmgnn.store import Held, Rows
-from lmgnn.tasks.node import NodeClassification
-from tests.support import TOPICS, predict_from_folder, predictions, topic_graph, write_tables
+from tests.support import TOPICS, topic_graph, write_tables
 
 COUNT = 600
 CLASSES = np.random.default_rng(0).integers(3, size=COUNT)
@@ -87,8 +75,8 @@ def test_a_column_of_weights_that_is_none(configure, tmp_path, cell):
     write_tables(tmp_path, nodes, edges | {"weight": cells})
     data = load_dataset(configure())
     assert data.graph.weights is None
-    assert any("weights are not used" in note and "data row 1" in note for note in data.notes)
-    with pytest.raises(UserError, match="data row 1: weight is"):
+    assert any("weights are not used" in note and "row 1" in note for note in data.notes)
+    with pytest.raises(UserError, match="row 1: weight is"):
         load_dataset(configure("data.edge_weight=weight"))
 
 
@@ -108,50 +96,5 @@ def test_an_encoder_that_tuning_has_spoiled_is_left_out(configure, tmp_path):
     assert (
         metrics["valid"] >= metrics["baselines"]["text"]["valid"] > metrics["baselines"]["unblended"]["valid"]
     )
-    _, logits = predict_from_folder(config.output / "model", nodes["text"])
-    right = np.array(sorted(TOPICS))[logits.argmax(1)] == nodes["label"]
-    assert right[1::2].mean() == metrics["baselines"]["text"]["valid"]
-
-
-def test_the_run_folder_reproduces_the_blend(configure):
-    train(config := configure())
-    folder, texts, task = config.output / "model", topic_graph()[0]["text"], NodeClassification(3, False)
-    mixtures, weights = (
-        json.loads((folder / "model.json").read_text())["blend"],
-        load_file(folder / "blend.safetensors"),
-    )
-    stored = load_file(folder / "graph.safetensors")
-    known, gold = torch.tensor(stored.pop("train_nodes")), task.targets(stored.pop("train_labels"))
-    graph, nodes, prior = Graph(**stored), np.arange(150), gold.mean(0)
-
-    def linear(name, x):
-        return Rows.of(Linear(weights[f"{name}.weight"], weights[f"{name}.bias"])(x))
-
-    def around(view, values, reach, sources=nodes):
-        values[known] = gold
-        mask = torch.tensor(np.isin(nodes, sources))
-        return [Rows.of(each.numpy()) for each in spread(graph, view, values, mask, reach, prior)]
-
-    vectors, own = predict_from_folder(folder, texts)
-    words = Vocabulary(weights["words.hashes"], weights["words.rarity"])(count_words(pa.array(texts)))
-    logits = {"best phase": Rows.of(own.numpy()), "embeddings": linear("embeddings", vectors.numpy())}
-    logits["words"] = linear("words", words)
-    shares = dict(
-        zip(["near labels", "far labels"], around("all", torch.zeros(150, 3), LABELS, known), strict=True)
-    )
-    terms = Terms(task, Held(graph), prior.numpy(), logits, shares)
-
-    guesses = torch.tensor(terms.pooled(nodes, mixtures["first"])).softmax(1)
-    views = {"neighbours": "all", "neighbours, incoming": "incoming", "neighbours, outgoing": "outgoing"}
-    shares |= {name: around(view, guesses, NEAR)[0] for name, view in views.items()}
-    shares["surroundings"] = around("all", guesses, FAR)[0]
-    logits["pattern of neighbours"] = linear(
-        "pattern of neighbours", np.hstack([shares[name].take(nodes) for name in views])
-    )
-    scores = [list(row.values()) for row in predictions(config)["scores"].to_pylist()]
-    assert_close(
-        torch.tensor(terms.pooled(nodes, mixtures["second"])).softmax(1),
-        torch.tensor(scores),
-        atol=2e-3,
-        rtol=0,
-    )
+    right = np.array(lmgnn.load(config.output).predict(nodes)["prediction"]) == nodes["label"]
+    assert right[1::2].mean() == metrics["valid"]

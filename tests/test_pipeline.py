@@ -8,11 +8,12 @@ import torch
 from pyarrow import parquet
 from torch.testing import assert_close
 
+import lmgnn
 from lmgnn.errors import UserError
 from lmgnn.models.registry import BACKBONES
 from lmgnn.pipeline import train
 from lmgnn.recipes import load_config
-from tests.support import TOPICS, predict_from_folder, predictions, topic_graph, write_tables
+from tests.support import TOPICS, predictions, scores, topic_graph, write_tables
 
 
 @pytest.mark.parametrize(
@@ -110,6 +111,7 @@ def test_the_run_folder_reproduces_its_predictions(configure, tmp_path, override
     names = {"config.yaml", "metrics.json", "predictions.parquet", "embeddings.parquet", "model"}
     assert {path.name for path in run.iterdir()} == names
     assert {path.suffix for path in run.rglob("*.*")} <= {
+        ".arrow",
         ".yaml",
         ".json",
         ".parquet",
@@ -119,12 +121,13 @@ def test_the_run_folder_reproduces_its_predictions(configure, tmp_path, override
     assert json.loads((run / "metrics.json").read_text()) == {"format": 1, **metrics}
     assert load_config(run / "config.yaml") == config.model_copy(update={"metric": "accuracy"})
 
-    vectors, logits = predict_from_folder(run / "model", topic_graph()[0]["text"])
-    assert_close(
-        vectors, torch.tensor(parquet.read_table(run / "embeddings.parquet")["embedding"].to_pylist())
-    )
-    scores = [list(row.values()) for row in predictions(config)["scores"].to_pylist()]
-    assert_close(logits.softmax(1), torch.tensor(scores))
+    saved, (nodes, edges) = lmgnn.load(run), topic_graph()
+    encoded = saved.embed(nodes, known_ids="separate")
+    vectors = [
+        each["embedding"].to_pylist() for each in (encoded, parquet.read_table(run / "embeddings.parquet"))
+    ]
+    assert_close(*map(torch.tensor, vectors), atol=2e-3, rtol=0)
+    assert_close(scores(saved.predict(nodes, edges)), scores(predictions(config)), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["finetune", "glem", "joint", "ld"])

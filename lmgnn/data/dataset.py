@@ -1,6 +1,8 @@
 """A graph whose nodes have text and, some of them, labels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -81,4 +83,11 @@ class Dataset:
         )
         empty = 0 if self.texts is None else int(is_empty(self.texts).sum())
         without_text = [f"{empty:,} nodes have no text; they are encoded as an empty one."] if empty else []
-        return [counts, *self.notes, *without_text]
+        return [counts, *self.notes, *without_text, *_lookalikes(self.classes.to_pylist())]
+
+
+def _lookalikes(classes: list[object]) -> Iterator[str]:
+    first: dict[str, object] = {}
+    for name in classes:
+        if (other := first.setdefault(normalize("NFKC", str(name)).casefold().rstrip("."), name)) != name:
+            yield f"{other!r} and {name!r} count as two classes. If they are one, spell them alike."

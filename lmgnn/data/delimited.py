@@ -56,6 +56,9 @@ def read_delimited(path: Place, keys: Keys) -> Table:
     if any(pc.any(pc.match_substring(column, "\n")).as_py() for column in cells.columns):
         _check_quotes(path, len(above), separator)
 
+    for number, name in enumerate(cells.column_names):
+        if name.startswith(" "):  # as in "id, text", where the cells have that space too
+            cells = cells.set_column(number, name, pc.utf8_ltrim(cells.column(number), " "))
     notes = [f"{path}: the header is row {len(above) + 1}, and the rows above it are left out."]
     return _without_filler(Table(str(path), cells, notes=notes * any(above)), len(above) + 2, skipped)
 

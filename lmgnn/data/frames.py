@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from lmgnn.config import DataConfig
 from lmgnn.data.limits import check_size
 from lmgnn.data.table import TEXT, Table
 from lmgnn.errors import UserError
@@ -45,24 +46,21 @@ def from_records(records: Iterable[Mapping[str, Any]], name: str) -> Table:
     return _from_columns(list(columns.items()), name)
 
 
-def from_pyg(graph: Any, texts: Sequence[str] | None) -> tuple[Table, Table]:
+def from_pyg(graph: Any, texts: Sequence[str] | None, config: DataConfig) -> tuple[Table, Table]:
     """A node's id is its number. `x` and `edge_attr` become columns of those names."""
     if getattr(graph, "edge_index", None) is None:
         raise UserError(f"graph must be a PyG Data with an edge_index, not this {type(graph).__name__}.")
-    sized = [key for key in ("num_nodes", "x", "y") if key in graph]
-    count = (
-        len(texts) if texts is not None and not sized else len(graph.y) if sized == ["y"] else graph.num_nodes
-    )
-    nodes: dict[str, Any] = {"id": np.arange(count)} | ({} if texts is None else {"text": texts})
+    count = graph.num_nodes if texts is None or "x" in graph or "num_nodes" in graph else len(texts)
+    nodes: dict[str, Any] = {config.id: np.arange(count)} | ({} if texts is None else {config.text[0]: texts})
     if "y" in graph:
-        nodes["label"] = _labels(_array(graph.y))
+        nodes[config.label] = _labels(_array(graph.y))
     if masks := {key: _array(graph[key]) for key in MASKS if key in graph}:
         if any(mask.shape != (count,) or mask.dtype != bool for mask in masks.values()):
             raise UserError("Each of the graph's masks must hold one boolean for each node.")
         if (sum(masks.values(), np.zeros(count)) > 1).any():
             raise UserError("The graph's masks overlap. A node can be in one split only.")
         nodes["split"] = np.select(list(masks.values()), [MASKS[key] for key in masks], "none")
-    edges = dict(zip(("src", "dst"), _array(graph.edge_index), strict=True))
+    edges = dict(zip((config.src, config.dst), _array(graph.edge_index), strict=True))
     for table, column, key in [
         (nodes, "x", "x"),
         (edges, "edge_attr", "edge_attr"),
@@ -70,7 +68,7 @@ def from_pyg(graph: Any, texts: Sequence[str] | None) -> tuple[Table, Table]:
     ]:
         if key in graph:
             table[column] = graph[key]
-    return from_frame(nodes, "The graph's nodes"), from_frame(edges, "The graph's edges")
+    return from_frame(nodes, "graph"), from_frame(edges, "graph.edge_index")
 
 
 def _labels(y: Array) -> pa.Array:

@@ -5,8 +5,7 @@ from pathlib import Path
 from lmgnn.config import Config
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.download import Download
-from lmgnn.data.fields import edge_keys, node_keys
-from lmgnn.data.files import read_table
+from lmgnn.data.given import given_tables
 from lmgnn.data.ogb import LAYOUTS, load_ogb
 from lmgnn.data.ogb_files import locate
 from lmgnn.data.stdlib import stdlib_tables
@@ -28,9 +27,7 @@ def load_dataset(config: Config) -> Dataset:
         graph, *attributes = (file if isinstance(file, Path) else file.path for file in locate(config))
         return load_ogb(data, graph, attributes)
     if data.nodes and data.edges:
-        return from_tables(
-            read_table(data.nodes, node_keys(data)), read_table(data.edges, edge_keys(data)), config
-        )
+        return from_tables(*given_tables(data, data.nodes, data.edges), config)
     if data.name == "python":
         raise UserError("Those tables were passed in Python. Set data.name=null, data.nodes and data.edges.")
     return from_tables(

@@ -22,6 +22,7 @@ class Graph:
     edge_features: Array | None = None  # [edges, width] float16
     weights: Array | None = None  # [edges] float32, from 0 to 1
     directions: Array | None = None  # [edges] uint8: INCOMING, OUTGOING or their sum
+    whole_degrees: Array | None = None  # [nodes], where this is a part of a larger graph
 
     @classmethod
     def from_edges(
@@ -54,6 +55,14 @@ class Graph:
             _find_rows(self.offsets, self.neighbours, *ends, rows := np.full(self.num_edges, -1, np.int32))
             directions[rows >= 0] += flag
         return self if (directions == INCOMING + OUTGOING).all() else replace(self, directions=directions)
+
+    def has_edges(self, src: Array, dst: Array) -> Array:
+        """For each pair, whether an edge leads from `src` to `dst`."""
+        return _has_edges(self.offsets, self.neighbours, src.astype(np.int64), dst.astype(np.int64))
+
+    @property
+    def degrees(self) -> Array:
+        return np.diff(self.offsets) if self.whole_degrees is None else self.whole_degrees
 
     @property
     def views(self) -> list[View]:
@@ -114,3 +123,14 @@ def _find_rows(offsets: Array, neighbours: Array, src: Array, dst: Array, rows: 
         if src[row] != dst[row]:
             first, last = offsets[dst[row]], offsets[dst[row] + 1]
             rows[first + np.searchsorted(neighbours[first:last], src[row])] = row
+
+
+@njit(cache=True, nogil=True)
+def _has_edges(offsets: Array, neighbours: Array, src: Array, dst: Array) -> Array:
+    found = np.zeros(len(src), np.bool_)
+    for pair in range(len(src)):
+        if dst[pair] < len(offsets) - 1:
+            row = neighbours[offsets[dst[pair]] : offsets[dst[pair] + 1]]
+            place = np.searchsorted(row, src[pair])
+            found[pair] = place < len(row) and row[place] == src[pair]
+    return found

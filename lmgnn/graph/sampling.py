@@ -34,7 +34,7 @@ class Sampler:
         self.device = device
         # For each node: its row in a subgraph plus that subgraph's `_base`; and beside it, its degree.
         self._seen = np.zeros((graph.num_nodes, 2), np.uint32)
-        self._seen[:, 1] = np.diff(graph.offsets)
+        self._seen[:, 1] = graph.degrees
         self._base = 1  # above every earlier mark, so that none need be erased
 
     def sample(self, seeds: Array, fanouts: Sequence[int], key: int = 0) -> Subgraph:

@@ -28,4 +28,30 @@ def label_votes(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int],
         for hop, power in enumerate(transition.powers(known, max(hops))):
             if hop in hops:
                 sums[hops.index(hop)] += power.index_fill(0, voters, 0)
-    return (sums[..., :-1] / sums[..., -1:].clamp(min=1e-30)).transpose(0, 1)
+    return _mean(sums).transpose(0, 1)
+
+
+def passed_on(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int]) -> Tensor:
+    """[all nodes, len(hops), columns]: P^(hop - 1) labels, which a new neighbour would hear at each hop."""
+    known = labels.new_zeros(graph.num_nodes, labels.shape[1])
+    known[torch.tensor(nodes, device=labels.device)] = labels
+    powers = enumerate(Transition(graph, known).powers(known, max(hops) - 1), 1)
+    wanted = {hop: power for hop, power in powers if hop in hops}
+    return torch.stack([wanted[hop] for hop in hops], dim=1)
+
+
+def votes_heard(graph: Graph, passed: Tensor, fresh: Tensor, hops: Sequence[int]) -> Tensor:
+    """[fresh, len(hops), classes], from what the other nodes pass on. That also travels through fresh nodes.
+
+    `graph` has rows for the first nodes, among them the `fresh` ones. `passed` has a column of weights.
+    """
+    transition, heard = Transition(graph, passed), []
+    for sums, hop in zip(passed.clone().unbind(1), hops, strict=True):
+        for _ in range(hop):
+            sums[fresh] = transition(sums)[fresh]
+        heard.append(sums[fresh])
+    return _mean(torch.stack(heard, dim=1))
+
+
+def _mean(sums: Tensor) -> Tensor:
+    return sums[..., :-1] / sums[..., -1:].clamp(min=1e-30)

@@ -11,12 +11,14 @@ from lmgnn.config import Metric
 from lmgnn.data.dataset import Labelled
 from lmgnn.graph.csr import Graph
 from lmgnn.methods.linear import minimise
+from lmgnn.methods.spreading import NEIGHBOURS
 from lmgnn.store import Array, Rows, Stored
 from lmgnn.tasks.metrics import score
 from lmgnn.tasks.node import NodeClassification
 
 Mixture = dict[str, float]  # the weight of each term
-MODEL, NEIGHBOURS, BY_DEGREE, PRIOR = "best phase", "neighbours", "neighbours by degree", "class frequency"
+MODEL, EMBEDDINGS, WORDS = "best phase", "embeddings", "words"
+PATTERN, BY_DEGREE, PRIOR = "pattern of neighbours", "neighbours by degree", "class frequency"
 FLOOR = 0.02  # a class that no neighbour has is unlikely, not impossible
 PULL = 4.0  # towards the first guess, against the summed loss
 SCALES = (0.5, 1, 2, 4)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +26,7 @@ class Shape:
 
 class Backbone(nn.Module, ABC):
     depth: int  # how many hops it sees
+    reads_hops: ClassVar[bool] = False
     mean_vote_term: Tensor  # [outputs], over the training nodes; it stands in for the votes in `alone`
 
     def __init__(self, shape: Shape, config: GNNConfig) -> None:
@@ -46,6 +48,9 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def forward(self, x: Tensor, blocks: Sequence[Block]) -> Tensor:
         """[sources of the first block, width] -> [targets of the last block, outputs]."""
+
+    def remove_head(self) -> None:
+        """From now on, give the last hidden layer in place of the outputs, if there is one."""
 
     def alone(self, x: Tensor) -> Tensor:
         """The pass without message passing: the same weights, as if a node's only neighbour were itself."""
@@ -71,6 +76,8 @@ class LayeredBackbone(Backbone):
 
 class HopBackbone(Backbone):
     """Reads X, PX, ..., P^depth X, which are computed ahead, so that a batch needs only its own rows."""
+
+    reads_hops = True
 
     @abstractmethod
     def from_hops(self, hops: Tensor) -> Tensor:

@@ -52,4 +52,7 @@ class Convolutions(LayeredBackbone):
 
     def layer(self, index: int, x: Tensor, block: Block) -> Tensor:
         x = self.layers[index](self.input_dropout(x) if index == 0 else x, block)
-        return self.activations[index](x, block.share) if index < self.depth - 1 else x
+        return self.activations[index](x, block.share) if index < len(self.activations) else x
+
+    def remove_head(self) -> None:
+        self.depth = max(len(self.activations), 1)

@@ -1,5 +1,6 @@
 """The encoder: a pretrained transformer, averaged over the real tokens of each text."""
 
+import json
 from copy import deepcopy
 from pathlib import Path
 
@@ -63,9 +64,21 @@ class Encoder(nn.Module):
         return batches
 
     def save(self, folder: Path) -> None:
-        """A plain Hugging Face folder, with any LoRA merged in."""
+        """A plain Hugging Face folder, with any LoRA merged in, and its pooling for sentence-transformers."""
         self._merged().save_pretrained(folder)
         self.tokenizer.pretrained.save_pretrained(folder)
+        modules = [
+            {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for number, (path, kind) in enumerate([("", "Transformer"), ("1_Pooling", "Pooling")])
+        ]
+        pooling = {"word_embedding_dimension": self.transformer.config.hidden_size, "pooling_mode": "mean"}
+        (folder / "1_Pooling").mkdir()
+        for name, content in {
+            "modules.json": modules,
+            "sentence_bert_config.json": {"max_seq_length": self.config.max_length},
+            "1_Pooling/config.json": pooling,
+        }.items():
+            (folder / name).write_text(json.dumps(content, indent=2))
 
     @property
     def uses_bf16(self) -> bool:

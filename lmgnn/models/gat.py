@@ -84,8 +84,11 @@ class GAT(LayeredBackbone):
             nn.Linear(shape.inputs, config.hidden), nn.ReLU(), Dropout(config.input_dropout)
         )
         self.layers = nn.ModuleList(GATLayer(shape.edge_features, config) for _ in range(self.depth))
-        self.output = nn.Linear(config.hidden, shape.outputs)
+        self.output: nn.Module = nn.Linear(config.hidden, shape.outputs)
 
     def layer(self, index: int, x: Tensor, block: Block) -> Tensor:
         x = self.layers[index](self.input(x) if index == 0 else x, block)
         return self.output(x) if index == self.depth - 1 else x
+
+    def remove_head(self) -> None:
+        self.output = nn.Identity()

@@ -15,7 +15,7 @@ from lmgnn.models.layers import Activation, mlp
 class HopAttention(HopBackbone):
     """output(sum_k softmax(scores)_k H_k + W X_0), where H_k is an MLP of hop k."""
 
-    output: nn.Module
+    output: nn.Sequential
 
     def __init__(self, shape: Shape, config: GNNConfig, branch_layers: int) -> None:
         super().__init__(shape, config)
@@ -41,6 +41,9 @@ class HopAttention(HopBackbone):
         weights = self.attention_dropout(scores.softmax(dim=1))
         return self._finish((weights[..., None] * hidden).sum(dim=1), hops[:, 0])
 
+    def remove_head(self) -> None:
+        del self.output[-1]
+
     def _alone(self, x: Tensor) -> Tensor:
         """The hop-0 branch only."""
         return self._finish(self.branches[0](x), x)
@@ -62,7 +65,7 @@ class SAGN(HopAttention):
 class GAMLP(HopAttention):
     def __init__(self, shape: Shape, config: GNNConfig) -> None:
         super().__init__(shape, config, branch_layers=2)
-        self.output = InitialResidualMLP(shape.outputs, config)
+        self.output = nn.Sequential(InitialResidualMLP(config), nn.Linear(config.hidden, shape.outputs))
 
     def scores(self, candidates: Tensor, references: Tensor) -> Tensor:
         """Each hop is scored against the weighted sum of those before it; b is linear, so it goes first."""
@@ -76,17 +79,16 @@ class GAMLP(HopAttention):
 class InitialResidualMLP(nn.Module):
     """Every layer reads the mean of the layer before it and the input."""
 
-    def __init__(self, outputs: int, config: GNNConfig) -> None:
+    def __init__(self, config: GNNConfig) -> None:
         super().__init__()
         width = config.hidden
         self.hidden = nn.ModuleList(
             nn.Sequential(nn.Linear(width, width), Activation(width, config))
             for _ in range(config.layers - 1)
         )
-        self.last = nn.Linear(width, outputs)
 
     def forward(self, initial: Tensor) -> Tensor:
         x = initial
         for layer in self.hidden:
             x = (layer(x) + initial) / 2
-        return self.last(x)
+        return x

@@ -23,4 +23,4 @@ BACKBONES: dict[str, Callable[[Shape, GNNConfig], Backbone]] = {
 
 
 def build_backbone(shape: Shape, config: GNNConfig) -> Backbone:
-    return BACKBONES[config.name](shape, config)
+    return (config.backbone or BACKBONES[config.name])(shape, config)

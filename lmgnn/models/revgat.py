@@ -49,9 +49,12 @@ class RevGAT(LayeredBackbone):
         self.last = Convolution(Activation(width, config), width, shape.outputs, 1, config)
 
     def layer(self, index: int, x: Tensor, block: Block) -> Tensor:
-        if index in (0, self.depth - 1):
+        if index in (0, len(self.steps) + 1):
             return (self.last if index else self.first)(x, block, _seed())
         return _step(self.steps[index - 1], x, block, _seed())
+
+    def remove_head(self) -> None:
+        self.depth = len(self.steps) + 1
 
     def forward(self, x: Tensor, blocks: Sequence[Block]) -> Tensor:
         block = blocks[0]

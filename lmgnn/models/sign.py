@@ -23,3 +23,6 @@ class SIGN(HopBackbone):
         hops = self.input_dropout(hops)
         joined = torch.cat([branch(hops[:, hop]) for hop, branch in enumerate(self.branches)], dim=1)
         return self.output(self.activation(joined))
+
+    def remove_head(self) -> None:
+        del self.output[-1]

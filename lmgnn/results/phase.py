@@ -18,6 +18,7 @@ class Blend:
     first: Mixture  # it gives the predictions that are spread
     second: Mixture  # and this, the result
     weights: Weights  # of the linear models
+    smoothed: dict[str, Rows]  # what new nodes are smoothed from, by its column in nodes.arrow
 
 
 @dataclass(frozen=True)

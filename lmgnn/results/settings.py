@@ -21,7 +21,7 @@ def decisive(settings: Settings) -> Settings:
     """From a config as config.yaml holds it, to those settings by their dotted keys."""
     return {
         key: PurePath(value).name if key in FILES and value else value
-        for key, value in _flatten(settings)
+        for key, value in flatten(settings)
         if key not in INCIDENTAL and not key.startswith("tune.")
     }
 
@@ -32,6 +32,7 @@ def differences(earlier: Settings, now: Settings) -> list[str]:
     return [key for key in earlier if key not in unset and key in now and earlier[key] != now[key]]
 
 
-def _flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value with its dotted key."""
     for key, value in settings.items():
-        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        yield from flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -9,43 +9,52 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 import yaml
 from pyarrow import parquet
 from safetensors.numpy import save_file
 
 from lmgnn.data.dataset import Dataset
+from lmgnn.results.node_file import EMBEDDING, write_nodes
 from lmgnn.results.phase import Model, Phase
+from lmgnn.results.tables import embedding_tables, predicted
 from lmgnn.runtime.group import Group
-from lmgnn.store import Array, Rows, row_shards
+from lmgnn.storage.shelf import write_files
+from lmgnn.store import Rows, row_shards
 from lmgnn.tasks.node import NodeClassification
 from lmgnn.training.inference import encoder_files
 
 FORMAT = 1
-MODEL_DATA_KEYS = {"id", "text", "node_features", "edge_features", "edge_weight", "directed"}
+MODEL_DATA_KEYS = {
+    *("id", "text", "src", "dst", "label_separator"),
+    *("node_features", "edge_features", "edge_weight", "directed"),
+}
 
 
 def write_run(
-    folder: Path, group: Group, data: Dataset, best: Phase, metrics: dict[str, Any], report: str | None
+    folder: Path,
+    group: Group,
+    data: Dataset,
+    best: Phase,
+    voting: dict[str, Rows],
+    metrics: dict[str, Any],
+    report: str | None,
 ) -> None:
     settings = group.config.model_dump(mode="json", exclude={"overwrite", "cache"})
     (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     _write_parquet(folder / "predictions.parquet", _predictions(data, best.logits))
-    _write_parquet(folder / "embeddings.parquet", _embeddings(data, best.model.vectors, np.float32))
-    _write_model(folder / "model", group, data, best.model)
+    _write_parquet(folder / "embeddings.parquet", embedding_tables(data.ids, best.model.vectors))
+    _write_model(folder / "model", group, data, best.model, voting)
     if report is not None:
         (folder / "report.html").write_bytes(report.encode(errors="replace"))
     (folder / "metrics.json").write_text(json.dumps({"format": FORMAT, **metrics}, indent=2) + "\n")
 
 
-def _write_model(folder: Path, group: Group, data: Dataset, model: Model) -> None:
+def _write_model(folder: Path, group: Group, data: Dataset, model: Model, voting: dict[str, Rows]) -> None:
     folder.mkdir()
     if group.config.encoder.name is not None:
-        (folder / "encoder").mkdir()
         # The worker may be on another machine, so the files come through the store.
         (files,) = group.map(encoder_files, [model.encoder])
-        for name, content in files.get().items():
-            content.tofile(folder / "encoder" / name)
+        write_files(folder / "encoder", files.get())
 
     for name, weights in {"gnn": model.gnn.weights, "head": model.head}.items():
         if weights is not None:
@@ -54,7 +63,8 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model) -> Non
         save_file(model.blend.weights, folder / "blend.safetensors")
     known = {"train_nodes": data.train.nodes, "train_labels": data.train.labels}
     save_file(data.arrays() | known, folder / "graph.safetensors")
-    _write_parquet(folder / "nodes.parquet", _embeddings(data, model.vectors, np.float16))
+    smoothed = model.blend.smoothed if model.blend else {}
+    write_nodes(folder / "nodes.arrow", data.ids, data.texts, {EMBEDDING: model.vectors} | voting | smoothed)
     parquet.write_table(pa.table({"label": data.classes}), folder / "classes.parquet")
 
     include: Any = {**dict.fromkeys(["task", "encoder", "gnn", "seed"], True), "data": MODEL_DATA_KEYS}
@@ -69,32 +79,14 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model) -> Non
 
 def _predictions(data: Dataset, logits: Rows) -> Iterator[pa.Table]:
     task = NodeClassification(len(data.classes), data.multilabel)
-    split = np.zeros(logits.num_rows, np.int8)
+    split, names = np.zeros(logits.num_rows, np.int8), pa.array(["none", "train", "valid", "test"])
     for number, part in enumerate([data.train, data.valid, data.test], 1):
         split[part.nodes] = number
     for shard, rows in zip(row_shards(logits.num_rows), logits, strict=True):
-        nodes, scores = slice(shard.start, shard.stop), task.probabilities(torch.tensor(rows)).numpy()
-        columns = {"id": data.ids[nodes]}
-        if data.multilabel:
-            offsets = np.concatenate([[0], (rows > 0).sum(axis=1).cumsum()])
-            columns["prediction"] = pa.ListArray.from_arrays(
-                offsets, data.classes.take(np.nonzero(rows > 0)[1])
-            )
-        else:
-            columns |= {"prediction": data.classes.take(rows.argmax(axis=1)), "score": scores.max(axis=1)}
-        columns["scores"] = pa.StructArray.from_arrays(
-            list(scores.T), list(map(str, data.classes.to_pylist()))
+        nodes = slice(shard.start, shard.stop)
+        yield pa.table(
+            {"id": data.ids[nodes], **predicted(task, data.classes, rows), "split": names.take(split[nodes])}
         )
-        yield pa.table(columns | {"split": pa.array(["none", "train", "valid", "test"]).take(split[nodes])})
-
-
-def _embeddings(data: Dataset, vectors: Rows, dtype: type[np.floating]) -> Iterator[pa.Table]:
-    for shard, rows in zip(row_shards(vectors.num_rows), vectors, strict=True):
-        yield pa.table({"id": data.ids[shard.start : shard.stop], "embedding": _lists(rows.astype(dtype))})
-
-
-def _lists(matrix: Array) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
 
 
 def _write_parquet(path: Path, shards: Iterator[pa.Table]) -> None:

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from uuid import uuid4
 
 import ray
-from ray import exceptions
+from ray import cloudpickle, exceptions
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from torch.distributed import DistError
@@ -55,6 +56,8 @@ def form_group(config: Config, shared_folder: Path | None, may_shrink: bool) -> 
         if lacking := (config.workers or 0) - size:  # an autoscaler sees this, and starts machines for it
             stack.callback(remove_placement_group, missing := placement_group([_bundle(config)] * lacking))
         config = config.model_copy(update={"workers": size})
+        if config.gnn.backbone and (module := sys.modules.get(config.gnn.backbone.__module__)):
+            cloudpickle.register_pickle_by_value(module)  # the workers may be unable to import it
         try:
             for rank in range(size):
                 actor = WorkerActor.options(  # type: ignore[attr-defined]

@@ -27,13 +27,19 @@ REAL_HOME = "LMGNN_REAL_HOME"
 
 
 @contextmanager
-def private_ray(cpus: int) -> Iterator[Path]:
+def private_ray(cpus: int, log_to_driver: bool = True) -> Iterator[Path]:
     """Start Ray, and yield a private folder that lasts as long as it does."""
     with loopback_only() as home:
         import ray
 
         with environment(daemon_environment(home)):
-            ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
+            ray.init(
+                "local",
+                num_cpus=cpus,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=log_to_driver,
+            )
         yield home
 
 

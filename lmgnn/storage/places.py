@@ -88,6 +88,14 @@ def to_place(given: object) -> Place:
     return BucketPath(key.strip("/"))
 
 
+def place_of(given: object) -> Place:
+    """The same outside a config, where a bad one is the user's error."""
+    try:
+        return to_place(given)
+    except ValueError as error:
+        raise UserError(f"{error}.") from None
+
+
 def local_cache() -> Path:
     """This machine's folder for downloads and parsed data, and the default of `cache`."""
     return at_home(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn")
@@ -159,8 +167,10 @@ def write_whole(place: Place, content: bytes) -> None:
 
 
 def copy_file(source: Place, target: Place) -> None:
-    """A file or a local folder. pyarrow's own `copy_files` hides an upload that fails at its end."""
-    if isinstance(source, Path) and source.is_dir():
+    """A file or a folder. pyarrow's own `copy_files` hides an upload that fails at its end."""
+    if source.is_dir():
+        if isinstance(target, Path):
+            target.mkdir(exist_ok=True)
         for name in names_in(source):
             copy_file(source / name, target / name)
         return

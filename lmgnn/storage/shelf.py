@@ -3,6 +3,7 @@
 import json
 import zlib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -73,3 +74,15 @@ def _checksum(arrays: dict[str, Array]) -> int:
             array.reshape(-1).data, zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
         )
     return total
+
+
+def files_in(folder: Path) -> dict[str, Array]:
+    """The bytes of each file by its path within the folder, as the object store can carry them."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): np.fromfile(path, np.uint8) for path in files}
+
+
+def write_files(folder: Path, files: dict[str, Array]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        content.tofile(folder / name)

@@ -12,7 +12,7 @@ from lmgnn.graph.csr import Graph, View
 from lmgnn.methods.linear import Linear, Matrix, fit_linear
 from lmgnn.methods.pooling import Mixture, Terms, choose_mixture
 from lmgnn.methods.pseudo_labels import Labels
-from lmgnn.methods.spreading import Reach, spread
+from lmgnn.methods.spreading import Reach, spread, sums_around
 from lmgnn.methods.words import Vocabulary, count_words
 from lmgnn.store import Array, Rows, Stored, indices, split_rows
 from lmgnn.tasks.metrics import score
@@ -78,6 +78,15 @@ def spread_columns(
     values, known, prior = (t.to(worker.device) for t in (values, known, torch.tensor(labels.prior[columns])))
     shares = spread(graph.get(), view, values, known, reach, prior)
     return [tile for each in shares for tile in split_rows(each.half().cpu().numpy(), cut)]
+
+
+def masses(worker: Worker, view: View, graph: Stored[Graph], labels: Labels, reach: Reach) -> list[Array]:
+    """For each decay, [nodes, 1]: the weight that those shares are a mean over."""
+    known = (
+        torch.zeros(graph.get().num_nodes).index_fill_(0, torch.tensor(labels.nodes()), 1).to(worker.device)
+    )
+    sums = sums_around(graph.get(), view, known.new_empty(len(known), 0), known, reach)
+    return [each.cpu().numpy() for each in sums]
 
 
 def fit_mixture(worker: Worker, valid: Labelled, terms: Terms, leaders: list[str]) -> Mixture:

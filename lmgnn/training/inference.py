@@ -7,17 +7,19 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 import torch
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.propagation import Transition
 from lmgnn.graph.sampling import Sampler
-from lmgnn.methods.label_votes import label_votes
+from lmgnn.methods.label_votes import label_votes, passed_on
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import HopBackbone, LayeredBackbone
+from lmgnn.models.encoder import Encoder
 from lmgnn.models.fingerprint import Fingerprint, fingerprint
 from lmgnn.models.tokens import Tokens
+from lmgnn.storage.shelf import files_in, write_files
 from lmgnn.store import Array, Rows, Stored, indices, split_rows
 from lmgnn.training.lanes import side_by_side
 from lmgnn.training.weights import Weights
@@ -34,11 +36,20 @@ def tokenize(worker: Worker, texts: pa.Array) -> Tokens:
     return worker.encoder(None).tokenizer(texts)
 
 
-@torch.no_grad()
 def embed(worker: Worker, shard: range, inputs: Inputs, weights: Stored[Weights] | None) -> Array:
     """[shard, width] in float16: the embeddings, then any numeric features."""
     assert inputs.tokens is not None
-    encoder, nodes, tokens = worker.encoder(weights), indices(shard), inputs.tokens.get()
+    nodes, features = indices(shard), inputs.node_features
+    embeddings = _encode(worker, worker.encoder(weights), inputs.tokens.get(), nodes)
+    return embeddings if features is None else np.concatenate([embeddings, features.take(nodes)], axis=1)
+
+
+def embed_texts(worker: Worker, texts: pa.Array) -> Array:
+    return _encode(worker, worker.encoder(None), tokenize(worker, texts), np.arange(len(texts)))
+
+
+@torch.no_grad()
+def _encode(worker: Worker, encoder: Encoder, tokens: Tokens, nodes: Array) -> Array:
     batches, vectors = encoder.batches(tokens, nodes), []
     each = side_by_side if worker.device.type == "cpu" else map
     for part in each(lambda batch: encoder(tokens, nodes[batch]).half(), batches):
@@ -47,8 +58,7 @@ def embed(worker: Worker, shard: range, inputs: Inputs, weights: Stored[Weights]
     embeddings = torch.cat(vectors).cpu().numpy()[np.argsort(np.concatenate(batches))]
     if not np.isfinite(embeddings).all():
         raise UserError("The encoder gives embeddings that are not finite in float16.")
-    features = inputs.node_features
-    return embeddings if features is None else np.concatenate([embeddings, features.take(nodes)], axis=1)
+    return embeddings
 
 
 def label_rows(worker: Worker, shard: range, labels: Labels) -> Array:
@@ -80,6 +90,15 @@ def vote_columns(
     labels = gold.take(gold.nodes())[:, columns].to(worker.device)
     votes = label_votes(graph.get(), gold.nodes(), labels, worker.config.gnn.label_hops, worker.key(0))
     return split_rows(votes.half().cpu().numpy(), cut)
+
+
+def passed_on_columns(
+    worker: Worker, columns: slice, graph: Stored[Graph], gold: Labels, cut: list[range]
+) -> list[Array]:
+    """The same for the votes that each node would pass on. The column after the classes sums the weights."""
+    labels = pad(gold.take(gold.nodes()), (0, 1), value=1)[:, columns].to(worker.device)
+    sums = passed_on(graph.get(), gold.nodes(), labels, worker.config.gnn.label_hops)
+    return split_rows(sums.cpu().numpy(), cut)
 
 
 def join_columns(worker: Worker, tiles: Sequence[Stored[Array]]) -> Array:
@@ -134,4 +153,11 @@ def encoder_files(worker: Worker, weights: Stored[Weights] | None) -> dict[str, 
     """The encoder as a Hugging Face folder: the bytes of each file by its name."""
     with TemporaryDirectory() as folder:
         worker.encoder(weights).save(Path(folder))
-        return {path.name: np.fromfile(path, np.uint8) for path in Path(folder).iterdir() if path.is_file()}
+        return files_in(Path(folder))
+
+
+def receive_encoder(worker: Worker, rank: int, files: Stored[dict[str, Array]]) -> None:
+    """The other way, since the worker's machine may not have the run folder."""
+    with TemporaryDirectory() as folder:
+        write_files(Path(folder), files.get())
+        worker.load_encoder(Path(folder))

@@ -7,6 +7,7 @@ job can run on any worker and be repeated.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ Watcher = Callable[[float, str], None]  # hears the fraction done, and a note
 class GNNState:
     shape: Shape
     weights: Stored[Weights] | None = None  # None before the first phase
+    headless: bool = False  # it gives its last hidden layer
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class Worker:
         self._loaded = object()  # about to match no stored weights
         return encoder
 
+    def load_encoder(self, folder: Path) -> None:
+        """From this folder, whatever the config names."""
+        self._encoder = Encoder(self.config.encoder.model_copy(update={"name": str(folder)}))
+
     def park_encoder(self) -> None:
         """Free the GPU for the GNN phase. The next use moves the encoder back."""
         if "_encoder" in vars(self):
@@ -83,6 +89,8 @@ class Worker:
         gnn = build_backbone(state.shape, self.config.gnn)
         if state.weights is not None:
             restore(gnn.state_dict(), state.weights.get())
+        if state.headless:
+            gnn.remove_head()
         return gnn.to(self.device).eval()
 
     def key(self, *path: int) -> int:

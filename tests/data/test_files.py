@@ -53,6 +53,7 @@ FORMS = {
     "mixed-endings.csv": saved().replace("\n", "\r\n", 1),
     "no-last-newline.csv": saved().rstrip(),
     "header.csv": saved(header=["ID", " Text ", "LABEL"]),
+    "spaces.csv": saved([[id, text, f" {label}"] for id, text, label in ROWS], ["id", "text", " label"]),
     "empty-rows.csv": "\n" + saved(ROWS[:1]) + "\n,,\n  \n,\n" + saved(ROWS[2:], ROWS[1]) + "\n\n",
     "title.csv": 'My "papers, 2024\n\n' + saved(),
     "excel.csv": "\ufeffsep=;\r\nPapers, by id;;\r\n;;\r\n" + saved(delimiter=";", end="\r\n"),

@@ -187,3 +187,8 @@ def test_ids_that_a_float_has_rounded_are_refused(tmp_path):
     write_tables(tmp_path, nodes | {"id": ids}, {"src": [float(ids[1])], "dst": ids[2:3]}, "parquet")
     with pytest.raises(UserError, match="a float that has lost digits"):
         load(tmp_path, "parquet")
+
+
+def test_labels_that_look_alike_are_named(read):
+    data = read(NODES + "z,seven,Null,train\n")
+    assert "'Null' and 'null' count as two classes" in data.describe()[-1]

@@ -1,0 +1,1 @@
+"""Using a saved run: new nodes, embeddings, HTTP."""

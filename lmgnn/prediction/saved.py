@@ -1,0 +1,97 @@
+"""A run's `model` folder, read back. Its files hold numbers and settings, and name no code."""
+
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import parquet
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from lmgnn.config import Config
+from lmgnn.data.dataset import Labelled
+from lmgnn.errors import UserError
+from lmgnn.graph.csr import Graph
+from lmgnn.methods.pooling import Mixture
+from lmgnn.methods.pseudo_labels import Labels
+from lmgnn.models.backbone import Backbone, Shape
+from lmgnn.models.registry import build_backbone
+from lmgnn.recipes import changed
+from lmgnn.results.node_file import NodeFile
+from lmgnn.results.phase import Predictor
+from lmgnn.results.writer import FORMAT, MODEL_DATA_KEYS
+from lmgnn.store import Held
+from lmgnn.tasks.node import NodeClassification
+from lmgnn.training.weights import Weights
+
+ONLY_IN_TRAINING = {"encoder.lora_rank": None, "encoder.top_layers": None, "encoder.checkpointing": False}
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    config: Config  # of the model and of its inputs' columns; any encoder is the folder's own
+    predictor: Predictor
+    shape: Shape
+    weights: dict[str, Weights]  # of the `gnn`, the `head` and the `blend`, where there is one
+    mixtures: dict[str, Mixture] | None  # the blend's `first` and `second`
+    classes: pa.Array
+    gold: Labels
+    graph: Graph
+    scalings: Weights  # as in `Dataset`
+    nodes: NodeFile
+
+    @classmethod
+    def read(cls, folder: Path, backbone: type[Backbone] | None) -> "SavedModel":
+        try:
+            return cls._read(folder, backbone)
+        except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
+            raise UserError(f"The model in {folder} is incomplete or damaged: {error!r}") from error
+
+    @classmethod
+    def _read(cls, folder: Path, backbone: type[Backbone] | None) -> "SavedModel":
+        about = json.loads((folder / "model.json").read_bytes())
+        if about["format"] != FORMAT:
+            raise UserError(
+                f"{folder} has format {about['format']}, and this lmgnn reads {FORMAT}. Upgrade it."
+            )
+        if (about["gnn"]["name"] == "own") != bool(backbone):
+            trained = f"the built-in {about['gnn']['name']}" if backbone else "a backbone of your own"
+            fix = "Pass no backbone." if backbone else "Load it in Python: lmgnn.load(RUN, backbone=CLASS)."
+            raise UserError(f"{folder} was trained with {trained}. {fix}")
+        encoder = about["encoder"]["name"] and str(folder.absolute() / "encoder")
+        if encoder and not Path(encoder, "config.json").exists():
+            raise FileNotFoundError(f"no encoder in {encoder}")
+        settings = {key: about[key] for key in ("task", "encoder", "gnn", "seed")}
+        settings["data"] = {key: about["data"][key] for key in MODEL_DATA_KEYS} | {
+            "name": "python",
+            "label": "",
+        }
+        config = changed(settings, ONLY_IN_TRAINING | {"encoder.name": encoder, "gnn.backbone": backbone})
+
+        needed = {"head" if about["predictor"] == "linear" else "gnn", *(["blend"] if about["blend"] else [])}
+        weights = {name: _mapped(folder / f"{name}.safetensors") for name in needed}
+        shape, arrays = Shape(**about["shape"]), _mapped(folder / "graph.safetensors")
+        if "gnn" in weights:
+            _check_fit(build_backbone(shape, config.gnn), weights["gnn"])
+        classes = parquet.read_table(folder / "classes.parquet")["label"].combine_chunks()
+        known = Labelled(arrays.pop("train_nodes"), arrays.pop("train_labels"))
+        gold = Labels(NodeClassification(len(classes), about["multilabel"]), Held(known))
+        graph = Graph(**{each.name: arrays.pop(each.name) for each in fields(Graph) if each.name in arrays})
+        nodes = NodeFile(folder / "nodes.arrow")
+        return cls(
+            config, about["predictor"], shape, weights, about["blend"], classes, gold, graph, arrays, nodes
+        )
+
+
+def _mapped(path: Path) -> Weights:
+    """Only torch's reader leaves the arrays in the file until they are used."""
+    return {name: tensor.numpy() for name, tensor in load_file(path).items()}
+
+
+def _check_fit(gnn: Backbone, weights: Weights) -> None:
+    expected, saved = (
+        {(name, tuple(w.shape)) for name, w in each.items()} for each in (gnn.state_dict(), weights)
+    )
+    if differing := expected ^ saved:
+        raise UserError(f"The saved weights do not fit {type(gnn).__name__}: see {min(differing)[0]}.")

@@ -1,0 +1,119 @@
+"""A saved model's pass over the nodes of a query, with the jobs that training used."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from lmgnn.columns import hops_of
+from lmgnn.errors import UserError
+from lmgnn.forward import infer, text_shards
+from lmgnn.methods.linear import Linear
+from lmgnn.methods.pooling import EMBEDDINGS, MODEL, PATTERN, WORDS, Terms
+from lmgnn.methods.spreading import FAR, LABELS, NEAR
+from lmgnn.methods.words import Vocabulary
+from lmgnn.models.registry import build_backbone
+from lmgnn.prediction.query import Query
+from lmgnn.prediction.saved import SavedModel
+from lmgnn.prediction.smoothing import Smoother
+from lmgnn.results.node_file import EMBEDDING
+from lmgnn.runtime.group import Group
+from lmgnn.store import Array, DealtRows, Held, Rows, Stored
+from lmgnn.training import cheap, inference
+from lmgnn.training.worker import GNNState
+
+
+class Scorer:
+    def __init__(self, model: SavedModel, query: Query, group: Group) -> None:
+        self.model, self.query, self.group = model, query, group
+        self.count = len(query.nodes)
+
+    @cached_property
+    def vectors(self) -> Array:
+        """The query's embeddings. Only those that the model lacks are encoded."""
+        query = self.query
+        vectors = self.model.nodes.take(EMBEDDING, query.nodes)
+        width = vectors.shape[1] - query.features.shape[1]
+        vectors[:, width:] = query.features
+        if query.texts is not None and query.unseen.any():
+            parts = self.group.map(inference.embed_texts, text_shards(query.texts.filter(query.unseen)))
+            vectors[query.unseen, :width] = np.concatenate([part.get() for part in parts])
+        return vectors
+
+    def hidden(self) -> Rows:
+        """The GNN's last hidden layer."""
+        if "gnn" not in self.model.weights:
+            raise UserError("This run's best model is a linear one on the embeddings, so it has no GNN.")
+        return self._passed(replace(self._gnn, headless=True), None)
+
+    def logits(self) -> Array:
+        own, mixtures, nodes = self._own_logits(), self.model.mixtures, np.arange(self.count)
+        if mixtures is None:
+            return own.take(nodes)
+        smoother, logits = self._smoother, {MODEL: own, EMBEDDINGS: self._linear(EMBEDDINGS, [self._rows])}
+        if self.query.texts is not None:
+            blend = self.model.weights["blend"]
+            fitted = Vocabulary(blend[f"{WORDS}.hashes"], blend[f"{WORDS}.rarity"]), self._fitted(WORDS)
+            shards = self.group.map(cheap.from_words, text_shards(self.query.texts), self.group.put(fitted))
+            logits[WORDS] = Rows(list(shards), self.count)
+        terms = Terms(
+            self.model.gold.task,
+            Held(smoother.graph),
+            smoother.prior.numpy(),
+            logits,
+            smoother.labels(LABELS),
+        )
+
+        guesses = terms.pooled(nodes, mixtures["first"])
+        near, far = smoother.guesses(guesses, NEAR), smoother.guesses(guesses, FAR)
+        if PATTERN in mixtures["second"]:
+            logits = logits | {PATTERN: self._linear(PATTERN, list(near.values()))}
+        return replace(terms, logits=logits, shares={**terms.shares, **near, **far}).pooled(
+            nodes, mixtures["second"]
+        )
+
+    def _own_logits(self) -> Rows:
+        model, group = self.model, self.group
+        if model.predictor == "gnn":
+            return self._passed(self._gnn, self._smoother.votes() if model.config.gnn.label_hops else None)
+        if model.predictor == "gnn_alone":
+            return Rows(list(group.map(inference.gnn_alone, self._rows.shards, self._gnn)), self.count)
+        head = group.put(model.weights["head"])
+        return Rows(list(group.map(inference.linear_head, self._rows.shards, head)), self.count)
+
+    def _passed(self, state: GNNState, votes: Rows | None) -> Rows:
+        """The GNN on the query's neighbourhood: each layer computes one hop less of it."""
+        gnn, group = build_backbone(state.shape, self.model.config.gnn), self.group
+        if state.headless:
+            gnn.remove_head()
+        region = self.query.graph.around(self.query.nodes, gnn.depth)
+        vectors = np.concatenate([self.vectors, self.model.nodes.take(EMBEDDING, region.nodes[self.count :])])
+        graph, x = group.put(region.graph), Rows.of(vectors, group.put)
+        if gnn.reads_hops:
+            x = hops_of(group, graph, x, gnn.depth, DealtRows, self.count)
+        return infer(group, state, graph, x, votes and self._shared(votes), region.within[-2::-1])
+
+    def _linear(self, name: str, inputs: list[Rows]) -> Rows:
+        inputs, fitted = list(map(self._shared, inputs)), self.group.put(self._fitted(name))
+        return Rows(list(self.group.map(cheap.from_rows, Rows.cut(self.count), inputs, fitted)), self.count)
+
+    def _fitted(self, name: str) -> Linear:
+        blend = self.model.weights["blend"]
+        return Linear(blend[f"{name}.weight"], blend[f"{name}.bias"])
+
+    def _shared(self, rows: Rows) -> Rows:
+        """In the store, so that a job does not carry them all."""
+        shards: list[Stored[Array]] = [self.group.put(shard) for shard in rows]
+        return Rows(shards, rows.num_rows)
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows.of(self.vectors)
+
+    @cached_property
+    def _gnn(self) -> GNNState:
+        return GNNState(self.model.shape, self.group.put(self.model.weights["gnn"]))
+
+    @cached_property
+    def _smoother(self) -> Smoother:
+        return Smoother(self.model, self.query)

@@ -1,0 +1,101 @@
+"""A run over HTTP. docs/predicting.md lists the routes, the limits and the errors."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from lmgnn.errors import UserError
+from lmgnn.prediction.run import Run
+from lmgnn.storage.places import Place
+
+MOST_BYTES, MOST_ROWS = 16 << 20, {"nodes": 1000, "edges": 100_000}
+BODY_SECONDS = 30
+KEYS = {"/predict": {*MOST_ROWS, "known_ids"}, "/embed": {*MOST_ROWS, "known_ids", "after_gnn"}}
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+EXAMPLE = '{"nodes": [{"id": "a", "text": "..."}], "edges": [{"src": "a", "dst": "b"}]}'
+
+
+class Refusal(Exception):
+    """Its arguments are the status and the cause."""
+
+
+class Service:
+    def __init__(self, folder: Place, host: str) -> None:
+        self.run, self.host = Run(folder), host
+
+    async def __call__(self, request: Any) -> tuple[int, dict[str, Any]]:
+        """From Starlette's request to a status and its JSON."""
+        try:
+            if (route := self._route(request)) == "/health":
+                return 200, {"status": "ok"}
+            return 200, await asyncio.to_thread(self._answer, route, await _body(request))
+        except Refusal as refusal:
+            return refusal.args[0], {"error": refusal.args[1]}
+        except UserError as error:
+            return 400, {"error": str(error)}
+
+    def _route(self, request: Any) -> str:
+        # Or a web page could reach it, through a name of its own that leads to this machine.
+        if self.host in LOOPBACK and request.url.hostname not in LOOPBACK:
+            raise Refusal(403, "This server answers only under the names localhost and 127.0.0.1.")
+        route = str(request.url.path).rstrip("/")
+        if route not in (*KEYS, "/health"):
+            raise Refusal(404, "The routes are POST /predict, POST /embed and GET /health.")
+        if request.method != (method := "POST" if route in KEYS else "GET"):
+            raise Refusal(405, f"{route} takes {method}.")
+        return route
+
+    def _answer(self, route: str, content: bytes) -> dict[str, Any]:
+        try:
+            body = json.loads(content)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"The body is not JSON in UTF-8: {str(error)[:200]}.") from None
+        if not isinstance(body, dict) or "nodes" not in body:
+            raise UserError(f"The body must be like {EXAMPLE}.")
+        if unknown := body.keys() - KEYS[route]:
+            raise UserError(
+                f"Unknown key {min(unknown)[:60]!r}. {route} takes {', '.join(sorted(KEYS[route]))}."
+            )
+        for name, most in MOST_ROWS.items():
+            rows = body.get(name, [])  # never a text, which `predict` would take for a path
+            if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+                raise UserError(f"{name} must be a list of objects, as in {EXAMPLE}.")
+            if len(rows) > most:
+                raise Refusal(413, f"A request may have {most:,} {name}. For more, use lmgnn predict.")
+        if not isinstance(body.get("after_gnn", False), bool):
+            raise UserError("after_gnn must be true or false.")
+        if route == "/predict":
+            return {"predictions": self.run.predict(**body).to_pylist()}
+        return {"embeddings": self.run.embed(**body).to_pylist()}
+
+
+async def _body(request: Any) -> bytes:
+    """One that is somewhat too large is read to its end, or the client would see no answer."""
+    content, size, announced = bytearray(), 0, int(request.headers.get("content-length", 0))
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                if max(size := size + len(chunk), announced) > 16 * MOST_BYTES:
+                    break
+                content += chunk if size <= MOST_BYTES else b""
+    except TimeoutError:
+        raise Refusal(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
+    if max(size, announced) > MOST_BYTES:
+        raise Refusal(413, f"A request may have {MOST_BYTES >> 20} MiB.")
+    return bytes(content)
+
+
+def serve(folder: Place, host: str, port: int, replicas: int, say: Callable[[str], None]) -> None:
+    if not all(map(find_spec, ("fastapi", "uvicorn"))):
+        raise UserError("Serving needs Ray Serve: pip install 'lmgnn[serve]'.")
+    from lmgnn.runtime.serving import serving
+
+    folder = Run(folder).folder  # a bad one is refused before Ray starts
+    with serving(partial(Service, folder, host), host, port, replicas):
+        warning = "" if host in LOOPBACK else " It has no password: whoever can reach it can ask."
+        say(f"Serving {folder} at http://{f'[{host}]' if ':' in host else host}:{port}/predict{warning}")
+        threading.Event().wait()

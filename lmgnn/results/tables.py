@@ -1,0 +1,97 @@
+"""Predictions and embeddings as tables, and those as files."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from pyarrow import csv, parquet
+
+from lmgnn.data.features import NUMBER
+from lmgnn.data.table import TEXT
+from lmgnn.errors import UserError
+from lmgnn.storage.places import Place, explained, writing_whole
+from lmgnn.store import Array, Rows
+from lmgnn.tasks.node import NodeClassification
+
+FORMATS = (".parquet", ".csv", ".tsv", ".jsonl")
+FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r\n])"  # how one starts, to a spreadsheet
+
+
+def predicted(task: NodeClassification, classes: pa.Array, logits: Array) -> dict[str, pa.Array]:
+    """The columns `prediction`, `scores` and, with one class each, `score`."""
+    scores = task.probabilities(torch.tensor(logits)).numpy()
+    by_name = pa.StructArray.from_arrays(list(scores.T), list(map(str, classes.to_pylist())))
+    if task.multilabel:
+        offsets = np.concatenate([[0], (logits > 0).sum(axis=1).cumsum()])
+        positives = pa.ListArray.from_arrays(offsets, classes.take(np.nonzero(logits > 0)[1]))
+        return {"prediction": positives, "scores": by_name}
+    return {"prediction": classes.take(logits.argmax(axis=1)), "score": scores.max(axis=1), "scores": by_name}
+
+
+def embedding_tables(ids: pa.Array, vectors: Rows) -> Iterator[pa.Table]:
+    start = 0
+    for rows in vectors:
+        yield pa.table(
+            {"id": ids[start : (start := start + len(rows))], "embedding": as_lists(rows.astype(np.float32))}
+        )
+
+
+def as_lists(array: Array) -> pa.Array:
+    """One flat list for each row."""
+    return pa.FixedSizeListArray.from_arrays(array.ravel(), array[0].size)
+
+
+def check_format(place: Place) -> None:
+    if place.suffix.lower() not in FORMATS:
+        raise UserError(f"The name of {place} must end in one of {', '.join(FORMATS)}.")
+
+
+def write_table(table: pa.Table, place: Place, label_separator: str = ";") -> list[str]:
+    """In the format that the name ends in. Returns notes for the user."""
+    check_format(place)
+    with explained("write", place), writing_whole(place) as aside:
+        match place.suffix.lower():
+            case ".parquet":
+                parquet.write_table(table, aside)
+            case ".jsonl":
+                _write_lines(table, aside)
+            case suffix:
+                cells, guarded = _for_spreadsheets(table, label_separator)
+                csv.write_csv(cells, aside, csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ","))
+                if guarded:
+                    return [
+                        f"{guarded:,} cells would be formulas in a spreadsheet, so a ' stands before them."
+                    ]
+    return []
+
+
+def _write_lines(table: pa.Table, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for batch in table.to_batches(1024):
+            file.writelines(
+                json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in batch.to_pylist()
+            )
+
+
+def _for_spreadsheets(table: pa.Table, label_separator: str) -> tuple[pa.Table, int]:
+    """One value in each cell, and none that is a formula. A class's name never starts a header."""
+    columns, guarded, table = dict[str, pa.ChunkedArray](), 0, table.flatten()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_fixed_size_list(column.type):
+            columns |= {f"{name}.{i}": pc.list_element(column, i) for i in range(column.type.list_size)}
+        elif pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+            columns[name] = column
+        else:
+            if pa.types.is_list(column.type):
+                column = pc.binary_join(column.cast(pa.list_(pa.string())), label_separator)
+            text = column.cast(TEXT)
+            risky = pc.and_not(
+                pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, NUMBER)
+            )
+            columns[name] = pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+            guarded += pc.sum(risky).as_py()
+    return pa.table(columns), guarded
