@@ -75,8 +75,8 @@ def test_a_column_of_weights_that_is_none(configure, tmp_path, cell):
     write_tables(tmp_path, nodes, edges | {"weight": cells})
     data = load_dataset(configure())
     assert data.graph.weights is None
-    assert any("weights are not used" in note and "row 1" in note for note in data.notes)
-    with pytest.raises(UserError, match="row 1: weight is"):
+    assert any("weights are not used" in note and "row 2" in note for note in data.notes)
+    with pytest.raises(UserError, match="row 2: weight is"):
         load_dataset(configure("data.edge_weight=weight"))
 
 

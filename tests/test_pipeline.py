@@ -101,9 +101,8 @@ def test_no_test_nodes_and_no_edges(configure, tmp_path):
 )
 def test_the_run_folder_reproduces_its_predictions(configure, tmp_path, overrides, predictor):
     nodes, edges = topic_graph()
-    write_tables(
-        tmp_path, nodes, edges | {"dst": edges["dst"][::-1]}
-    )  # misleading, so an encoder phase can win
+    edges["dst"].reverse()  # misleading, so an encoder phase can win
+    write_tables(tmp_path, nodes, edges)
     # A GNN that hardly trains lets the encoder phase win, so that each kind of predictor is saved.
     metrics = train(config := configure("encoder.epochs=5", "blend=false", *overrides))
     assert json.loads((config.output / "model" / "model.json").read_text())["predictor"] == predictor
@@ -121,7 +120,7 @@ def test_the_run_folder_reproduces_its_predictions(configure, tmp_path, override
     assert json.loads((run / "metrics.json").read_text()) == {"format": 1, **metrics}
     assert load_config(run / "config.yaml") == config.model_copy(update={"metric": "accuracy"})
 
-    saved, (nodes, edges) = lmgnn.load(run), topic_graph()
+    saved = lmgnn.load(run)
     encoded = saved.embed(nodes, known_ids="separate")
     vectors = [
         each["embedding"].to_pylist() for each in (encoded, parquet.read_table(run / "embeddings.parquet"))
