@@ -9,11 +9,12 @@ from typing import Any
 from lmgnn import pipeline
 from lmgnn.config import GNNConfig
 from lmgnn.data.given import Frame, given_tables
+from lmgnn.data.pyg import is_many
 from lmgnn.errors import UserError
 from lmgnn.graph.block import Block
 from lmgnn.models.backbone import Backbone, HopBackbone, LayeredBackbone, Shape
 from lmgnn.prediction.run import Run
-from lmgnn.recipes import changed, read_settings
+from lmgnn.recipes import Settings, changed, read_settings
 from lmgnn.results.display import Display
 from lmgnn.results.outputs import with_output
 from lmgnn.results.settings import flatten
@@ -37,6 +38,7 @@ def train(
     *,
     nodes: Frame | None = None,
     edges: Frame | None = None,
+    graphs: Frame | None = None,
     graph: Any = None,
     texts: Sequence[str] | None = None,
     backbone: type[Backbone] | None = None,
@@ -46,24 +48,26 @@ def train(
     """Train as `lmgnn train` does, and return the run.
 
     `config` is a YAML file or a recipe's name, and `settings` go over it: `gnn={"name": "gcn"}`. The data is
-    the config's, or `nodes` and `edges`, or a PyG `graph` with its `texts`.
+    the config's, or tables of `nodes`, `edges` and `graphs`, or a PyG `graph` with its `texts`.
     """
     values = {key: fspath(each) if isinstance(each, PathLike) else each for key, each in flatten(settings)}
-    files = {"data.nodes": nodes, "data.edges": edges}
-    in_files = all(isinstance(each, str | PathLike) for each in files.values()) and graph is texts is None
-    in_memory = not in_files and any(each is not None for each in (nodes, edges, graph, texts))
-    if in_files:
-        values |= {key: str(place_of(each)) for key, each in files.items()} | {"data.name": None}
-    elif in_memory:
-        values |= dict.fromkeys(files) | {"data.name": "python"}
-    if graph is not None and texts is None:
-        values = {"encoder.name": None, "data.node_features": "x"} | values
+    given = {"data.nodes": nodes, "data.edges": edges, "data.graphs": graphs, "graph": graph, "texts": texts}
+    given = {key: each for key, each in given.items() if each is not None}
+    in_memory = not all(isinstance(each, str | PathLike) and "." in key for key, each in given.items())
+    if given:
+        values |= dict.fromkeys(["data.nodes", "data.edges", "data.graphs"]) | {
+            "data.name": "python" if in_memory else None
+        }
+    if in_memory:
+        values = _implied(nodes, graphs, graph, texts) | values
+    else:
+        values |= {key: str(place_of(each)) for key, each in given.items()}
     if backbone is not None:
         values |= {"gnn.name": "own", "gnn.backbone": _checked(backbone)}
 
     run = changed(read_settings(Path(config)) if config else {}, values)
     run = with_output(run, Path(config).stem if config else "run", None)
-    tables = given_tables(run.data, nodes, edges, graph, texts) if in_memory else None
+    tables = given_tables(run.data, nodes, edges, graphs, graph, texts) if in_memory else None
     pipeline.train(run, Display.silent() if quiet else Display(), tables=tables)
     return Run(run.output, backbone)
 
@@ -71,6 +75,28 @@ def train(
 def load(run: str | PathLike[str], backbone: type[Backbone] | None = None) -> Run:
     """A run folder, local or in a bucket. One that was trained with a `backbone` needs that class again."""
     return Run(place_of(run), backbone and _checked(backbone))
+
+
+def _implied(nodes: Frame | None, graphs: Frame | None, graph: Any, texts: Sequence[str] | None) -> Settings:
+    """The settings that follow from the form of the data."""
+    if graph is None:
+        return (
+            {} if graphs is None else {"task": "graph"} | ({"data.smiles": "smiles"} if nodes is None else {})
+        )
+    first = graph[0] if is_many(graph) else graph
+    implied: Settings = {"task": "graph"} if is_many(graph) else {}
+    if (
+        (y := getattr(first, "y", None)) is not None
+        and hasattr(y, "shape")
+        and y.numel() > (1 if implied else len(y))
+    ):
+        implied["data.label"] = "label*"
+    if texts is None:
+        implied |= {
+            "encoder.name": None,
+            "data.node_features": "x" if getattr(first, "x", None) is not None else None,
+        }
+    return implied
 
 
 def _checked(backbone: type[Backbone]) -> type[Backbone]:

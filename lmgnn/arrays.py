@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
 
+from lmgnn import forward
 from lmgnn.columns import hops_of, passed_on_of, votes_of
 from lmgnn.data.dataset import Dataset
 from lmgnn.errors import UserError
-from lmgnn.forward import infer, text_shards
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.fingerprint import Fingerprint
 from lmgnn.models.tokens import Tokens
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
-from lmgnn.results.node_file import PASSED_ON, VOTES
+from lmgnn.results.node_file import EMBEDDING, PASSED_ON, STATE, VOTES
+from lmgnn.results.phase import Model
 from lmgnn.runtime.group import Draining, Group
 from lmgnn.storage.cache import Cache
 from lmgnn.storage.digest import digest
@@ -49,11 +50,16 @@ class Arrays:
         self.shards = row_shards(self.num_nodes)
         self.graph = group.put(data.graph)
         self.encoder = None if data.texts is None else self._load_encoder()
+        stored = {key: group.put(graph) for key, graph in {id(g): g for g in data.messages.values()}.items()}
         self.inputs = Inputs(
             self.graph,
             tokens=None if data.texts is None else self._tokenize(data.texts),
             node_features=None if data.node_features is None else Rows.of(data.node_features, group.put),
             votes=self._label_votes(gold) if self.config.gnn.label_hops else None,
+            pairs=group.put(data.pairs) if data.pairs else None,
+            graph_starts=None if data.graph_starts is None else group.put(data.graph_starts),
+            messages={split: stored[id(graph)] for split, graph in data.messages.items()},
+            visible=gold.visible,
         )
 
     def embed(self, phase: int, encoder: Stored[Weights] | None) -> Rows:
@@ -85,25 +91,47 @@ class Arrays:
             return hops_of(self.group, self.graph, rows, self.config.ld.hops)
 
     def logits(self, phase: int, state: GNNState, features: Callable[[], Rows]) -> Rows:
-        """The GNN's, for every node. `features` is called only if the checkpoint lacks them."""
-        compute = _from_whole(lambda: infer(self.group, state, self.graph, features(), self.inputs.votes))
-        return self._kept("infer", self.checkpoint, f"phase{phase}-logits", compute)
+        """The GNN's, for every example. `features` is called only if the checkpoint lacks them."""
+        compute = _from_whole(lambda: self._logits(state, features()))
+        return self._kept(
+            "infer", self.checkpoint, f"phase{phase}-logits", compute, count=self.data.num_examples
+        )
 
-    def voting(self, gold: Labels) -> dict[str, Rows]:
-        """What a saved model needs of any label votes."""
-        if self.inputs.votes is None:
-            return {}
-        return {
-            VOTES: self.inputs.votes,
-            PASSED_ON: passed_on_of(self.group, self.graph, gold, self.num_nodes),
-        }
+    def logits_alone(self, state: GNNState, vectors: Rows) -> Rows:
+        """Those without message passing."""
+        outputs = forward.alone(self.group, state, vectors)
+        return (
+            forward.of_pairs(self.group, state, self.inputs.pairs, [outputs])
+            if self.inputs.pairs
+            else outputs
+        )
+
+    def to_save(self, model: Model, gold: Labels) -> dict[str, Rows]:
+        """What prediction needs beside the embeddings, by its column in nodes.arrow; or the graphs' vectors."""
+        if self.data.level == "graph":
+            return {
+                EMBEDDING: forward.of_graphs(
+                    self.group, replace(model.gnn, headless=True), self.inputs, model.vectors
+                )
+            }
+        columns = {EMBEDDING: model.vectors} | (model.blend.smoothed if model.blend else {})
+        if self.inputs.votes is not None:
+            columns |= {
+                VOTES: self.inputs.votes,
+                PASSED_ON: passed_on_of(self.group, self.graph, gold, self.num_nodes),
+            }
+        if self.data.level == "link" and model.predictor == "gnn":
+            columns[STATE] = forward.of_nodes(self.group, model.gnn, self.graph, model.vectors)
+        elif self.data.level == "link":
+            columns[STATE] = forward.alone(self.group, model.gnn, model.vectors)
+        return columns
 
     def rows(self, shards: Shards) -> Rows:
         return Rows(list(shards), self.num_nodes)
 
     def text_shards(self) -> Draining[pa.Array]:
         assert self.data.texts is not None
-        return text_shards(self.data.texts)
+        return forward.text_shards(self.data.texts)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -111,6 +139,18 @@ class Arrays:
         with self.display.stage(name) as self.group.watcher:
             yield
         self.group.watcher = outer
+
+    def _logits(self, state: GNNState, x: Rows) -> Rows:
+        group, inputs = self.group, self.inputs
+        if inputs.graph_starts is not None:
+            return forward.of_graphs(group, state, inputs, x)
+        if inputs.pairs is None:
+            return forward.of_nodes(group, state, self.graph, x, inputs.votes)
+        graphs = dict.fromkeys(
+            map(inputs.graph_for, ("valid", "test"))
+        )  # of links, the validation pairs come first
+        states = [forward.of_nodes(group, state, graph, x) for graph in graphs]
+        return forward.of_pairs(group, state, inputs.pairs, states, len(self.data.valid))
 
     def _load_encoder(self) -> Fingerprint:
         """On every worker, so that one that cannot reach it, or has another version, is found at once."""
@@ -158,9 +198,10 @@ class Arrays:
         name: str,
         compute: Callable[[list[int]], Shards],
         kind: type[Rows] = Rows,
+        count: int | None = None,
     ) -> Rows:
         """Load the shards that `shelf` has. Compute the others, by number, and save each as it comes."""
-        names = [f"{name}-{number:05}" for number in range(len(kind.cut(self.num_nodes)))]
+        names = [f"{name}-{number:05}" for number in range(len(kind.cut(count or self.num_nodes)))]
         shards: dict[int, Stored[Array]] = {}
         if present := set(names) & set(shelf.names()):
             with self.display.stage(f"{stage} (loaded)") as watch:
@@ -173,7 +214,7 @@ class Arrays:
                 for number, shard in zip(missing, compute(missing), strict=True):
                     shelf.save(names[number], Item({"rows": shard.get()}))
                     shards[number] = shard
-        return kind([shards[number] for number in range(len(names))], self.num_nodes)
+        return kind([shards[number] for number in range(len(names))], count or self.num_nodes)
 
     def _shared(self, kind: str, key: str) -> Shelf:
         return self.cache.shelf(kind, key) if self.cache and self.cache.writable else self.checkpoint

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from lmgnn.arrays import Arrays
 from lmgnn.columns import spread_of
+from lmgnn.config import direction
 from lmgnn.methods.pooling import EMBEDDINGS, MODEL, PATTERN, WORDS, Mixture, Terms
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.methods.spreading import FAR, LABELS, NEAR, Reach, spreads
@@ -12,7 +13,6 @@ from lmgnn.models.backbone import Shape
 from lmgnn.results.node_file import GUESSES, mass_of
 from lmgnn.results.phase import Blend, Model
 from lmgnn.store import Array, Rows
-from lmgnn.tasks.metrics import score
 from lmgnn.training import cheap
 from lmgnn.training.weights import Weights, under
 from lmgnn.training.worker import GNNState
@@ -57,9 +57,9 @@ class Blender:
         leaders = [*logits, *terms.shares]
         first, guesses = self._pool(terms, leaders)
 
-        labels = replace(self.gold, teacher=guesses, pseudo_weight=1.0)
+        labels = replace(self.gold, teacher=guesses, pseudo_weight=1.0, visible=None)
         near, far = self._spread(labels, NEAR), self._spread(labels, FAR)
-        if self.gold.task.num_classes <= MOST_PATTERN_CLASSES:
+        if self.gold.task.width <= MOST_PATTERN_CLASSES:
             logits = logits | {PATTERN: self._linear(PATTERN, list(near.values()), weights)}
         second, result = self._pool(
             replace(terms, logits=logits, shares={**terms.shares, **near, **far}), leaders
@@ -100,7 +100,7 @@ class Blender:
     def _words(self) -> dict[str, Rows]:
         if (texts := self.data.texts) is None:
             return {}
-        parts = [texts.take(part.nodes) for part in (self.examples.train, self.examples.valid)]
+        parts = [texts.take(part.rows) for part in (self.examples.train, self.examples.valid)]
         (fitted,) = self.group.map(cheap.fit_on_words, [parts], self.examples)
         self.weights |= _named(WORDS, *fitted.get())
         return {WORDS: self.arrays.rows(self.group.map(cheap.from_words, self.arrays.text_shards(), fitted))}
@@ -113,12 +113,12 @@ class Blender:
 
     def _best(self, terms: Terms, names: list[str]) -> Baseline:
         valid, metric = self.data.valid, self.group.config.metric
-        assert metric is not None
         scores = {
-            name: score(metric, term.numpy(), valid.labels) or 0.0 for name, term in terms.take(valid.nodes)
+            name: terms.task.merit(metric, term.numpy(), valid.labels)
+            for name, term in terms.take(valid.rows)
         }
         name = max(names, key=scores.__getitem__)
-        return Baseline(terms, name, scores[name])
+        return Baseline(terms, name, direction(metric) * scores[name])
 
 
 def _named(prefix: str, *parts: object) -> Weights:

@@ -23,7 +23,7 @@ def hops_of(
 
 def votes_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -> Rows:
     """[nodes, label hops, classes]. Each job adds one column, and its rows still fill whole cache lines."""
-    blocks = _blocks(gold.task.num_classes, columns_at_once(num_nodes, itemsize=4) - 1)
+    blocks = _blocks(gold.task.width, columns_at_once(num_nodes, itemsize=4) - 1)
     cut = Rows.cut(num_nodes)
     tiles = group.scatter(inference.vote_columns, len(cut), blocks, graph, gold, cut)
     return Rows(group.deal(inference.join_columns, _transposed(tiles)), num_nodes)
@@ -32,7 +32,7 @@ def votes_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -
 def passed_on_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -> Rows:
     """[nodes, label hops, classes + 1]: the votes that a new neighbour would hear from each node."""
     blocks, cut = (
-        _blocks(gold.task.num_classes + 1, columns_at_once(num_nodes, itemsize=4)),
+        _blocks(gold.task.width + 1, columns_at_once(num_nodes, itemsize=4)),
         Rows.cut(num_nodes),
     )
     tiles = group.scatter(inference.passed_on_columns, len(cut), blocks, graph, gold, cut)
@@ -43,7 +43,7 @@ def spread_of(
     group: Group, graph: Stored[Graph], view: View, labels: Labels, reach: Reach, num_nodes: int
 ) -> list[Rows]:
     """For each decay, [nodes, classes]: the shares of the classes around each node. It adds a column too."""
-    blocks = _blocks(labels.task.num_classes, columns_at_once(num_nodes, itemsize=4) - 1)
+    blocks = _blocks(labels.task.width, columns_at_once(num_nodes, itemsize=4) - 1)
     cut = Rows.cut(num_nodes)
     tiles = group.scatter(
         cheap.spread_columns, len(cut) * len(reach.decays), blocks, graph, view, labels, reach, cut

@@ -11,6 +11,7 @@ import torch
 
 from lmgnn.config import Config, GNNConfig
 from lmgnn.data.sizes import Sizes, dataset_sizes
+from lmgnn.errors import UserError
 from lmgnn.graph.propagation import columns_at_once
 from lmgnn.models.backbone import Shape
 from lmgnn.models.pretrained import check_length, check_name, weightless_transformer
@@ -79,6 +80,8 @@ class Estimate:
 
 
 def estimate(config: Config) -> Estimate:
+    if config.task != "node":
+        raise UserError("--dry-run estimates task=node only. lmgnn inspect checks any data.")
     sizes, gnn, workers = dataset_sizes(config), config.gnn, config.workers or 1
     encoder = _encoder_size(config, sizes)
     nodes, width = sizes.nodes, encoder.width + sizes.node_features

@@ -28,12 +28,16 @@ class Inspection:
         self.random = np.random.default_rng(0)
 
     def describe(self) -> str:
-        sections: dict[str, Iterable[str]] = {
-            "Counts": self.data.describe(),
-            "Degrees": self._degrees(),
-            "Homophily": self._homophily(),
-        }
-        sections["Classes"] = self._classes()
+        data = self.data
+        sections: dict[str, Iterable[str]] = {"Counts": data.describe(), "Degrees": self._degrees()}
+        if data.graph_starts is not None:
+            sections["Graphs"] = [f"in nodes: {_spread(np.diff(data.graph_starts))}"]
+        if data.regression:
+            sections["Targets"] = self._targets()
+        elif data.level != "link":
+            sections |= ({"Homophily": self._homophily()} if data.level == "node" else {}) | {
+                "Classes": self._classes()
+            }
         if self.data.texts is not None:
             sections |= {"Text lengths": self._lengths(), "Repeated texts": self._repeats()}
         return "\n".join(f"{name:16}" + f"\n{'':16}".join(lines) for name, lines in sections.items())
@@ -51,13 +55,15 @@ class Inspection:
             )
             if path.is_absolute():
                 settings[section][key] = os.path.relpath(path, folder)
-        encoder, counts = self.config.encoder, self._counts[0]
+        encoder, of_classes = self.config.encoder, self.data.train.labels.ndim == 1
         usual = {
             "encoder": f"{{name: {encoder.name}, max_length: {encoder.max_length}}}",
             "gnn": "{name: sage}  # or gcn, gat, revgat, sign, gamlp, sagn",
             "method": "ld  # frozen is much faster: it leaves the encoder as it is",
         }
-        if not self.data.multilabel and counts.max() > IMBALANCED * counts.min():
+        if self.config.task != "node" or encoder.name is None:
+            usual = {}
+        if of_classes and self._counts[0].max() > IMBALANCED * self._counts[0].min():
             usual["metric"] = "macro_f1  # if the rare classes matter as much as the common ones"
         comments = [f"# {key}: {value}\n" for key, value in usual.items() if key not in settings]
         return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True) + "".join(comments)
@@ -71,14 +77,14 @@ class Inspection:
     def _homophily(self) -> list[str]:
         """On a sample of the edges among the training and validation nodes."""
         graph, parts = self.data.graph, (self.data.train, self.data.valid)
-        nodes, rows = np.concatenate([part.nodes for part in parts]), np.full(graph.num_nodes, -1)
+        nodes, rows = np.concatenate([part.rows for part in parts]), np.full(graph.num_nodes, -1)
         rows[nodes] = np.arange(len(nodes))
         edges = self.random.choice(graph.num_edges, min(graph.num_edges, 50 * MOST_EDGES), replace=False)
         pairs = rows[np.stack([graph.neighbours[edges], np.searchsorted(graph.offsets, edges, "right") - 1])]
         if not (pairs := pairs[:, (pairs >= 0).all(axis=0)][:, :MOST_EDGES]).size:
             return ["no edge joins two training or validation nodes"]
         labels = np.concatenate(
-            [p.labels[:, : len(self.data.classes)] if self.data.multilabel else p.labels for p in parts]
+            [p.labels[:, : len(self.data.classes)] > 0 if self.data.multilabel else p.labels for p in parts]
         )
 
         def agreement(a: Array, b: Array) -> float:
@@ -98,7 +104,9 @@ class Inspection:
     def _counts(self) -> list[Array]:
         """Of each class, among the training and among the validation nodes."""
         count, labels = len(self.data.classes), [self.data.train.labels, self.data.valid.labels]
-        return [(y.sum(axis=0) if y.ndim == 2 else np.bincount(y, minlength=count))[:count] for y in labels]
+        return [
+            ((y > 0).sum(axis=0) if y.ndim == 2 else np.bincount(y, minlength=count))[:count] for y in labels
+        ]
 
     def _classes(self) -> Iterator[str]:
         train, valid = self._counts
@@ -109,6 +117,11 @@ class Inspection:
                 yield f"{share:6.1%} {train[number]:9,} train {valid[number]:9,} valid  {repr(name)[:60]}"
             elif place == CLASSES_SHOWN - 3:
                 yield f"   ... {len(order) - CLASSES_SHOWN:,} more"
+
+    def _targets(self) -> Iterator[str]:
+        for name, values in zip(self.data.classes[:CLASSES_SHOWN], self.data.train.labels.T, strict=False):
+            given = values[~np.isnan(values)]
+            yield f"{len(given):9,} train, mean {given.mean():.4g}, s.d. {given.std():.4g}  {repr(name.as_py())[:60]}"
 
     def _lengths(self) -> Iterator[str]:
         encoder, texts = self.config.encoder, self.data.texts
@@ -135,8 +148,10 @@ class Inspection:
         )
         first, filled = np.asarray(pc.index_in(texts, texts)), ~is_empty(texts)
         yield f"{((first != np.arange(len(first))) & filled).sum():,} nodes have the text of an earlier one"
-        for name, other in (("valid", "train"), ("test", "train"), ("test", "valid")):
-            nodes, others = (getattr(self.data, each).nodes for each in (name, other))
+        for name, other in [("valid", "train"), ("test", "train"), ("test", "valid")] * (
+            self.data.level == "node"
+        ):
+            nodes, others = (getattr(self.data, each).rows for each in (name, other))
             if len(leaked := nodes[np.isin(first[nodes], first[others]) & filled[nodes]]):
                 example = self.data.ids[leaked[0]].as_py()
                 yield f"{len(leaked):,} {name} nodes, such as {example!r}, have a {other} node's text"

@@ -11,9 +11,8 @@ from lmgnn.arrays import Kept
 from lmgnn.blending import Blender
 from lmgnn.config import Config, GNNConfig
 from lmgnn.data.dataset import Dataset
-from lmgnn.data.given import Tables
 from lmgnn.data.sources import downloads, load_dataset
-from lmgnn.data.tables import from_tables
+from lmgnn.data.tables import Tables
 from lmgnn.errors import RoomToGrow, UserError, WorkerLost
 from lmgnn.models.pretrained import check_name
 from lmgnn.report.evidence import report
@@ -29,9 +28,10 @@ from lmgnn.runtime.group import Group
 from lmgnn.runtime.start import Former, connect, memory_explained
 from lmgnn.stages import Stages
 from lmgnn.storage.cache import Cache
-from lmgnn.tasks.metrics import choose_metric
+from lmgnn.tasks.metrics import choose_metric, fitting_metrics, roc_curve
 
 T = TypeVar("T")
+MOST_SCORED = 2**23  # logits
 MOST_LOSSES = 5  # of workers, in a row, with nothing saved between them
 
 
@@ -57,11 +57,18 @@ def read_data(config: Config, display: Display, tables: Tables | None = None) ->
         with display.stage(f"download {download.path.name}") as watch:
             download.fetch(watch)
     with display.stage("read data"):
-        data = from_tables(*tables, config) if tables else load_dataset(config)
+        data = load_dataset(config, tables)
     display.say(*data.describe())
-    if data.graph.edge_features is not None and not config.gnn.reads_edge_features:
-        display.say(f"Only gat reads edge features; {config.gnn.name} leaves them out.")
-        return replace(data, graph=replace(data.graph, edge_features=None), edge_scaling=None)
+    if data.graph.edge_features is not None and not config.reads_edge_features:
+        display.say(f"Only gat passes edge features in its messages; {config.gnn.name} leaves them out.")
+        graphs = {id(g): replace(g, edge_features=None) for g in (data.graph, *data.messages.values())}
+        data = replace(
+            data, graph=graphs[id(data.graph)], messages={k: graphs[id(g)] for k, g in data.messages.items()}
+        )
+    if data.regression and config.scr.weight:
+        raise UserError(
+            "SCR needs the confidence of a class, so it does not fit regression. Set scr.weight=0."
+        )
     return data
 
 
@@ -75,7 +82,7 @@ def train(
     with memory_explained(), ExitStack() as stack:
         folder = stack.enter_context(claim_folder(config.output, config.overwrite))
         data = read_data(config, display, tables)
-        config = config.model_copy(update={"metric": choose_metric(config.metric, data.valid)})
+        config = config.model_copy(update={"metric": choose_metric(config.metric, data)})
         own = {"gnn.backbone": config.gnn.backbone.__qualname__} if config.gnn.backbone else {}
         folder.checkpoint.expect(
             decisive(config.model_dump(mode="json")) | own | {"digests.data": data.digest()}
@@ -139,18 +146,19 @@ def _outlive_workers(form: Former, kept: Kept, display: Display, work: Callable[
 
 def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
     group, config, display = run.group, run.config, run.display
-    blender = Blender(run.arrays, run.gold, pretrained := run.pretrained().vectors)
-    baselines = {"text": blender.text, "label_propagation": blender.propagation}
+    pretrained = run.pretrained().vectors
+    blender = Blender(run.arrays, run.gold, pretrained) if config.task == "node" else None
+    baselines = {"text": blender.text, "label_propagation": blender.propagation} if blender else {}
     for key, each in baselines.items():
         display.say(f"{BASELINES[key].capitalize()}: valid {config.metric} {each.valid:.4f}")
 
-    best = max(alternate(run, config), key=lambda phase: phase.record.valid)
+    best = max(alternate(run, config), key=lambda phase: run.merit(phase.record.valid))
     others = {
         key: {"valid": each.valid, "test": run.score(each, data.test)} for key, each in baselines.items()
     }
-    if config.blend:
+    if blender and config.blend:
         others["unblended"] = {"valid": best.record.valid, "test": run.score(best.logits, data.test)}
-        best = max(run.blend_phase(blender, best), best, key=lambda phase: phase.record.valid)
+        best = max(run.blend_phase(blender, best), best, key=lambda phase: run.merit(phase.record.valid))
 
     identity = folder.checkpoint.identity()
     digests = {part: identity.get(f"digests.{part}") for part in ("data", "encoder")}
@@ -158,6 +166,7 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
         "metric": config.metric,
         "valid": best.record.valid,
         "test": run.score(best.logits, data.test),
+        **_every_score(run, data, best),
         "best": {"name": best.record.name, "round": best.record.round},
         "baselines": others,
         "blend": best.model.blend and best.model.blend.second,
@@ -167,5 +176,16 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
     }
     page = report(run, metrics, best, baselines, pretrained) if config.report else None
     with display.stage("save"), folder.writing() as files:
-        write_run(files, group, data, best, run.arrays.voting(run.gold), metrics, page)
+        write_run(files, group, data, best, run.arrays.to_save(best.model, run.gold), metrics, page)
     return metrics
+
+
+def _every_score(run: Stages, data: Dataset, best: Phase) -> dict[str, Any]:
+    """Ranking a very large split would take minutes, so that has the run's own metric alone."""
+    scores, curves = {}, {}
+    for name, part in {"valid": data.valid, "test": data.test}.items():
+        if 0 < len(part) * run.task.width <= MOST_SCORED:
+            logits = best.logits.take(part.rows)
+            scores[name] = {each: run.task.score(each, logits, part.labels) for each in fitting_metrics(data)}
+            curves[name] = None if data.regression else roc_curve(logits, part.labels)
+    return {"scores": scores, "roc_curve": curves}

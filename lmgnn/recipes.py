@@ -18,6 +18,7 @@ Settings = dict[str, Any]
 INPUT_PATHS = [
     ("data", "nodes"),
     ("data", "edges"),
+    ("data", "graphs"),
     ("data", "sequences"),
     ("data", "root"),
     ("encoder", "name"),

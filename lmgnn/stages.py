@@ -9,6 +9,7 @@ import torch
 
 from lmgnn.arrays import Arrays, Kept
 from lmgnn.blending import Baseline, Blender
+from lmgnn.config import direction
 from lmgnn.data.dataset import Dataset, Labelled
 from lmgnn.errors import RoomToGrow
 from lmgnn.methods.pseudo_labels import Labels
@@ -18,14 +19,13 @@ from lmgnn.results.phase import Model, Phase, PhaseRecord
 from lmgnn.results.trackers import Tracker
 from lmgnn.runtime.group import Group
 from lmgnn.store import Rows, Stored
-from lmgnn.tasks.metrics import score
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import task_of
 from lmgnn.training import inference
-from lmgnn.training.encoder_phase import EncoderJob, tune_encoder
-from lmgnn.training.gnn_phase import GNNJob, train_gnn
+from lmgnn.training.encoder_objectives import EncoderJob
+from lmgnn.training.phases import train_gnn, tune_encoder
 from lmgnn.training.progress import Position, Progress
 from lmgnn.training.weights import Weights, under
-from lmgnn.training.worker import GNNState
+from lmgnn.training.worker import GNNJob, GNNState
 
 
 class Stages:
@@ -35,12 +35,14 @@ class Stages:
         self, group: Group, data: Dataset, kept: Kept, display: Display, trackers: Sequence[Tracker] = ()
     ) -> None:
         self.group, self.config, self.checkpoint, self.display = group, group.config, kept.checkpoint, display
-        self.task = NodeClassification(len(data.classes), data.multilabel)
-        self.gold, self.valid = Labels(self.task, group.put(data.train)), group.put(data.valid)
+        self.task, visible = task_of(data), None if data.visible is None else group.put(data.visible)
+        self.gold, self.valid = (
+            Labels(self.task, group.put(data.train), visible=visible),
+            group.put(data.valid),
+        )
         self.arrays = Arrays(group, data, self.gold, kept, display)
         self.inputs, self.trackers = self.arrays.inputs, trackers
         self.records: list[PhaseRecord] = []
-        self.edge_features = 0 if data.graph.edge_features is None else data.graph.edge_features.shape[1]
         self._phase_start = time.perf_counter()
 
     @property
@@ -54,7 +56,17 @@ class Stages:
 
     def pretrained(self) -> Model:
         """The encoder as it comes, with a fresh GNN."""
-        shape = Shape(self._first_vectors.width, self.task.num_classes, self.edge_features)
+        data = self.arrays.data
+        of_edges, of_pairs = (
+            0 if each is None else each.shape[1]
+            for each in (data.graph.edge_features, data.pairs.features if data.pairs else None)
+        )
+        shape = Shape(self._first_vectors.width, self.task.width, of_edges, data.regression)
+        if data.pairs:
+            symmetric = not self.config.data.directed
+            shape = Shape(
+                shape.inputs, self.config.gnn.hidden, of_edges, False, self.task.width, of_pairs, symmetric
+            )
         return Model(self._first_vectors, GNNState(shape))
 
     def pseudo_labels(self, teacher: Phase, weight: float) -> Labels:
@@ -88,9 +100,12 @@ class Stages:
         if self.config.method == "joint":
             tuned = Model(vectors, replace(model.gnn, weights=head), encoder)
             logits = self.arrays.logits(self.number, tuned.gnn, self._gnn_inputs(tuned))
+        elif self.config.of_pairs:
+            tuned = Model(vectors, replace(model.gnn, weights=head), encoder, predictor="gnn_alone")
+            logits = self.arrays.logits_alone(tuned.gnn, vectors)
         elif self.config.method == "ld":
             tuned = Model(vectors, model.gnn, encoder, head, "gnn_alone")
-            logits = self.arrays.rows(self.group.map(inference.gnn_alone, vectors.shards, model.gnn))
+            logits = self.arrays.logits_alone(model.gnn, vectors)
             hop_weights = torch.tensor(head.get()["hop_logits"]).softmax(dim=0).tolist()
         else:
             tuned = Model(vectors, model.gnn, encoder, head, "linear")
@@ -100,18 +115,21 @@ class Stages:
     def blend_phase(self, blender: Blender, phase: Phase) -> Phase:
         with self.arrays.stage("blend"):
             model, logits = blender.blend(phase.model, phase.logits)
-            behind = (self.score(logits, self.valid.get()) or 0) < blender.text.valid
+            behind = self.merit(self.score(logits, self.valid.get())) < self.merit(blender.text.valid)
             if behind and model.encoder is not None:  # tuning has spoiled the embeddings
                 model, logits = blender.blend(*blender.untuned(model.gnn.shape))
         return self._finish("blend", phase.record.round, model, logits, Position())
 
     def score(self, logits: Rows | Baseline, part: Labelled) -> float | None:
-        assert self.config.metric is not None
-        return score(self.config.metric, logits.take(part.nodes), part.labels)
+        return self.task.score(self.config.metric, logits.take(part.rows), part.labels)
+
+    def merit(self, score: float | None) -> float:
+        """With a sign that makes higher better."""
+        return direction(self.config.metric) * (score or 0.0)
 
     def _gnn_inputs(self, model: Model) -> Callable[[], Rows]:
         """Computed at the first call, which a phase that is already in the checkpoint never makes."""
-        if self.config.gnn.reads_hops:
+        if self.config.precomputes_hops:
             return cache(lambda: self.arrays.hop_features(model.vectors, pretrained=model.encoder is None))
         return lambda: model.vectors
 

@@ -28,7 +28,7 @@ def finetune(config: Config, data: Dataset, scale: float) -> Race:
     """Each text's label is its class if it is in training, and otherwise one more class."""
     inputs, nodes, title, flops = _sample(config, data, 0.75 * scale)
     labels = np.full(data.graph.num_nodes, len(data.classes))
-    labels[data.train.nodes] = data.train.labels.argmax(axis=1) if data.multilabel else data.train.labels
+    labels[data.train.rows] = data.train.labels.argmax(axis=1) if data.multilabel else data.train.labels
     inputs |= {"labels": labels[nodes], "classes": len(data.classes) + 1, "all_texts": len(labels)}
     head = np.random.default_rng(0).standard_normal((inputs["classes"], inputs["width"]), np.float32)
     inputs["head"] = 0.02 * head  # the same for both, or a short epoch's loss would differ

@@ -26,8 +26,8 @@ from lmgnn.models.tokens import Tokens
 from lmgnn.recipes import validate
 from lmgnn.results.display import Display
 from lmgnn.store import Held, Rows
-from lmgnn.tasks.node import NodeClassification
-from lmgnn.training.encoder_phase import OBJECTIVES, EncoderJob, EncoderObjective
+from lmgnn.tasks.task import Classification
+from lmgnn.training.encoder_objectives import OBJECTIVES, EncoderJob, EncoderObjective
 from lmgnn.training.loop import Step
 from lmgnn.training.ranks import Ranks
 from lmgnn.training.worker import GNNState, Inputs, Worker
@@ -51,7 +51,7 @@ def encoder_memory(depths: Sequence[int] = (1, 2, 3, 4), nodes: int = 100_000) -
     random, everyone = np.random.default_rng(0), np.arange(nodes)
     tokens = Tokens(random.integers(1000, 20_000, 30 * nodes), 30 * np.arange(nodes + 1), 0)
     inputs = Inputs(Held(_random_graph(nodes)), Held(tokens))
-    gold = Labels(NodeClassification(CLASSES, False), Held(Labelled(everyone, everyone % CLASSES)))
+    gold = Labels(Classification(CLASSES, False), Held(Labelled(everyone, everyone % CLASSES)))
     for depth in depths:
         hop_labels = Rows.of(np.full((nodes, depth + 1, CLASSES), 1 / CLASSES, np.float16))
         job = EncoderJob(1, None, None, GNNState(Shape(128, CLASSES)), inputs, gold, hop_labels)

@@ -15,8 +15,9 @@ from lmgnn.config import Config
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.fields import read_ends
 from lmgnn.data.given import given_tables
+from lmgnn.data.sources import load_dataset
 from lmgnn.data.table import TEXT, Table
-from lmgnn.data.tables import from_tables
+from lmgnn.data.tables import Tables
 from lmgnn.errors import UserError
 from lmgnn.prediction.run import Run
 from lmgnn.results.display import Display
@@ -27,16 +28,16 @@ REQUEST, REQUESTS = 100, 5
 
 
 def benchmark(config: Config, display: Display) -> dict[str, Any]:
-    if not config.data.nodes:
-        raise UserError("predict needs a recipe with data.nodes and data.edges.")
-    nodes, edges = given_tables(config.data, config.data.nodes, config.data.edges)
-    data = from_tables(nodes, edges, config)
-    if not len(data.test) or not config.data.split or config.data.split not in nodes:
-        raise UserError("predict needs a split column with test nodes.")
+    if not config.data.nodes or config.task != "node":
+        raise UserError("predict needs a node task with data.nodes and data.edges.")
+    nodes, edges, _ = tables = given_tables(config.data, config.data.nodes, config.data.edges)
+    data = load_dataset(config, tables)
+    if data.regression or not len(data.test) or not config.data.split or config.data.split not in nodes:
+        raise UserError("predict needs classes, and a split column with test nodes.")
     ends = np.stack(
         [pc.index_in(e.cast(TEXT), data.ids.cast(TEXT)) for e in read_ends(edges, config.data).values()]
     )
-    old = ~np.isin(np.arange(len(nodes)), data.test.nodes)
+    old = ~np.isin(np.arange(len(nodes)), data.test.rows)
 
     def request(new: Array) -> tuple[pa.Table, pa.Table]:
         """Those nodes, with their edges to each other and to the training graph."""
@@ -51,15 +52,15 @@ def benchmark(config: Config, display: Display) -> dict[str, Any]:
             Table(edges.name, edges.cells.filter(old[ends].all(axis=0))),
         )
         settings = {"output": Path(folder, "run"), "report": False}
-        metric = pipeline.train(config.model_copy(update=settings), display, tables=seen)["metric"]
-        run, seconds = Run(Path(folder, "run")), []
+        metric = pipeline.train(config.model_copy(update=settings), display, tables=Tables(*seen))["metric"]
+        run, seconds = Run(Path(folder, "run"), display=Display.silent()), []
         for new in np.array_split(
-            np.random.default_rng(0).permutation(data.test.nodes), range(REQUEST, len(data.test), REQUEST)
+            np.random.default_rng(0).permutation(data.test.rows), range(REQUEST, len(data.test), REQUEST)
         )[:REQUESTS]:
-            tables, start = request(new), time.perf_counter()
-            run.predict(*tables)
+            asked, start = request(new), time.perf_counter()
+            run.predict(*asked)
             seconds.append(time.perf_counter() - start)
-        test = _score(metric, run.predict(*request(data.test.nodes), workers=0), data)
+        test = _score(metric, run.predict(*request(data.test.rows), workers=0), data)
     display.say(
         f"{metric} of the {len(data.test):,} test nodes, brought in by predict: {test:.4f}",
         f"{REQUEST} new nodes: {seconds[0]:.2f} s at first, and a median of {median(seconds):.2f} s",

@@ -20,13 +20,13 @@ from lmgnn.models.gat import Attention
 from lmgnn.recipes import validate
 from lmgnn.runtime.group import InProcess
 from lmgnn.store import Array, Held, Rows, row_shards
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Classification
 from lmgnn.training import inference
-from lmgnn.training.encoder_phase import EncoderJob, tune_encoder
-from lmgnn.training.gnn_phase import GNNJob, train_gnn
+from lmgnn.training.encoder_objectives import EncoderJob
+from lmgnn.training.phases import train_gnn, tune_encoder
 from lmgnn.training.progress import Progress
 from lmgnn.training.ranks import Ranks
-from lmgnn.training.worker import GNNState, Inputs, Worker
+from lmgnn.training.worker import GNNJob, GNNState, Inputs, Worker
 
 NO_GRAPH = Held(Graph(np.zeros(1, np.int64), np.zeros(0, np.int32)))
 
@@ -93,8 +93,8 @@ def epoch(inputs: Any) -> SetUps:
         GNNState(Shape(first, classes)),
         Inputs(Held(Graph(inputs.offsets, inputs.neighbours))),
         Rows.of(inputs.x),
-        Labels(NodeClassification(classes, False), Held(train)),
-        valid=Held(Labelled(train.nodes[:1], train.labels[:1])),
+        Labels(Classification(classes, False), Held(train)),
+        valid=Held(Labelled(train.rows[:1], train.labels[:1])),
     )
     yield (
         "GraphSAGE",
@@ -133,7 +133,7 @@ def finetune(inputs: Any) -> SetUps:
         Held({"weight": inputs.head, "bias": np.zeros(inputs.classes, np.float32)}),
         GNNState(Shape(inputs.width, inputs.classes)),
         Inputs(NO_GRAPH, Held(tokens)),
-        Labels(NodeClassification(inputs.classes, False), Held(train)),
+        Labels(Classification(inputs.classes, False), Held(train)),
     )
 
     def read(done: Progress) -> dict[str, Any]:

@@ -43,8 +43,8 @@ def glem(command: list[str], config: Config, data: Dataset, pythons: Sequence[st
         raise UserError("This benchmark needs a recipe with one class per node, scored by accuracy.")
     inputs = encoder_inputs(config) | {"texts": data.texts.to_pylist(), "classes": len(data.classes)}
     inputs |= {"offsets": data.graph.offsets, "neighbours": data.graph.neighbours}
-    inputs |= {"train": data.train.nodes, "train_labels": data.train.labels.astype(np.int64)}
-    inputs |= {"valid": data.valid.nodes, "valid_labels": data.valid.labels.astype(np.int64)}
+    inputs |= {"train": data.train.rows, "train_labels": data.train.labels.astype(np.int64)}
+    inputs |= {"valid": data.valid.rows, "valid_labels": data.valid.labels.astype(np.int64)}
     outcome = run_race(Race("", inputs, {"pyg": "with_pyg_glem:glem"}, {}, repeats=0), pythons, say)
 
     curves, labels = {OURS: _train(command, say)[0]}, {OURS: "the recipe"}

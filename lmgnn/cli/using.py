@@ -1,8 +1,9 @@
 """The commands for a user's own files: before training, and after it."""
 
-from collections.abc import Callable
+from fnmatch import fnmatchcase
+from glob import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,13 +12,10 @@ from lmgnn.errors import UserError
 from lmgnn.recipes import read_settings, with_overrides
 from lmgnn.storage.places import Place, explained, place_of, write_whole
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from lmgnn.prediction.run import Run
-
 RunFolder = Annotated[str, typer.Argument(help="The folder of a finished run.")]
 Out = Annotated[str, typer.Option(help="The file to write: .csv, .tsv, .parquet or .jsonl.")]
+Nodes = Annotated[str | None, typer.Option(help="A table of nodes.")]
+Graphs = Annotated[str | None, typer.Option(help="A table of whole graphs, or of SMILES.")]
 Edges = Annotated[str | None, typer.Option(help="Their edges, to each other or to the training graph.")]
 Sequences = Annotated[str | None, typer.Option(help="A FASTA file, in place of the text column.")]
 KnownIds = Annotated[
@@ -34,21 +32,23 @@ def inspect(
     ] = None,
     nodes: Annotated[str | None, typer.Option(help="The table of nodes.")] = None,
     edges: Annotated[str | None, typer.Option(help="The table of edges.")] = None,
+    graphs: Graphs = None,
     out: Annotated[str | None, typer.Option(help="The starter config. With --nodes, lmgnn.yaml.")] = None,
 ) -> None:
     """Check and describe a graph, and write a config to start from."""
     with plain_errors():
-        if nodes and edges:
-            settings = with_overrides({}, [f"data.nodes={nodes}", f"data.edges={edges}", *(arguments or [])])
-        elif arguments and not (nodes or edges):
+        files = {"nodes": nodes, "edges": edges, "graphs": graphs}
+        if given := [f"data.{key}={file}" for key, file in files.items() if file]:
+            settings = with_overrides({}, [*given, *(arguments or [])])
+        elif arguments:
             settings = read_settings(arguments[0], arguments[1:])
         else:
-            raise UserError("Give both --nodes and --edges, or a config.")
+            raise UserError("Give --nodes and --edges, or a config.")
         from lmgnn.inspection import Inspection
 
         found = Inspection(settings)
         typer.echo(found.describe())
-        if out or nodes:
+        if out or given:
             with explained("write", starter := Path(out or "lmgnn.yaml")):
                 if starter.exists():
                     typer.echo(
@@ -61,27 +61,32 @@ def inspect(
 
 def predict(
     run: RunFolder,
-    nodes: Annotated[str, typer.Option(help="The nodes to score.")],
     out: Out,
+    nodes: Nodes = None,
     edges: Edges = None,
+    graphs: Graphs = None,
+    pairs: Annotated[
+        str | None, typer.Option(help="For links: pairs to score, which pass no messages.")
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(min=1, help="For links: suggest so many for each node.")
+    ] = None,
     sequences: Sequences = None,
     known_ids: KnownIds = "same",
     workers: Workers = None,
     cpus_per_worker: Cpus = None,
 ) -> None:
-    """Score new nodes, or a whole new graph, with a finished run."""
+    """Score new nodes, edges, links or graphs with a finished run."""
+    files = {"nodes": nodes, "edges": edges, "graphs": graphs, "pairs": pairs, "sequences": sequences}
     _write(
+        "predict",
         run,
         out,
-        [nodes, edges],
-        lambda loaded: loaded.predict(
-            nodes,
-            edges,
-            sequences=sequences,
-            known_ids=known_ids,
-            workers=workers,
-            cpus_per_worker=cpus_per_worker,
-        ),
+        files,
+        top_k=top_k,
+        known_ids=known_ids,
+        workers=workers,
+        cpus_per_worker=cpus_per_worker,
     )
 
 
@@ -89,27 +94,25 @@ def embed(
     run: RunFolder,
     out: Out,
     after_gnn: Annotated[bool, typer.Option("--after-gnn", help="The GNN's last hidden layer.")] = False,
-    nodes: Annotated[str | None, typer.Option(help="By default, the training graph's.")] = None,
+    nodes: Nodes = None,
     edges: Edges = None,
+    graphs: Graphs = None,
     sequences: Sequences = None,
     known_ids: KnownIds = "same",
     workers: Workers = None,
     cpus_per_worker: Cpus = None,
 ) -> None:
-    """Export embeddings by id: the encoder's, or those after the GNN."""
+    """Export embeddings by id, by default of the training data: the encoder's, or those after the GNN."""
+    files = {"nodes": nodes, "edges": edges, "graphs": graphs, "sequences": sequences}
     _write(
+        "embed",
         run,
         out,
-        [nodes, edges],
-        lambda loaded: loaded.embed(
-            nodes,
-            edges,
-            after_gnn=after_gnn,
-            sequences=sequences,
-            known_ids=known_ids,
-            workers=workers,
-            cpus_per_worker=cpus_per_worker,
-        ),
+        files,
+        after_gnn=after_gnn,
+        known_ids=known_ids,
+        workers=workers,
+        cpus_per_worker=cpus_per_worker,
     )
 
 
@@ -126,7 +129,7 @@ def serve(
         serve(place_of(run), host, port, replicas, typer.echo)
 
 
-def _write(run: str, out: str, inputs: list[str | None], compute: Callable[["Run"], "pa.Table"]) -> None:
+def _write(method: str, run: str, out: str, files: dict[str, str | None], **options: object) -> None:
     with plain_errors():
         from lmgnn.prediction.run import Run
         from lmgnn.results.display import Display
@@ -136,11 +139,15 @@ def _write(run: str, out: str, inputs: list[str | None], compute: Callable[["Run
 
         folder, target = (lasting(place_of(each)) for each in (run, out))
         check_format(target)
-        for kept in [*map(place_of, filter(None, inputs)), *(folder / name for name in RUN_FILES)]:
-            if f"{_full(target)}/".startswith(f"{_full(kept)}/"):
+        own = [folder] if (folder / "model.json").exists() else [folder / name for name in RUN_FILES]
+        for kept in [*map(place_of, filter(None, files.values())), *own]:
+            if any(
+                fnmatchcase(str(_full(target)), escape(str(_full(kept))).replace("[*]", "*") + end)
+                for end in ("", "/*")
+            ):
                 raise UserError(f"--out would change {kept}. Choose another file.")
         loaded = Run(folder, display=(display := Display()))
-        table = compute(loaded)
+        table = getattr(loaded, method)(**files, **options)
         display.say(*write_table(table, target, loaded.model.config.data.label_separator or ";"))
         display.say(f"Wrote {len(table):,} rows to {target}")
 

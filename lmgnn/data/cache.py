@@ -18,7 +18,7 @@ from lmgnn.graph.csr import Graph
 from lmgnn.storage.digest import digest
 from lmgnn.storage.places import local_cache
 
-VERSION = 2  # raise it when a parser's result changes
+VERSION = 3  # raise it when a parser's result changes
 PARTS = ("train", "valid", "test")
 
 
@@ -60,7 +60,7 @@ def _read(folder: Path) -> Dataset:
         feather.read_table(folder / "nodes.arrow", memory_map=True),
         load_file(folder / "arrays.safetensors"),
     )
-    train, valid, test = (Labelled(arrays[f"{part}_nodes"], arrays[f"{part}_labels"]) for part in PARTS)
+    train, valid, test = (Labelled(arrays[f"{part}_rows"], arrays[f"{part}_labels"]) for part in PARTS)
     return Dataset(
         ids=nodes["ids"].chunk(0),
         texts=nodes["texts"].chunk(0) if "texts" in nodes.column_names else None,

@@ -1,12 +1,14 @@
-"""A graph whose nodes have text and, some of them, labels."""
+"""A graph, with labels on its nodes, on pairs of them, or on the small graphs that it is made of."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 
+from lmgnn.config import Level, Metric
 from lmgnn.data.features import Features
 from lmgnn.data.table import is_empty
 from lmgnn.graph.csr import Graph
@@ -16,32 +18,40 @@ from lmgnn.store import Array
 
 @dataclass(frozen=True)
 class Labelled:
-    """The nodes of one split, ascending, and their labels.
+    """The examples of one split, by their ascending numbers, and their labels.
 
-    `labels` is [nodes] of class numbers, or [nodes, classes] of booleans when a node may have several.
-    The classes of `Dataset.classes` come first. Later ones never occur in training: they can be scored,
-    but not predicted.
+    `labels` is [examples] of class numbers; or [examples, classes] of booleans, or of int8 with -1 where one is
+    missing; or [examples, targets] of floats, with NaN there. The classes of `Dataset.classes` come first.
+    Later ones never occur in training: they can be scored, but not predicted.
     """
 
-    nodes: Array
+    rows: Array
     labels: Array
 
     def __len__(self) -> int:
-        return len(self.nodes)
+        return len(self.rows)
 
     def sample(self, most: int) -> "Labelled":
-        """The same nodes in every run."""
-        rows = np.sort(np.random.default_rng(0).permutation(len(self))[:most])
-        return Labelled(self.nodes[rows], self.labels[rows])
+        """The same examples in every run."""
+        kept = np.sort(np.random.default_rng(0).permutation(len(self))[:most])
+        return Labelled(self.rows[kept], self.labels[kept])
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The examples of an edge or link task. Of links, a split has its positives, then each one's negatives."""
+
+    ends: Array  # [pairs, 2], of nodes
+    features: Array | None = None  # [pairs, width] float16
 
 
 @dataclass(frozen=True)
 class Dataset:
     ids: pa.Array  # the user's own, in the order of the node numbers
     texts: pa.Array | None  # None when there is no encoder
-    graph: Graph
-    classes: pa.Array  # the user's names of the classes that occur in training
-    train: Labelled
+    graph: Graph  # all that is known, which a saved model keeps
+    classes: pa.Array  # the user's names of the classes that occur in training, or of the targets
+    train: Labelled  # of links, none: they are the edges that pass messages in training
     valid: Labelled
     test: Labelled  # stays on the driver, for the final score alone
     notes: list[str] = field(default_factory=list)  # what the reader filled in or left out
@@ -49,12 +59,23 @@ class Dataset:
     node_scaling: Array | None = None  # as in `Features`
     edge_scaling: Array | None = None
     weight_unit: Array | None = None  # [1]: the given weight that is 1 in the graph
-    given_labels: str | None = None  # a digest of the labels and the split, before `seed` changed them
+    given: str | None = None  # a digest of the data, before `seed` changed its split
+    level: Level = "node"
+    pairs: Pairs | None = None
+    graph_ids: pa.Array | None = None
+    graph_starts: Array | None = None  # [graphs + 1]: graph i has the nodes from starts[i] to starts[i + 1]
+    messages: dict[str, Graph] = field(default_factory=dict)  # by split, where one may not use all of `graph`
+    visible: Array | None = None  # the nodes that training may read, in an inductive split
+    metric: Metric | None = None  # that a published dataset is scored by
+    columns: dict[str, Any] = field(default_factory=dict)  # the keys of `data` by which new input is read
 
     def with_features(self, nodes: Features | None, edges: Features | None) -> "Dataset":
         """The values of `edges` are in the graph already."""
         data = replace(self, edge_scaling=edges.scaling) if edges else self
         return replace(data, node_features=nodes.values, node_scaling=nodes.scaling) if nodes else data
+
+    def graph_for(self, split: str) -> Graph:
+        return self.messages.get(split, self.graph)
 
     def arrays(self) -> dict[str, Array]:
         """The graph and its features by name, without any label."""
@@ -64,23 +85,37 @@ class Dataset:
 
     def digest(self) -> str:
         """Of the content as it was given, so it is the same for every seed."""
-        return digest(self.ids, self.texts, *self.arrays().values(), self.given_labels or self.split_digest())
+        return self.given or digest(self.ids, self.texts, *self.arrays().values(), self.split_digest())
 
     def split_digest(self) -> str:
-        """Of the nodes and labels of each split. Two runs' scores are paired if it is the same."""
+        """Of the examples and labels of each split. Two runs' scores are paired if it is the same."""
         parts = [array for part in (self.train, self.valid, self.test) for array in vars(part).values()]
-        return digest(self.classes, *parts)
+        return digest(self.classes, *parts, *([self.pairs.ends] if self.pairs else []))
+
+    @property
+    def num_examples(self) -> int:
+        if self.graph_ids is not None:
+            return len(self.graph_ids)
+        return len(self.pairs.ends) if self.pairs else self.graph.num_nodes
+
+    @property
+    def regression(self) -> bool:
+        return bool(self.train.labels.dtype.kind == "f")
 
     @property
     def multilabel(self) -> bool:
-        return self.train.labels.ndim == 2
+        return self.train.labels.ndim == 2 and not self.regression
 
     def describe(self) -> list[str]:
-        counts = (
-            f"{self.graph.num_nodes:,} nodes, {self.graph.num_edges:,} directed edges, "
-            f"{len(self.classes):,} {'labels' if self.multilabel else 'classes'}; "
-            f"{len(self.train):,} train, {len(self.valid):,} valid, {len(self.test):,} test"
-        )
+        graphs = "" if self.graph_ids is None else f"{len(self.graph_ids):,} graphs, "
+        counts = f"{graphs}{self.graph.num_nodes:,} nodes, {self.graph.num_edges:,} directed edges"
+        if self.level == "link":
+            valid, test = (int(part.labels.sum()) for part in (self.valid, self.test))
+            counts += f"; {valid:,} valid and {test:,} test links, with {self.num_examples - valid - test:,} negatives"
+        else:
+            kind = "targets" if self.regression else "labels" if self.multilabel else "classes"
+            counts += f", {len(self.classes):,} {kind}; "
+            counts += f"{len(self.train):,} train, {len(self.valid):,} valid, {len(self.test):,} test"
         empty = 0 if self.texts is None else int(is_empty(self.texts).sum())
         without_text = [f"{empty:,} nodes have no text; they are encoded as an empty one."] if empty else []
         return [counts, *self.notes, *without_text, *_lookalikes(self.classes.to_pylist())]

@@ -4,6 +4,7 @@ import csv as strict_csv
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from io import TextIOWrapper
 from itertools import islice
 
@@ -24,7 +25,7 @@ NOT_UTF8 = "the text is not UTF-8. Save the file as UTF-8."
 
 
 def read_delimited(path: Place, keys: Keys) -> Table:
-    above, separator = _header(path, keys)
+    above, header, separator = _header(path, keys)
     skipped, ragged = list[int](), list[csv.InvalidRow]()
 
     def judge(row: csv.InvalidRow) -> str:
@@ -52,19 +53,20 @@ def read_delimited(path: Place, keys: Keys) -> Table:
             cells = pa.concat_tables([cells, pa.table(batch)])
             check_size(path, len(cells), size=cells.nbytes)
     except pa.ArrowInvalid as error:
-        raise UserError(_explain(path, error, ragged, separator)) from error
-    if any(pc.any(pc.match_substring(column, "\n")).as_py() for column in cells.columns):
-        _check_quotes(path, len(above), separator)
+        if "Empty CSV file" not in str(error):
+            raise UserError(_explain(path, error, ragged, separator)) from error
+        names = next(strict_csv.reader([header], delimiter=separator))  # with no line break after it
+        cells = pa.schema([(name, TEXT) for name in names]).empty_table()
 
-    for number, name in enumerate(cells.column_names):
-        if name.startswith(" "):  # as in "id, text", where the cells have that space too
-            cells = cells.set_column(number, name, pc.utf8_ltrim(cells.column(number), " "))
-    notes = [f"{path}: the header is row {len(above) + 1}, and the rows above it are left out."]
-    return _without_filler(Table(str(path), cells, notes=notes * any(above)), len(above) + 2, skipped)
+    notes = [f"{path}: the header is row {len(above) + 1}, and the rows above it are left out."] * any(above)
+    with open_stream(path) as stream:
+        if any(b'"' in block for block in iter(lambda: stream.read(HEAD_BYTES), b"")):
+            notes += _check_quotes(path, len(above), separator)
+    return _unspaced(_without_filler(Table(str(path), cells, notes=notes), len(above) + 2, skipped))
 
 
-def _header(path: Place, keys: Keys) -> tuple[list[bytes], str]:
-    """The lines above the first one that names the `keys`, and that one's separator."""
+def _header(path: Place, keys: Keys) -> tuple[list[bytes], str, str]:
+    """The lines above the first one that names the `keys`, that line, and its separator."""
     with open_stream(path) as stream:
         head = stream.read(HEAD_BYTES)
     lines = [line.strip(b" ") for line in head.removeprefix(b"\xef\xbb\xbf").splitlines()[:HEAD_ROWS]]
@@ -73,29 +75,50 @@ def _header(path: Place, keys: Keys) -> tuple[list[bytes], str]:
     if len(head) == HEAD_BYTES and len(lines) == 1:
         raise UserError(f"{path}, row 1: a header is limited to {HEAD_BYTES >> 20} MiB.")
 
-    def has_keys(number: int) -> bool:
-        cells = re.split(f"[{SEPARATORS}]", lines[number].decode(errors="replace").replace('"', ""))
-        return any(set(map(plain, names)) <= set(map(plain, cells)) for names in keys)
+    def cells(number: int, separator: str) -> list[str]:
+        return [
+            plain(each) for each in lines[number].decode(errors="replace").replace('"', "").split(separator)
+        ]
 
-    number = next(filter(has_keys, filled), filled[0])
+    def fits(number: int, separator: str) -> bool:
+        """A title has fewer cells than its header, so a cell "id" in the data is no header."""
+        filled_cells = [sum(map(bool, cells(each, separator))) for each in (filled[0], number)]
+        is_keyed = any(set(map(plain, names)) <= set(cells(number, separator)) for names in keys)
+        return is_keyed and (number == filled[0] or filled_cells[0] < max(filled_cells[1], 3))
+
+    number = next((each for each in filled if any(fits(each, s) for s in SEPARATORS)), filled[0])
+    candidates = "".join(each for each in SEPARATORS if fits(number, each)) or SEPARATORS
     try:
-        header, sniffer, separator = lines[number].decode(), strict_csv.Sniffer(), ","
+        header, sniffer = lines[number].decode(), strict_csv.Sniffer()
     except UnicodeDecodeError:
         raise UserError(f"{path}, row {number + 1}: {NOT_UTF8}") from None
-    sniffer.preferred = list(SEPARATORS)
+    sniffer.preferred, separator = list(candidates), candidates if len(candidates) == 1 else ","
     with suppress(strict_csv.Error):  # one column has no separator
-        separator = sniffer.sniff(header[:2000], SEPARATORS).delimiter
+        separator = sniffer.sniff(header[:2000], candidates).delimiter
     check_size(path, columns=header.count(separator) + 1)
-    return lines[:number], separator
+    return lines[:number], header, separator
+
+
+def _unspaced(table: Table) -> Table:
+    """Under a header like "id, text", the cells have that space too."""
+    cells = table.cells
+    for number, name in enumerate(cells.column_names):
+        if name.startswith(" "):
+            column = cells.column(number).combine_chunks()
+            quoted = np.asarray(pc.match_substring_regex(column, r'(?s)^ +".*"$'))
+            table.refuse(quoted, column, "{} has a space before its opening quote. Remove that space.")
+            cells = cells.set_column(number, name, pc.utf8_ltrim(column, " "))
+    return replace(table, cells=cells)
 
 
 def _without_filler(table: Table, first_row: int, skipped: list[int]) -> Table:
     """Spreadsheets write an empty row as a line of commas, and joined files repeat their header."""
     cells, notes = table.cells, list(table.notes)
     blank = np.logical_and.reduce([is_empty(column) for column in cells.columns])
-    repeats = np.logical_and.reduce(
-        [np.asarray(pc.equal(*each)) for each in zip(cells.columns, cells.column_names, strict=True)]
-    )
+    repeats = np.ones(len(cells), bool)
+    for column, name in zip(cells.columns, cells.column_names, strict=True):
+        bare = pc.utf8_lower(pc.utf8_trim(column.filter(repeats), '\ufeff" '))
+        repeats[repeats] = np.asarray(pc.equal(bare, plain(name)))
     if repeats.any():
         notes.append(f"{table.name}: {repeats.sum():,} rows repeat the header, and are left out.")
     numbers: range | np.ndarray = range(first_row, first_row + len(cells) + len(skipped))
@@ -120,18 +143,36 @@ def _explain(path: Place, error: Exception, ragged: list[csv.InvalidRow], separa
     return f"Cannot read {path}: {str(error)[:200]!r}."
 
 
-def _check_quotes(path: Place, above: int, separator: str) -> None:
-    """A cell of several lines may be a stray quote that has swallowed rows, which pyarrow lets pass."""
-    strict_csv.field_size_limit(LONGEST_ROW)
+def _check_quotes(path: Place, above: int, separator: str) -> list[str]:
+    """pyarrow lets a stray quote pass, though it changes its cell or swallows rows. Returns notes."""
+    strict_csv.field_size_limit(2 * LONGEST_ROW)
     with TextIOWrapper(open_stream(path), "utf-8-sig", "replace", newline="") as text:
-        number = above + 1
+        number, doubtful = above + 1, []
         try:
             for row in strict_csv.reader(islice(text, above, None), delimiter=separator, strict=True):
-                if separator == "\t" and any("\n" in c and c.count("\t") >= len(row) - 1 for c in row):
-                    raise strict_csv.Error
+                if any(
+                    _looks_like_rows(cell, separator, len(row), place)
+                    for place, cell in enumerate(row)
+                    if "\n" in cell or "\r" in cell
+                ):
+                    if separator == "\t":
+                        raise strict_csv.Error
+                    doubtful.append(number)
                 number += 1
         except strict_csv.Error:
             raise UserError(
                 f'{path}, row {number}: a cell starts with a " that does not close at its end. Put such a '
                 'cell in quotes, with each " in it doubled, or use Parquet.'
             ) from None
+    return [
+        f'{path}, row {n}: a quoted cell has lines that look like rows. Is its " a stray one?'
+        for n in doubtful[:3]
+    ]
+
+
+def _looks_like_rows(cell: str, separator: str, columns: int, place: int) -> bool:
+    """Whether each of its lines has the separators that it would have if the quotes were not there."""
+    counts = [line.count(separator) for line in re.split(r"\r\n?|\n", cell)]
+    if separator == "\t":
+        return sum(counts) >= max(columns - 1, 1)
+    return columns > 1 and counts == [columns - 1 - place, *[columns - 1] * (len(counts) - 2), place]

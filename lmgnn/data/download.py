@@ -27,7 +27,7 @@ BROKEN_ARCHIVE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 @dataclass(frozen=True)
 class Download:
     url: str
-    path: Path  # a .zip or .gz file
+    path: Path
 
     def fetch(self, watch: Callable[[float, str], None]) -> None:
         try:
@@ -77,6 +77,8 @@ class Download:
             if self.path.suffix == ".zip":
                 with zipfile.ZipFile(part) as archive:
                     whole = archive.testzip() is None
+            elif self.path.suffix != ".gz":
+                whole = True
             else:
                 with gzip.open(part) as stream:
                     whole = sum(map(len, iter(lambda: stream.read(CHUNK), b""))) > 0

@@ -12,6 +12,7 @@ from lmgnn.errors import UserError
 from lmgnn.store import Array
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+FARTHEST = 60_000  # standard deviations, which float16 still holds
 
 
 @dataclass(frozen=True)
@@ -20,34 +21,50 @@ class Features:
     scaling: Array  # [2, width]
 
     @classmethod
-    def scale(cls, columns: Sequence[Array]) -> "Features":
-        """Standardise each column but those of 0 and 1, so that years and p-values survive float16."""
-        values, scaling = np.empty((len(columns[0]), len(columns)), np.float16), np.empty((2, len(columns)))
+    def scale(cls, columns: Sequence[Array], rows: Array | None = None) -> "Features":
+        """Standardise each column but those of 0 and 1, so that years and p-values survive float16.
+
+        Only `rows`, if given, decide how.
+        """
+        scaling = np.empty((2, len(columns)))
         for i, column in enumerate(columns):
-            column = np.asarray(column, np.float64)
-            is_indicator = ((column == 0) | (column == 1)).all()
-            scaling[:, i] = (0, 1) if is_indicator else (column.mean(), column.std() or 1)
-            values[:, i] = (column - scaling[0, i]) / scaling[1, i]
+            seen = np.asarray(column if rows is None else column[rows], np.float64)
+            is_indicator = ((seen == 0) | (seen == 1)).all()
+            scaling[:, i] = (0, 1) if is_indicator else (seen.mean(), seen.std() or 1)
+        return cls.like(columns, scaling)
+
+    @classmethod
+    def like(cls, columns: Sequence[Array], scaling: Array) -> "Features":
+        if len(columns) != scaling.shape[1]:
+            raise UserError(f"The input has {len(columns)} features, but training had {scaling.shape[1]}.")
+        values = np.empty((len(columns[0]), len(columns)), np.float16)
+        for i, column in enumerate(columns):
+            values[:, i] = ((np.asarray(column, np.float64) - scaling[0, i]) / scaling[1, i]).clip(
+                -FARTHEST, FARTHEST
+            )
         return cls(values, scaling)
 
+    @classmethod
+    def ready(cls, values: Array) -> "Features":
+        return cls(values, np.repeat([[0.0], [1.0]], values.shape[1], axis=1))
 
-def read_features(table: Table, names: Sequence[str], key: str) -> Features | None:
+
+def scaled(features: Features | Sequence[Array], rows: Array | None = None) -> Features | None:
+    return (
+        features if isinstance(features, Features) else Features.scale(features, rows) if features else None
+    )
+
+
+def read_columns(table: Table, names: Sequence[str], key: str | None) -> list[Array]:
     """Each name is a column of numbers, or of equally long lists of them."""
-    columns = [column for name in names for column in _numbers(table, name, key)]
-    return Features.scale(columns) if columns else None
+    return [column for name in names for column in _numbers(table, name, key)]
 
 
 def read_like(table: Table, names: Sequence[str], scaling: Array) -> Array:
     """New rows of features, scaled as those of the training graph were."""
     if len(table) == 0:
         return np.empty((0, scaling.shape[1]), np.float16)
-    columns = [column for name in names for column in _numbers(table, name, None)]
-    if len(columns) != scaling.shape[1]:
-        raise UserError(f"{table.name} has {len(columns)} features, but training had {scaling.shape[1]}.")
-    scaled = (np.stack(columns, axis=1) - scaling[0]) / scaling[1]
-    far = np.abs(scaled).max(axis=1) > np.finfo(np.float16).max
-    table.refuse(far, table.column(names[0]), "a feature lies too far from the values that training had.")
-    return np.asarray(scaled, np.float16)
+    return Features.like(read_columns(table, names, None), scaling).values
 
 
 def read_weights(table: Table, name: str, key: str | None = "data.edge_weight") -> Array:

@@ -19,14 +19,18 @@ def node_keys(config: DataConfig) -> Keys:
     return [[config.id]]
 
 
+def graph_keys(config: DataConfig) -> Keys:
+    return [[config.smiles]] if config.smiles else [[config.graph], [config.id]]
+
+
 def edge_keys(config: DataConfig) -> Keys:
     return USUAL_ENDS if (config.src, config.dst) == USUAL_ENDS[0] else [(config.src, config.dst)]
 
 
-def read_ids(nodes: Table, config: DataConfig) -> pa.Array:
+def read_ids(nodes: Table, column: str) -> pa.Array:
     if len(nodes) == 0:
         raise UserError(f"{nodes.name} has no rows.")
-    ids = _ids(nodes, config.id, "data.id")
+    ids = some_ids(nodes, column, "data.id")
     first_rows = np.asarray(pc.index_in(ids, ids))
     if (repeated := first_rows != np.arange(len(ids))).any():
         nodes.refuse(repeated, ids, f"the id {{}} is also that of {nodes.where(first_rows[repeated][0])}.")
@@ -47,13 +51,18 @@ def read_ends(edges: Table, config: DataConfig) -> dict[str, pa.Array]:
     if edges.cells.num_columns == 0:  # no records, so no names either
         return dict.fromkeys(keys[0], pa.array([], pa.large_string()))
     names = next((pair for pair in keys if all(name in edges for name in pair)), keys[0])
-    return {name: _ids(edges, name, key) for name, key in zip(names, ("data.src", "data.dst"), strict=True)}
+    return {
+        name: some_ids(edges, name, key) for name, key in zip(names, ("data.src", "data.dst"), strict=True)
+    }
 
 
-def _ids(table: Table, column: str, key: str) -> pa.Array:
+def some_ids(table: Table, column: str, key: str) -> pa.Array:
+    """A column of ids that may repeat."""
     ids = table.column(column, key)
     if pa.types.is_nested(ids.type):
         raise UserError(f"Column {column!r} of {table.name} holds {ids.type}, not ids.")
+    if "binary" in str(ids.type):
+        ids = table.text(column)
     table.refuse(is_empty(ids), ids, f"{column} is empty.")
     if pa.types.is_floating(ids.type):
         numbers = np.asarray(ids)

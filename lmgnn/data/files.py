@@ -1,11 +1,14 @@
 """A table from one file, or from the parts that a folder or a pattern names."""
 
 import json
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from io import BufferedReader
 from pathlib import PurePath
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +33,7 @@ def read_table(place: Place, keys: Keys = ()) -> Table:
     parts: list[Table] = []
     for file in files:
         with explained("read", file):
-            parts.append(_read_file(file, keys))
+            parts.append(_with_partitions(_read_file(file, keys), str(file).removeprefix(str(place))))
         check_size(place, sum(map(len, parts)), size=sum(part.cells.nbytes for part in parts))
     return parts[0] if len(parts) == 1 else _concatenate(str(place), parts)
 
@@ -45,8 +48,20 @@ def _files(place: Place) -> list[Place]:
     files = [folder / name for name in names_in(folder) if name[0] not in "._" and fnmatchcase(name, pattern)]
     if not files:
         raise UserError(f"{place} holds no file.")
-    is_partitioned = folder == place and (_kind(place) in PARQUET or files[0].is_dir())
-    return [place] if is_partitioned else [file for file in files if size_of(file)] or files
+    return [file for each in files if size_of(each) for file in _files(each)] or files[:1]
+
+
+def _with_partitions(table: Table, path: str) -> Table:
+    """Folders named like `split=train` give a column, of text."""
+    cells = table.cells
+    for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", path):
+        value = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        cells = (
+            cells
+            if name in table
+            else cells.append_column(name, pa.repeat(pa.scalar(value, TEXT), len(cells)))
+        )
+    return replace(table, cells=cells)
 
 
 def _kind(file: Place) -> str:
@@ -57,19 +72,22 @@ def _kind(file: Place) -> str:
 def _read_file(file: Place, keys: Keys) -> Table:
     if (kind := _kind(file)) in UNREAD:
         raise UserError(f"{file} is a {kind} file. Save it as CSV, TSV, Parquet or JSON Lines.")
-    if kind in PARQUET or file.is_dir():
+    if kind in PARQUET:
         return _read_parquet(file)
     return _read_lines(file) if kind in JSON else read_delimited(file, keys)
 
 
 def _read_parquet(file: Place) -> Table:
     try:
-        source = for_arrow(file)
-        dataset = parquet.ParquetDataset(source.pop("source"), **source)
-        groups = [group for fragment in dataset.fragments for group in fragment.row_groups]
-        rows, size = sum(g.num_rows for g in groups), sum(g.total_byte_size for g in groups)
-        check_size(file, rows, len(dataset.schema), size)
-        return Table(str(file), cells := dataset.read(), [(str(file), range(1, len(cells) + 1))])
+        with parquet.ParquetFile(**for_arrow(file)) as reader:
+            groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+            check_size(
+                file,
+                reader.metadata.num_rows,
+                len(reader.schema_arrow),
+                sum(g.total_byte_size for g in groups),
+            )
+            return Table(str(file), cells := reader.read(), [(str(file), range(1, len(cells) + 1))])
     except pa.ArrowException as error:
         raise UserError(f"Cannot read {file} as Parquet: {error}") from error
 
@@ -96,7 +114,9 @@ def _record(line: bytes, where: str) -> dict[str, Any]:
         raise UserError(f"{where} is longer than the limit of {LONGEST_ROW >> 20} MiB.")
     try:
         record = json.loads(line.decode("utf-8-sig"))
-    except UnicodeDecodeError:
+        if b"\\ud" in line.lower():  # half of a pair of surrogates is no character
+            json.dumps(record, ensure_ascii=False).encode()
+    except UnicodeError:
         raise UserError(f"{where}: {NOT_UTF8}") from None
     except (ValueError, RecursionError):
         record = None
@@ -106,20 +126,26 @@ def _record(line: bytes, where: str) -> dict[str, Any]:
 
 
 def _concatenate(name: str, parts: list[Table]) -> Table:
-    """Columns are matched by name. Those whose types differ between the parts become text."""
-    parts = [part for part in parts if len(part)] or parts[:1]
-    names = parts[0].cells.column_names
-    for part in parts:
-        if differing := set(map(plain, names)) ^ set(map(plain, part.cells.column_names)):
-            raise UserError(f"Only one of {parts[0].name} and {part.name} has a column {min(differing)!r}.")
-    columns = []
-    for column in names:
-        pieces = [part.column(column) for part in parts]
+    """Columns are matched by name. Those whose types differ between the parts become text, if they can."""
+    parts, columns = [part for part in parts if len(part)] or parts[:1], dict[str, pa.ChunkedArray]()
+    notes = [note for part in parts for note in part.notes]
+    for column in {
+        plain(each): each for part in parts[::-1] for each in part.cells.column_names if plain(each)
+    }.values():
+        if lacking := [part.name for part in parts if column not in part]:
+            notes.append(
+                f"{lacking[0]} has no column {column!r}, unlike other parts; its cells count as empty."
+            )
+        pieces = [part.column(column) if column in part else pa.nulls(len(part)) for part in parts]
         kinds = {piece.type for piece in pieces if piece.null_count < len(piece)}
-        if len(kinds) == 1:
-            pieces = [piece if piece.type in kinds else pa.nulls(len(piece), *kinds) for piece in pieces]
-        else:
-            pieces = [part.text(column).cast(TEXT) for part in parts]
-        columns.append(pa.chunked_array(pieces))
+        kind = kinds.pop() if len(kinds) == 1 else TEXT
+        try:
+            columns[column] = pa.chunked_array(
+                [p.cast(kind) if p.null_count < len(p) else pa.nulls(len(p), kind) for p in pieces]
+            )
+        except pa.ArrowException:
+            notes.append(
+                f"Column {column!r} has types that differ between the parts of {name}, and is left out."
+            )
     origins = [origin for part in parts for origin in part.origins]
-    return Table(name, pa.table(columns, names), origins, [note for part in parts for note in part.notes])
+    return Table(name, pa.table(columns), origins, notes)

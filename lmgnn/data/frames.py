@@ -1,19 +1,16 @@
-"""Tables from what a Python program holds: frames, columns, records, and PyG's `Data`."""
+"""Tables from what a Python program holds: frames, columns and records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from lmgnn.config import DataConfig
 from lmgnn.data.limits import check_size
-from lmgnn.data.table import TEXT, Table
+from lmgnn.data.table import TEXT, Table, plain
 from lmgnn.errors import UserError
 from lmgnn.store import Array
-
-MASKS = {"train_mask": "train", "val_mask": "valid", "valid_mask": "valid", "test_mask": "test"}
 
 
 def from_frame(frame: Any, name: str) -> Table:
@@ -23,7 +20,7 @@ def from_frame(frame: Any, name: str) -> Table:
         return _from_columns(list((frame.reset_index(indices) if indices else frame).items()), name)
     if isinstance(frame, Mapping):
         return _from_columns(list(frame.items()), name)
-    if hasattr(frame, "__arrow_c_stream__"):
+    if hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "schema"):
         return Table(name, pa.table(frame))
     if isinstance(frame, list | tuple) and all(isinstance(row, Mapping) for row in frame):
         return from_records(frame, name)
@@ -34,11 +31,13 @@ def from_frame(frame: Any, name: str) -> Table:
 
 
 def from_records(records: Iterable[Mapping[str, Any]], name: str) -> Table:
-    """A key that a record lacks is an empty cell."""
-    columns: dict[str, list[Any]] = {}
+    """A key that a record lacks is an empty cell. Keys match in any letter case, unless one record has both."""
+    columns, spellings = dict[str, list[Any]](), dict[str, str]()
     for row, record in enumerate(records):
-        for key in record:
-            if key not in columns:
+        for key in [key for key in record if key not in columns]:
+            if (usual := spellings.setdefault(plain(str(key)), key)) not in record:
+                record = {**record, usual: record[key]}
+            else:
                 check_size(name, columns=len(columns) + 1)
                 columns[key] = [None] * row
         for key, cells in columns.items():
@@ -46,39 +45,7 @@ def from_records(records: Iterable[Mapping[str, Any]], name: str) -> Table:
     return _from_columns(list(columns.items()), name)
 
 
-def from_pyg(graph: Any, texts: Sequence[str] | None, config: DataConfig) -> tuple[Table, Table]:
-    """A node's id is its number. `x` and `edge_attr` become columns of those names."""
-    if getattr(graph, "edge_index", None) is None:
-        raise UserError(f"graph must be a PyG Data with an edge_index, not this {type(graph).__name__}.")
-    count = graph.num_nodes if texts is None or "x" in graph or "num_nodes" in graph else len(texts)
-    nodes: dict[str, Any] = {config.id: np.arange(count)} | ({} if texts is None else {config.text[0]: texts})
-    if "y" in graph:
-        nodes[config.label] = _labels(_array(graph.y))
-    if masks := {key: _array(graph[key]) for key in MASKS if key in graph}:
-        if any(mask.shape != (count,) or mask.dtype != bool for mask in masks.values()):
-            raise UserError("Each of the graph's masks must hold one boolean for each node.")
-        if (sum(masks.values(), np.zeros(count)) > 1).any():
-            raise UserError("The graph's masks overlap. A node can be in one split only.")
-        nodes["split"] = np.select(list(masks.values()), [MASKS[key] for key in masks], "none")
-    edges = dict(zip((config.src, config.dst), _array(graph.edge_index), strict=True))
-    for table, column, key in [
-        (nodes, "x", "x"),
-        (edges, "edge_attr", "edge_attr"),
-        (edges, "weight", "edge_weight"),
-    ]:
-        if key in graph:
-            table[column] = graph[key]
-    return from_frame(nodes, "graph"), from_frame(edges, "graph.edge_index")
-
-
-def _labels(y: Array) -> pa.Array:
-    """A negative number or NaN is no label. Several columns hold 1 for each label that a node has."""
-    if y.ndim == 2 and y.shape[1] > 1:
-        return pa.ListArray.from_arrays(np.r_[0, (y > 0).sum(axis=1).cumsum()], np.nonzero(y > 0)[1])
-    return pa.array(y.ravel(), mask=~(y.ravel() >= 0))
-
-
-def _array(tensor: torch.Tensor) -> Array:
+def as_array(tensor: torch.Tensor) -> Array:
     return tensor.detach().cpu().to_dense().numpy()
 
 
@@ -101,7 +68,7 @@ def _column(cells: Any) -> pa.Array:
     """Cells of several types, and numbers past 64 bits, become text."""
     if isinstance(cells, str):
         raise TypeError("one is a single text")
-    cells = _array(cells) if isinstance(cells, torch.Tensor) else cells
+    cells = as_array(cells) if isinstance(cells, torch.Tensor) else cells
     if isinstance(cells, np.ndarray) and cells.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(cells.ravel(), cells.shape[1])
     try:

@@ -43,20 +43,20 @@ def read_nodes(name: str, folder: Folder) -> tuple[pa.Array, pa.Array, list[Labe
     kind, ids_file, classes_file = LAYOUTS[name]
     ids, names = (_mapping(folder / "mapping" / f"{file}.csv.gz") for file in (ids_file, classes_file))
     classes = pa.array([text or f"class {i}" for i, text in enumerate(names.to_pylist())], names.type)
-    labels = np.stack(_columns(folder / "raw" / "node-label.csv.gz", pa.int16()), axis=1)
+    labels = np.stack(columns_of(folder / "raw" / "node-label.csv.gz", pa.int16()), axis=1)
     _check_count(folder, "node", len(ids), len(labels))
     labels = labels[:, 0].astype(np.int64) if labels.shape[1] == 1 else labels.astype(bool)
 
     files = (folder / "split" / kind / f"{part}.csv.gz" for part in ("train", "valid", "test"))
-    splits = [np.sort(_columns(file, pa.int64())[0]) for file in files]
+    splits = [np.sort(columns_of(file, pa.int64())[0]) for file in files]
     return ids, classes, [Labelled(nodes, labels[nodes]) for nodes in splits]
 
 
 def _parse(config: DataConfig, path: Path, attributes: list[Path]) -> Dataset:
     name, notes = str(config.name), list[str]()
-    with _opened(path) as folder:
+    with opened(path) as folder:
         ids, classes, (train, valid, test) = read_nodes(name, folder)
-        src, dst = _columns(folder / "raw" / "edge.csv.gz", pa.int32())
+        src, dst = columns_of(folder / "raw" / "edge.csv.gz", pa.int32())
         _check_count(folder, "edge", len(src))
         if min(src.min(), dst.min()) < 0 or max(src.max(), dst.max()) >= len(ids):
             raise UserError(f"{folder} has an edge to a node that it does not list.")
@@ -81,23 +81,23 @@ def _attributes(name: str, path: Path) -> Iterator[pa.Table]:
     if name == "ogbn-proteins":
         yield read_fasta(path)
     elif name == "ogbn-arxiv":
-        with _reading(path):
+        with reading(path):
             yield read_titles_and_abstracts(path)
     else:
-        with _opened(path) as folder:
+        with opened(path) as folder:
             for part in ("trn", "tst"):
-                with _reading(file := folder / f"{part}.json.gz"), file.open("rb") as stream:
+                with reading(file := folder / f"{part}.json.gz"), file.open("rb") as stream:
                     yield read_products(stream)
 
 
 def _features(folder: Folder, kind: str, count: int) -> Features:
-    columns = _columns(folder / "raw" / f"{kind}-feat.csv.gz", pa.float32())
+    columns = columns_of(folder / "raw" / f"{kind}-feat.csv.gz", pa.float32())
     _check_count(folder, kind, count, len(columns[0]))
     return Features.scale(columns)
 
 
-def _columns(file: Folder, kind: pa.DataType) -> list[Array]:
-    with _reading(file), file.open("rb") as stream:
+def columns_of(file: Folder, kind: pa.DataType) -> list[Array]:
+    with reading(file), file.open("rb") as stream:
         options = csv.ConvertOptions(default_column_type=kind, null_values=[])
         table = csv.read_csv(
             gzip.open(stream), csv.ReadOptions(autogenerate_column_names=True), None, options
@@ -107,7 +107,7 @@ def _columns(file: Folder, kind: pa.DataType) -> list[Array]:
 
 def _mapping(file: Folder) -> pa.Array:
     """The second column, in the order of the first. Other tools add a third."""
-    with _reading(file), file.open("rb") as stream:
+    with reading(file), file.open("rb") as stream:
         table = csv.read_csv(
             gzip.open(stream), None, None, csv.ConvertOptions(default_column_type=pa.large_string())
         )
@@ -115,15 +115,15 @@ def _mapping(file: Folder) -> pa.Array:
 
 
 def _check_count(folder: Folder, kind: str, *counts: int) -> None:
-    stated = int(_columns(folder / "raw" / f"num-{kind}-list.csv.gz", pa.int64())[0][0])
+    stated = int(columns_of(folder / "raw" / f"num-{kind}-list.csv.gz", pa.int64())[0][0])
     if wrong := [count for count in counts if count != stated]:
         raise UserError(f"{folder} should have {stated:,} {kind}s, but one of its files has {wrong[0]:,}.")
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Folder]:
+def opened(path: Path) -> Iterator[Folder]:
     """A folder, or the top folder of a zip archive."""
-    with _reading(path):
+    with reading(path):
         if path.is_dir():
             yield path
             return
@@ -133,7 +133,7 @@ def _opened(path: Path) -> Iterator[Folder]:
 
 
 @contextmanager
-def _reading(file: Folder) -> Iterator[None]:
+def reading(file: Folder) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:

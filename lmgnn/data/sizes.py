@@ -54,5 +54,5 @@ def dataset_sizes(config: Config) -> Sizes:
         sizes,
         text_bytes=sizes.text_bytes * bool(config.encoder.name),
         node_features=sizes.node_features * bool(data.node_features),
-        edge_features=sizes.edge_features * (bool(data.edge_features) and config.gnn.reads_edge_features),
+        edge_features=sizes.edge_features * (bool(data.edge_features) and config.reads_edge_features),
     )

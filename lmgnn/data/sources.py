@@ -2,34 +2,58 @@
 
 from pathlib import Path
 
+from lmgnn import catalogue
 from lmgnn.config import Config
+from lmgnn.data.assembly import assemble
+from lmgnn.data.classics import read_planetoid, read_tu
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.download import Download
 from lmgnn.data.given import given_tables
-from lmgnn.data.ogb import LAYOUTS, load_ogb
-from lmgnn.data.ogb_files import locate
+from lmgnn.data.molecules import from_smiles, read_drugood
+from lmgnn.data.ogb import load_ogb
+from lmgnn.data.ogb_tasks import load_links, read_molecules
+from lmgnn.data.published import locate
+from lmgnn.data.raw import Raw
 from lmgnn.data.stdlib import stdlib_tables
 from lmgnn.data.synthetic import synthetic_tables
-from lmgnn.data.tables import from_tables
+from lmgnn.data.tables import Tables, from_tables
 from lmgnn.errors import UserError
 
 
 def downloads(config: Config) -> list[Download]:
     """What must be fetched before `load_dataset`."""
-    return (
-        [file for file in locate(config) if isinstance(file, Download)] if config.data.name in LAYOUTS else []
-    )
+    files = locate(config) if catalogue.is_published(config.data.name) else []
+    return [file for file in files if isinstance(file, Download)]
 
 
-def load_dataset(config: Config) -> Dataset:
-    data = config.data
-    if data.name in LAYOUTS:
-        graph, *attributes = (file if isinstance(file, Path) else file.path for file in locate(config))
-        return load_ogb(data, graph, attributes)
-    if data.nodes and data.edges:
-        return from_tables(*given_tables(data, data.nodes, data.edges), config)
-    if data.name == "python":
+def load_dataset(config: Config, tables: Tables | None = None) -> Dataset:
+    if config.data.name in catalogue.OGB_FEATURES:
+        graph, *attributes = _paths(config)
+        return load_ogb(config.data, graph, attributes)
+    if config.data.name in catalogue.LINKS:
+        return load_links(config, _paths(config)[0])
+    return assemble(from_tables(tables, config) if tables else _read(config), config)
+
+
+def _read(config: Config) -> Raw:
+    data, name = config.data, str(config.data.name)
+    if name in catalogue.PLANETOID:
+        first = _paths(config)[0]
+        return read_planetoid(name, first.parent if first.name.startswith("ind.") else first)
+    if catalogue.is_tu(name):
+        return read_tu(name.removeprefix("tu/"), _paths(config)[0], data)
+    if name in catalogue.MOLECULES:
+        return read_molecules(name, _paths(config)[0])
+    if name == "drugood" and data.graphs:
+        return from_smiles(read_drugood(data.graphs), data)
+    if name in catalogue.GENERATED:
+        return from_tables(
+            Tables(*(stdlib_tables() if name == "stdlib" else synthetic_tables(data.synthetic))), config
+        )
+    if name == "python":
         raise UserError("Those tables were passed in Python. Set data.name=null, data.nodes and data.edges.")
-    return from_tables(
-        *(stdlib_tables() if data.name == "stdlib" else synthetic_tables(data.synthetic)), config
-    )
+    return from_tables(given_tables(data, data.nodes, data.edges, data.graphs), config)
+
+
+def _paths(config: Config) -> list[Path]:
+    return [file if isinstance(file, Path) else file.path for file in locate(config)]

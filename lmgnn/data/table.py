@@ -33,7 +33,8 @@ class Table:
             raise UserError(f"{self.name} has {len(matches)} columns called {column!r}.")
         if not matches:
             found = ", ".join(repr(name[:60]) for name in self.cells.column_names[:20])
-            fix = f" Set {key} to one of them." if key and found else ""
+            fix = f" Rename one, or train with {key} set to it." if key and found else ""
+            fix += " Without text, train with encoder.name=none." * (key == "data.text")
             raise UserError(f"{self.name} has no column {column!r}. It has {found or 'none'}.{fix}")
         values = self.cells.column(matches[0])
         if values.type == pa.uuid():
@@ -60,6 +61,15 @@ class Table:
             others = f" {len(rows) - 1:,} more rows have the same problem." if len(rows) > 1 else ""
             value = repr(values[rows[0]].as_py())[:200]
             raise UserError(f"{self.where(rows[0])}: {problem.replace('{}', value)}{others}")
+
+    def take(self, indices: Array) -> "Table":
+        """These rows, in ascending order. Messages still give their numbers in the file."""
+        origins, start = [], 0
+        for name, numbers in self.origins or [(self.name, range(1, len(self) + 1))]:
+            inside = indices[(start <= indices) & (indices < start + len(numbers))]
+            origins.append((name, np.asarray(numbers)[inside - start]))
+            start += len(numbers)
+        return Table(self.name, self.cells.take(indices), origins, self.notes)
 
     def where(self, index: int) -> str:
         for name, numbers in self.origins:

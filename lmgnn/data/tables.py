@@ -1,53 +1,92 @@
-"""A table of nodes and a table of edges, joined by id."""
+"""Tables of nodes, of edges and of graphs, joined by id."""
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmgnn.config import Config, DataConfig
-from lmgnn.data.dataset import Dataset
-from lmgnn.data.features import read_features, read_weights
-from lmgnn.data.fields import read_ends, read_ids, read_texts
-from lmgnn.data.labels import LabelColumn
-from lmgnn.data.splits import Split, hold_out_validation, random_split, read_split
+from lmgnn.data.features import read_columns, read_weights
+from lmgnn.data.fields import read_ends, read_ids, read_texts, some_ids
+from lmgnn.data.labels import label_columns
+from lmgnn.data.molecules import from_smiles
+from lmgnn.data.raw import Raw
 from lmgnn.data.table import TEXT, Table
 from lmgnn.errors import UserError
-from lmgnn.graph.csr import Graph
-from lmgnn.storage.digest import digest
 from lmgnn.store import Array
 
 
-def from_tables(nodes: Table, edges: Table, run: Config) -> Dataset:
-    config, notes = run.data, [*nodes.notes, *edges.notes]
-    ids = read_ids(nodes, config)
-    texts = read_texts(nodes, ids, config, notes) if run.encoder.name else None
-    of_nodes = read_features(nodes, config.node_features, "data.node_features")
-    labels = LabelColumn.read(nodes, config.label, config.label_separator)
-    classes, (train, valid, test) = labels.encode(_split(nodes, labels, config, run.split_seed, notes))
+class Tables(NamedTuple):
+    """A table of SMILES needs neither of the first two."""
 
-    src, dst = (_node_numbers(edges, *end, ids, nodes.name) for end in read_ends(edges, config).items())
-    of_edges = read_features(edges, config.edge_features, "data.edge_features")
-    weights = _read_weights(edges, config, notes)
-    unit = None if weights is None else weights.max(keepdims=True)
-    weights = None if weights is None else (weights / unit).astype(np.float32)
-    graph = Graph.from_edges(
-        src, dst, len(ids), config.directed, of_edges.values if of_edges else None, weights
+    nodes: Table
+    edges: Table
+    graphs: Table | None = None
+
+
+def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
+    (nodes, edges, graphs), config = tables, run.data
+    if config.smiles:
+        if graphs is None:
+            raise UserError(f"Molecules come as a table of graphs, with a column {config.smiles!r}.")
+        return from_smiles(graphs, config)
+    notes = [note for table in tables if table is not None for note in table.notes]
+    ends = read_ends(edges, config)
+    if run.task == "graph" and config.graph in edges:  # then ids need differ only within a graph
+        ids, own = some_ids(nodes, config.id, "data.id"), some_ids(edges, config.graph, "data.graph")
+        keys = _within(some_ids(nodes, config.graph, "data.graph"), ids)
+        read_ids(replace(nodes, cells=pa.table({config.id: keys})), config.id)
+        ends = {name: _within(own, end) for name, end in ends.items()}
+    else:
+        keys = ids = read_ids(nodes, config.id)
+    src, dst = (_numbers(edges, name, end, keys, nodes.name) for name, end in ends.items())
+    raw = Raw(
+        *(ids, src, dst, nodes, edges),
+        texts=read_texts(nodes, ids, config, notes) if run.encoder.name else None,
+        node_features=read_columns(nodes, config.node_features, "data.node_features"),
+        edge_features=read_columns(edges, config.edge_features, "data.edge_features"),
+        weights=_read_weights(edges, config, notes) if run.task == "node" else None,
+        notes=notes,
     )
-    if not config.directed:
-        graph = graph.with_directions(src, dst)
-    loops = int((src == dst).sum())
-    notes += spare_edges(loops, len(src) - loops - graph.num_edges // (1 if config.directed else 2))
-    splits = nodes.text(config.split) if config.split and config.split in nodes else None
-    given = digest(labels.nodes, labels.names, splits)
-    data = Dataset(
-        ids, texts, graph, classes, train, valid, test, notes, weight_unit=unit, given_labels=given
+    return _in_graphs(raw, graphs, config, labelled) if run.task == "graph" else raw
+
+
+def _in_graphs(raw: Raw, graphs: Table | None, config: DataConfig, labelled: bool) -> Raw:
+    assert raw.edges is not None
+    names = some_ids(raw.nodes, config.graph, "data.graph")
+    if graphs is None:
+        graphs = _graphs_of_nodes(raw.nodes, names, config, labelled)
+    ids = read_ids(graphs, config.graph if config.graph in graphs else config.id)
+    graph_of = _numbers(raw.nodes, config.graph, names, ids, graphs.name)
+    graphs.refuse(
+        np.bincount(graph_of, minlength=len(ids)) == 0,
+        ids,
+        f"no node of {raw.nodes.name} is in the graph {{}}.",
     )
-    return data.with_features(of_nodes, of_edges)
+    raw.edges.refuse(
+        graph_of[raw.src] != graph_of[raw.dst],
+        raw.ids.take(raw.src),
+        "the edge from {} leads to another graph.",
+    )
+    return replace(raw, graphs=graphs, graph_ids=ids, graph_of=graph_of)
 
 
-def spare_edges(loops: int, repeats: int) -> list[str]:
-    kinds = {"join a node to itself": loops, "repeat an edge": repeats}
-    return [f"{count:,} edge rows {kind}; they add no edge." for kind, count in kinds.items() if count]
+def _graphs_of_nodes(nodes: Table, names: pa.Array, config: DataConfig, labelled: bool) -> Table:
+    """Each graph's first row. Its other rows must have the same label and split."""
+    firsts = np.asarray(pc.index_in(names, names))
+    shared = [*label_columns(nodes, config), config.split] if labelled else []
+    for column in (each for each in shared if each and each in nodes):
+        if not pa.types.is_nested(nodes.column(column).type):
+            cells = nodes.text(column)
+            differs = np.asarray(pc.not_equal(cells, cells.take(firsts)))
+            nodes.refuse(differs, cells, f"{column} is {{}}, unlike in the first row of this graph.")
+    return nodes.take(np.unique(firsts))
+
+
+def _within(graphs: pa.Array, ids: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(ids.cast(TEXT), graphs.cast(TEXT), pa.scalar(" of graph ", TEXT))
 
 
 def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array | None:
@@ -66,40 +105,9 @@ def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array |
         return None
 
 
-def _node_numbers(edges: Table, column: str, ends: pa.Array, ids: pa.Array, nodes_name: str) -> Array:
-    if ends.type != ids.type:  # say, integers in Parquet and their digits in CSV
-        ends, ids = ends.cast(TEXT), ids.cast(TEXT)
-    numbers = pc.index_in(ends, ids)
-    edges.refuse(np.asarray(numbers.is_null()), ends, f"{column} is {{}}, which is no id in {nodes_name}.")
+def _numbers(table: Table, column: str, cells: pa.Array, ids: pa.Array, listed_in: str) -> Array:
+    if cells.type != ids.type:  # say, integers in Parquet and their digits in CSV
+        cells, ids = cells.cast(TEXT), ids.cast(TEXT)
+    numbers = pc.index_in(cells, ids)
+    table.refuse(np.asarray(numbers.is_null()), cells, f"{column} is {{}}, which is no id in {listed_in}.")
     return np.asarray(numbers)
-
-
-def _split(nodes: Table, labels: LabelColumn, config: DataConfig, seed: int, notes: list[str]) -> Split:
-    if len(labels.nodes) == 0:
-        raise UserError(f"Column {config.label!r} of {nodes.name} is empty: no node has a label.")
-    # Only the default column may be absent: one that the user named must exist.
-    if config.split is None or (config.split == "split" and config.split not in nodes):
-        split = random_split(np.unique(labels.nodes), seed)
-        notes.append(f"No split column: the labelled nodes are split 60/20/20 at random, with seed {seed}.")
-    else:
-        split = read_split(nodes, config.split)
-        given, labelled = sum(map(len, split)), [part[np.isin(part, labels.nodes)] for part in split]
-        # With several labels, an empty cell means no positives, unless a whole split's labels are withheld.
-        split = Split(
-            *(
-                part if labels.multilabel and len(some) else some
-                for part, some in zip(split, labelled, strict=True)
-            )
-        )
-        if unlabelled := given - sum(map(len, split)):
-            notes.append(f"{unlabelled:,} nodes are in a split but have no label; they are not scored.")
-        if negative := sum(map(len, split)) - sum(map(len, labelled)):
-            notes.append(
-                f"{negative:,} nodes in a split have an empty label cell: all their labels count as absent."
-            )
-        if len(split.train) == 0:
-            raise UserError(f"No labelled node of {nodes.name} has 'train' in column {config.split!r}.")
-    if len(split.valid) == 0:
-        split = hold_out_validation(split, seed)
-        notes.append(f"No validation nodes: {len(split.valid):,} training nodes are held out as such.")
-    return split

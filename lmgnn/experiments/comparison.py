@@ -8,6 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from lmgnn.config import ERRORS
 from lmgnn.results.summary import BASELINES
 
 Metrics = dict[str, Any]
@@ -20,13 +21,17 @@ class Row:
     reference: "Row | None"  # the first row on the same data, unless this is it
 
     def scores(self, split: str, baseline: str | None = None) -> list[float]:
-        """In percent; empty where a run has none."""
+        """In percent, unless they are errors; empty where a run has none."""
         scores = [(run["baselines"].get(baseline, {}) if baseline else run).get(split) for run in self.runs]
-        return [] if None in scores else [100 * (score or 0) for score in scores]
+        return [] if None in scores else [(1 if self.is_error else 100) * (score or 0) for score in scores]
 
     def differences(self, split: str) -> list[float]:
         theirs = self.reference.scores(split) if self.reference else []
         return [a - b for a, b in zip(self.scores(split), theirs, strict=False)]
+
+    @property
+    def is_error(self) -> bool:
+        return self.runs[0]["metric"] in ERRORS
 
     @property
     def seconds(self) -> float:
@@ -44,21 +49,22 @@ def rows_of(results: Mapping[str, list[Metrics]]) -> list[Row]:
 
 def table(rows: Sequence[Row]) -> str:
     """Markdown that also lines up as plain text."""
-    splits = _splits(rows)
+    splits, digits = _splits(rows), 3 if rows[0].is_error else 1
     columns = {"variant": [_as_code(row.label) for row in rows]}
     for split in splits:
-        columns[split] = [_spread(row.scores(split)) for row in rows]
-        columns[f"{split} difference"] = [_paired(row.differences(split)) for row in rows]
+        columns[split] = [_spread(row.scores(split), digits) for row in rows]
+        columns[f"{split} difference"] = [_paired(row.differences(split), digits) for row in rows]
     for key, name in BASELINES.items():
-        columns[name] = [_spread(row.scores(splits[-1], key)) for row in rows]
+        columns[name] = [_spread(row.scores(splits[-1], key), digits) for row in rows]
     columns["seconds"] = [f"{row.seconds:.0f}" for row in rows]
 
     shown = [[name, *cells] for name, cells in columns.items() if any(cells)]
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in shown]
     head, *body = (f"| {' | '.join(cells)} |" for cells in zip(*padded, strict=True))
     rule = "|" + "|".join("-" * (len(column[0]) + 2) for column in padded) + "|"
+    unit = ", where lower is better" if rows[0].is_error else " in percent"
     note = (
-        f"{rows[0].runs[0]['metric']} in percent: mean ± standard deviation of {len(rows[0].runs)} seed(s).\n"
+        f"{rows[0].runs[0]['metric']}{unit}: mean ± standard deviation of {len(rows[0].runs)} seed(s).\n"
         "A difference is to the first variant on the same split, seed by seed, ± its standard error.\n"
         f"The baselines are on {splits[-1]}. Seconds are those of the phases, without the shared embedding."
     )
@@ -81,7 +87,7 @@ def plot(rows: Sequence[Row]) -> bytes:
             for number, (key, name) in enumerate(BASELINES.items(), 1):
                 if scores := row.scores(split, key):
                     (marks[name],) = axes.plot(mean(scores), place, "|", ms=12, mew=2, color=f"C{number}")
-        axes.set_xlabel(f"{split} {rows[0].runs[0]['metric']}, %")
+        axes.set_xlabel(f"{split} {rows[0].runs[0]['metric']}" + ", %" * (not rows[0].is_error))
         axes.grid(axis="x", color="0.9")
     times.barh(places, [row.seconds for row in rows], 0.5, color="0.6")
     times.set_xlabel("seconds")
@@ -96,13 +102,17 @@ def _splits(rows: Sequence[Row]) -> list[str]:
     return [split for split in ("valid", "test") if any(row.scores(split) for row in rows)]
 
 
-def _spread(scores: list[float]) -> str:
-    return "".join([f"{mean(scores):.1f}", f" ± {stdev(scores):.1f}" if scores[1:] else ""]) if scores else ""
+def _spread(scores: list[float], digits: int) -> str:
+    return (
+        "".join([f"{mean(scores):.{digits}f}", f" ± {stdev(scores):.{digits}f}" if scores[1:] else ""])
+        if scores
+        else ""
+    )
 
 
-def _paired(differences: list[float]) -> str:
-    error = f" ± {stdev(differences) / len(differences) ** 0.5:.1f}" if differences[1:] else ""
-    return f"{mean(differences):+.1f}{error}" if differences else ""
+def _paired(differences: list[float], digits: int) -> str:
+    error = f" ± {stdev(differences) / len(differences) ** 0.5:.{digits}f}" if differences[1:] else ""
+    return f"{mean(differences):+.{digits}f}{error}" if differences else ""
 
 
 def _as_code(text: str) -> str:

@@ -51,4 +51,4 @@ def content_of(config: Config, display: Display) -> tuple[Metric, dict[str, str 
     if config.encoder.name is not None:
         check_name(config.encoder.name)
     encoder = fingerprint(Encoder(config.encoder)).content if config.encoder.name else None
-    return choose_metric(config.metric, data.valid), {"data": data.digest(), "encoder": encoder}
+    return choose_metric(config.metric, data), {"data": data.digest(), "encoder": encoder}

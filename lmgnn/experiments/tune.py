@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from lmgnn import pipeline
-from lmgnn.config import Config
+from lmgnn.config import Config, direction
 from lmgnn.errors import UserError
 from lmgnn.experiments.seeds import content_of
 from lmgnn.recipes import Settings, changed, validate
@@ -32,11 +32,11 @@ def tune(settings: Settings, folder: Place, display: Display) -> Trial:
     if config.overwrite:
         with explained("delete", folder / "trials"):
             remove(folder / "trials")
-    evaluate = Evaluation(settings | shared, folder / "trials", content_of(config, display))
+    evaluate = Evaluation(settings | shared, folder / "trials", content := content_of(config, display))
     trials = search(config, evaluate, lambda trial: Display().say(describe(trial)))  # Tune pickles it
     if not (scored := [trial for trial in trials if "valid" in trial]):
         raise UserError(f"Every trial failed. The first: {trials[0]['error']}")
-    best = max(scored, key=lambda trial: trial["valid"])
+    best = max(scored, key=lambda trial: direction(content[0]) * trial["valid"])
     recipe = changed(settings, best["settings"]).model_dump(
         mode="json", exclude_unset=True, exclude={"tune", "output", "overwrite"}
     )

@@ -60,6 +60,16 @@ class Graph:
         """For each pair, whether an edge leads from `src` to `dst`."""
         return _has_edges(self.offsets, self.neighbours, src.astype(np.int64), dst.astype(np.int64))
 
+    def only(self, kept: Array) -> "Graph":
+        """With the edges where `kept` holds, and their features."""
+        features = None if self.edge_features is None else self.edge_features[kept]
+        return Graph(np.concatenate([[0], kept.cumsum()])[self.offsets], self.neighbours[kept], features)
+
+    @property
+    def targets(self) -> Array:
+        """[edges]: the node that each leads into."""
+        return np.arange(self.num_nodes, dtype=np.int32).repeat(np.diff(self.offsets))
+
     @property
     def degrees(self) -> Array:
         return np.diff(self.offsets) if self.whole_degrees is None else self.whole_degrees
@@ -83,6 +93,16 @@ class Graph:
     @property
     def num_edges(self) -> int:
         return len(self.neighbours)
+
+
+def pair_numbers(src: Array, dst: Array) -> Array:
+    """One number for each pair of nodes, whichever comes first."""
+    return np.asarray(np.minimum(src, dst).astype(np.int64) << 32 | np.maximum(src, dst))
+
+
+def ranges(firsts: Array, counts: Array) -> Array:
+    """The numbers from each of `firsts` on, so many of each."""
+    return np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
 
 
 @njit(cache=True, nogil=True)

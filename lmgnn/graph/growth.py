@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lmgnn.graph.csr import INCOMING, OUTGOING, Graph
+from lmgnn.graph.csr import INCOMING, OUTGOING, Graph, ranges
 from lmgnn.store import Array
 
 EDGE_VALUES = ("edge_features", "weights", "directions")
@@ -78,7 +78,7 @@ class GrownGraph:
     def _edges_into(self, nodes: Array) -> dict[str, Array]:
         """The neighbour and the values of each edge, for one node after another."""
         spans = self._spans(nodes)
-        old, new = (np.repeat(first - n.cumsum() + n, n) + np.arange(n.sum()) for first, n in spans)
+        old, new = (ranges(*span) for span in spans)
         after = spans[0][1].cumsum().repeat(spans[1][1])  # a node's new edges follow its old ones
         edges = {
             "neighbours": np.insert(self.old.neighbours[old], after, self.ends[self.added.neighbours[new]])

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from lmgnn.config import SCRConfig
 from lmgnn.models.backbone import Backbone
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Task
 
 
 class Consistency:
-    def __init__(self, student: Backbone, task: NodeClassification, config: SCRConfig) -> None:
+    def __init__(self, student: Backbone, task: Task, config: SCRConfig) -> None:
         self.student, self.task, self.config = student, task, config
         self.teacher = deepcopy(student).requires_grad_(False).eval()
 
@@ -25,14 +25,14 @@ class Consistency:
 
     def confident(self, teacher_logits: Tensor, step: int) -> Tensor:
         """[nodes]: where the teacher passes a threshold that falls as training goes on."""
-        config, probabilities = self.config, self.task.probabilities(teacher_logits)
+        config, probabilities = self.config, self.task.expected(teacher_logits)
         threshold = config.threshold - config.fall * min((step - config.start) / config.fall_steps, 1)
-        if self.task.multilabel:
+        if not self.task.exclusive:
             return torch.maximum(probabilities, 1 - probabilities).mean(dim=1) > threshold
         return probabilities.amax(dim=1) > threshold
 
     def divergences(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
         """[nodes]: weight * KL(the sharpened teacher || the student)."""
         sharpened = teacher_logits / self.config.temperature
-        targets = self.task.probabilities(sharpened)
+        targets = self.task.expected(sharpened)
         return self.config.weight * (self.task.losses(logits, targets) - self.task.losses(sharpened, targets))

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 
 class Deconvolution(nn.Module):
-    def __init__(self, hops: int, alpha: float, multilabel: bool) -> None:
+    def __init__(self, hops: int, alpha: float, independent: bool) -> None:
         super().__init__()
         self.alpha = alpha
-        self.multilabel = multilabel
+        self.independent = independent  # the outputs: several labels or numbers, and no distribution
         self.hop_logits = nn.Parameter(torch.zeros(hops + 1))
 
     @property
@@ -23,7 +23,7 @@ class Deconvolution(nn.Module):
     def inverse_labels(self, hop_labels: Tensor) -> Tensor:
         """[nodes, hops + 1, classes] -> [nodes, classes]: I = sum_i softmax(g)_i K_i."""
         mixture = torch.einsum("h,nhc->nc", self.hop_weights, hop_labels)
-        return mixture if self.multilabel else mixture / mixture.sum(dim=1, keepdim=True)
+        return mixture if self.independent else mixture / mixture.sum(dim=1, keepdim=True)
 
     def forward(self, hop_labels: Tensor) -> Tensor:
         """The encoder's target, (1 - alpha) Y + alpha I."""

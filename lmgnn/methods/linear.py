@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lmgnn.store import Array
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Task
 
 PENALTIES = (3, 0.3, 0.03, 0.003)  # on rows of about unit length, against the summed loss
 Matrix = Any  # [nodes, width] in float32: NumPy's, or SciPy's sparse rows
@@ -24,16 +24,14 @@ class Linear:
         return np.asarray(_times(x, torch.tensor(self.weight)).numpy() + self.bias)
 
 
-def fit_linear(
-    x: Matrix, targets: Tensor, task: NodeClassification, judge: Callable[[Linear], float]
-) -> Linear:
+def fit_linear(x: Matrix, targets: Tensor, task: Task, judge: Callable[[Linear], float]) -> Linear:
     """Each penalty starts from the result of the one before, until `judge` finds a model worse."""
     centre, scale = np.zeros(x.shape[1], np.float32), 1.0
     if isinstance(x, np.ndarray):
         centre = x.mean(axis=0)
         scale = float(np.sqrt(x.var(axis=0).sum())) or 1.0
         x = (x - centre) / scale
-    weight, bias = torch.zeros(x.shape[1], task.num_classes), torch.zeros(task.num_classes)
+    weight, bias = torch.zeros(x.shape[1], task.width), torch.zeros(task.width)
     terms, scored = len(targets) * task.answers, list[tuple[float, Linear]]()
     for penalty in PENALTIES:
 

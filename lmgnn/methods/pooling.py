@@ -13,8 +13,7 @@ from lmgnn.graph.csr import Graph
 from lmgnn.methods.linear import minimise
 from lmgnn.methods.spreading import NEIGHBOURS
 from lmgnn.store import Array, Rows, Stored
-from lmgnn.tasks.metrics import score
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Task
 
 Mixture = dict[str, float]  # the weight of each term
 MODEL, EMBEDDINGS, WORDS = "best phase", "embeddings", "words"
@@ -27,7 +26,7 @@ BOOSTS = (0.25, 0.5, 0.75, 1.0)  # of rare classes
 
 @dataclass(frozen=True)
 class Terms:
-    task: NodeClassification
+    task: Task
     graph: Stored[Graph]
     prior: Array  # [classes]: the share of the training nodes in each
     logits: Mapping[str, Rows]
@@ -46,7 +45,7 @@ class Terms:
         yield PRIOR, self.task.logits(torch.tensor(self.prior), 1e-6).expand(len(nodes), -1)
 
     def pooled(self, nodes: Array, mixture: Mixture) -> Array:
-        total = torch.zeros(len(nodes), self.task.num_classes)
+        total = torch.zeros(len(nodes), self.task.width)
         for name, term in self.take(nodes):
             total.add_(term, alpha=mixture.get(name, 0.0))
         return total.numpy()
@@ -58,7 +57,7 @@ def choose_mixture(terms: Terms, leaders: Collection[str], valid: Labelled, metr
     Few nodes cannot set many weights, but they can tell which of the `leaders` predicts well by itself. So
     the first guess is mostly those, each at each scale by its likelihood.
     """
-    names, parts = zip(*terms.take(valid.nodes), strict=True)
+    names, parts = zip(*terms.take(valid.rows), strict=True)
     stacked, targets = torch.stack(parts, dim=-1), terms.task.targets(valid.labels)
 
     def misfit(weights: Tensor) -> Tensor:
@@ -78,6 +77,7 @@ def choose_mixture(terms: Terms, leaders: Collection[str], valid: Labelled, metr
     boosts = BOOSTS if metric.endswith("f1") else ()  # the likeliest class is not the best guess for F1
     candidates = [fitted.detach() - boost * alone[names.index(PRIOR)] for boost in (0, *boosts)]
     best = max(
-        [*candidates, *alone], key=lambda each: score(metric, (stacked @ each).numpy(), valid.labels) or 0
+        [*candidates, *alone],
+        key=lambda each: terms.task.merit(metric, (stacked @ each).numpy(), valid.labels),
     )
     return dict(zip(names, np.round(best.tolist(), 6).tolist(), strict=True))

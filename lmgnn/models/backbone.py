@@ -12,6 +12,7 @@ from lmgnn.config import GNNConfig
 from lmgnn.graph.block import Block
 from lmgnn.graph.propagation import propagate_sampled
 from lmgnn.models.layers import mlp
+from lmgnn.models.pair_heads import PairHead
 
 VOTE_FLOOR = 0.02  # a label that no neighbour has is unlikely, not impossible
 VOTE_WEIGHT = 0.6  # at first, over all hops
@@ -20,8 +21,12 @@ VOTE_WEIGHT = 0.6  # at first, over all hops
 @dataclass(frozen=True)
 class Shape:
     inputs: int
-    outputs: int
+    outputs: int  # of a node or a graph. Under a head for pairs, the width of a node's state.
     edge_features: int = 0
+    regression: bool = False
+    pair_outputs: int = 0
+    pair_features: int = 0
+    symmetric: bool = True
 
 
 class Backbone(nn.Module, ABC):
@@ -31,6 +36,9 @@ class Backbone(nn.Module, ABC):
 
     def __init__(self, shape: Shape, config: GNNConfig) -> None:
         super().__init__()
+        self.shape = shape
+        if shape.pair_outputs:
+            self.pair_head = PairHead(shape.pair_outputs, shape.pair_features, shape.symmetric, config)
         self.register_buffer("mean_vote_term", torch.zeros(shape.outputs))
         if hops := len(config.label_hops):
             self.label_input = mlp(hops * shape.outputs, shape.outputs, 2, config)
@@ -41,9 +49,8 @@ class Backbone(nn.Module, ABC):
 
         It is added after all message passing, so a neighbour's votes cannot bring a node's label back to it.
         """
-        return self.label_input(votes.flatten(1)) + (self.vote_weights * (votes + VOTE_FLOOR).log()).sum(
-            dim=1
-        )
+        heard = votes if self.shape.regression else (votes + VOTE_FLOOR).log()
+        return self.label_input(votes.flatten(1)) + (self.vote_weights * heard).sum(dim=1)
 
     @abstractmethod
     def forward(self, x: Tensor, blocks: Sequence[Block]) -> Tensor:

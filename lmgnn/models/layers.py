@@ -23,7 +23,7 @@ class Activation(nn.Module):
 
 
 def norm(width: int, config: GNNConfig) -> nn.Module:
-    return BatchNorm(width) if config.norm == "batch" else nn.LayerNorm(width)
+    return {"batch": BatchNorm, "layer": nn.LayerNorm, "none": nn.Identity}[config.norm](width)
 
 
 def mlp(inputs: int, outputs: int, layers: int, config: GNNConfig) -> nn.Sequential:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lmgnn.config import GNNConfig
+from lmgnn.errors import UserError
 from lmgnn.models.backbone import Backbone, Shape
 from lmgnn.models.convolutions import Convolutions, GCNLayer, SAGELayer
 from lmgnn.models.gat import GAT
@@ -23,4 +24,9 @@ BACKBONES: dict[str, Callable[[Shape, GNNConfig], Backbone]] = {
 
 
 def build_backbone(shape: Shape, config: GNNConfig) -> Backbone:
-    return (config.backbone or BACKBONES[config.name])(shape, config)
+    gnn = (config.backbone or BACKBONES[config.name])(shape, config)
+    if getattr(gnn, "depth", 0) < 1:
+        raise UserError(
+            f"{type(gnn).__name__} must set self.depth to the number of hops that it sees, from 1."
+        )
+    return gnn

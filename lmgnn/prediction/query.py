@@ -1,45 +1,53 @@
 """Tables of nodes to score and of their edges, matched with the training graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lmgnn.config import DataConfig
+from lmgnn.data import structure
+from lmgnn.data.assembly import spare_edges
 from lmgnn.data.features import read_like, read_weights
 from lmgnn.data.fields import read_ends, read_ids, read_texts
 from lmgnn.data.frames import from_records
 from lmgnn.data.table import TEXT, Table, is_empty
-from lmgnn.data.tables import spare_edges
+from lmgnn.data.tables import Tables
 from lmgnn.errors import UserError
 from lmgnn.graph.growth import GrownGraph
-from lmgnn.prediction.saved import SavedModel
+from lmgnn.prediction.saved import NodeModel
 from lmgnn.results.node_file import EMBEDDING, TEXT_DIGEST, text_digests
 from lmgnn.storage.places import Place
 from lmgnn.store import Array
 
 # What an id of the training graph means: that node as it was; that node, edited; or another node.
 KnownIds = Literal["same", "update", "separate"]
+FEWEST_CLASHES = 10  # of ids, by which another graph is told from some edited nodes
 
 
 @dataclass(frozen=True)
 class Query:
     ids: pa.Array
-    nodes: Array  # their numbers in `graph`
-    unseen: Array  # for each, whether the saved model lacks its embedding
+    nodes: Array  # their numbers in `graph`, and then those of any that `including` has added
+    unseen: Array  # for each id, whether the saved model lacks its embedding
     texts: pa.Array | None
-    features: Array  # [nodes, any width], scaled
+    features: Array  # [ids, any width], scaled
     graph: GrownGraph
-    notes: list[str]
+    linked: bool = True  # whether the training graph is a part of it
 
     @classmethod
-    def of_training_graph(cls, model: SavedModel) -> "Query":
-        """Enough for its embeddings. The texts are not stored."""
-        count, none = model.graph.num_nodes, np.empty(0, np.int64)
-        graph = GrownGraph.of(model.graph, count, none, none, False, *_values(model, from_records([], "")))
+    def of_training_graph(cls, model: NodeModel) -> "Query":
+        """Its texts are not stored."""
+        count = model.graph.num_nodes
         return cls(
-            model.nodes.ids, np.arange(count), np.zeros(count, bool), None, np.empty((count, 0)), graph, []
+            model.nodes.ids,
+            np.arange(count),
+            np.zeros(count, bool),
+            None,
+            np.empty((count, 0)),
+            _ungrown(model),
         )
 
     @property
@@ -47,53 +55,95 @@ class Query:
         """For each node, whether what was smoothed for it in training is missing or out of date."""
         return np.asarray(self.unseen | (self.graph.gained(self.nodes) > 0))
 
+    def including(self, nodes: Array) -> "Query":
+        return replace(self, nodes=np.concatenate([self.nodes, np.setdiff1d(nodes, self.nodes)]))
+
+    def find(self, model: NodeModel, table: Table, column: str, ends: pa.Array) -> Array:
+        """The numbers of these ids, which are the query's, or else the training graph's."""
+        found = np.append(self.nodes[: len(self.ids)], -1)[_places(ends, self.ids)]
+        if self.linked:
+            found[found < 0] = model.nodes.find(ends.filter(found < 0))
+        where = "among the nodes or in the training graph" if self.linked else "among the nodes"
+        table.refuse(found < 0, ends, f"{column} is {{}}, which is no id {where}.")
+        return found
+
 
 def read_query(
-    model: SavedModel, nodes: Table, edges: Table, known_ids: KnownIds, sequences: Place | None = None
+    model: NodeModel, tables: Tables, known_ids: KnownIds, sequences: Place | None, notes: list[str]
 ) -> Query:
-    config, notes = (
-        model.config.data.model_copy(update={"sequences": sequences}),
-        [*nodes.notes, *edges.notes],
-    )
-    ids, ends = read_ids(nodes, config), read_ends(edges, config)
-    texts = read_texts(nodes, ids, config, notes) if model.config.encoder.name else None
-    features = np.empty((len(ids), 0), np.float16)
-    if config.node_features:
-        features = read_like(nodes, config.node_features, model.scalings["node_scaling"])
-
-    rows = {
-        name: np.asarray(pc.index_in(end.cast(TEXT), ids.cast(TEXT)).fill_null(-1))
-        for name, end in ends.items()
-    }
+    (nodes, edges, _), config = tables, model.config.data.model_copy(update={"sequences": sequences})
+    ids, texts, features = _read_nodes(model, nodes, config, notes)
+    if (
+        known_ids == "separate"
+        and texts is None
+        and not features.size
+        and (model.config.encoder.name or config.node_features)
+    ):
+        raise UserError("The nodes of a separate graph need their own texts or features.")
+    ends, count = read_ends(edges, config), model.graph.num_nodes
     numbers = np.full(len(ids), -1) if known_ids == "separate" else model.nodes.find(ids)
-    unseen = ~_is_unchanged(model, numbers, texts, features)
+    unseen, linked = ~_is_unchanged(model, numbers, texts, features), known_ids != "separate"
     if known_ids == "same" and (differing := unseen & (numbers >= 0)).any():
-        if unseen.all() and len(edges) and all((each >= 0).all() for each in rows.values()):
-            notes.append("This is another graph: the ids that it shares with training have other content.")
-            numbers[:] = -1
-        else:
+        is_closed = len(edges) and all((_places(each, ids) >= 0).all() for each in ends.values())
+        if not (is_closed and unseen.all() and differing.sum() >= FEWEST_CLASHES):
             problem = (
                 "the training graph has the id {} with another text or other features. Set known ids to "
                 "'update' if that node was edited, or to 'separate' if this is another graph."
             )
             nodes.refuse(differing, ids, problem)
-    count, new = model.graph.num_nodes, numbers < 0
+        notes.append(
+            "This is taken as another graph: all ids that it shares with training have other content."
+        )
+        numbers[:], linked = -1, False
+    new = numbers < 0
     numbers[new] = count + np.arange(new.sum())
 
-    src, dst = (
-        _numbers(model, edges, name, ends[name], rows[name], numbers, known_ids != "separate")
-        for name in ends
-    )
+    query = Query(ids, numbers, unseen, texts, features, _ungrown(model), linked)
+    src, dst = (query.find(model, edges, *each) for each in ends.items())
     graph = GrownGraph.of(model.graph, count + new.sum(), src, dst, config.directed, *_values(model, edges))
-    added, loops = graph.added.num_edges // (1 if config.directed else 2), int((src == dst).sum())
-    notes.append(f"{len(ids):,} nodes, {new.sum():,} of them new, and {added:,} new edges.")
-    notes += spare_edges(loops, len(src) - loops - added)
+    known, loops = int(model.graph.has_edges(src, dst).sum()), int((src == dst).sum())
+    notes += spare_edges(
+        loops, len(src) - known - loops - graph.added.num_edges // (1 if config.directed else 2)
+    )
     if texts is not None and (empty := (is_empty(texts) & unseen).sum()):
         notes.append(f"{empty:,} nodes have no text; they are encoded as an empty one.")
-    return Query(ids, numbers, unseen, texts, features, graph, notes)
+    if not (model.config.encoder.name or config.node_features) and len(ids):
+        features = structure.stand_ins(
+            model.config.task, ids, graph.around(numbers, 1).graph.degrees[: len(ids)]
+        )
+    return replace(query, graph=graph, features=features)
 
 
-def _is_unchanged(model: SavedModel, numbers: Array, texts: pa.Array | None, features: Array) -> Array:
+def _read_nodes(
+    model: NodeModel, nodes: Table, config: DataConfig, notes: list[str]
+) -> tuple[pa.Array, pa.Array | None, Array]:
+    """For pairs, the table may be absent, or have nothing but ids of the training graph."""
+    if model.config.of_pairs and not nodes.cells.num_columns:
+        return model.nodes.ids[:0], None, np.empty((0, 0), np.float16)
+    ids, texts = read_ids(nodes, config.id), None
+    features = np.empty((len(ids), 0), np.float16)
+    only_ids = model.config.of_pairs and nodes.cells.num_columns == 1 and not config.sequences
+    if only_ids and (model.nodes.find(ids) >= 0).all():
+        return ids, None, features
+    if model.config.encoder.name:
+        texts = read_texts(nodes, ids, config, notes)
+    if config.node_features:
+        features = read_like(nodes, config.node_features, model.scalings["node_scaling"])
+    return ids, texts, features
+
+
+def _places(ends: pa.Array, ids: pa.Array) -> Array:
+    return np.asarray(pc.index_in(ends.cast(TEXT), ids.cast(TEXT)).fill_null(-1))
+
+
+def _ungrown(model: NodeModel) -> GrownGraph:
+    none = np.empty(0, np.int64)
+    return GrownGraph.of(
+        model.graph, model.graph.num_nodes, none, none, False, *_values(model, from_records([], ""))
+    )
+
+
+def _is_unchanged(model: NodeModel, numbers: Array, texts: pa.Array | None, features: Array) -> Array:
     same, rows = numbers >= 0, np.flatnonzero(numbers >= 0)
     if width := features.shape[1]:
         same[rows] &= (model.nodes.take(EMBEDDING, numbers[rows])[:, -width:] == features[rows]).all(axis=1)
@@ -102,19 +152,7 @@ def _is_unchanged(model: SavedModel, numbers: Array, texts: pa.Array | None, fea
     return same
 
 
-def _numbers(
-    model: SavedModel, edges: Table, column: str, ends: pa.Array, rows: Array, numbers: Array, linked: bool
-) -> Array:
-    """Of the edges' `ends`, which are `rows` of the table of nodes, or else in the training graph."""
-    found = np.where(rows >= 0, numbers[rows], -1)
-    if linked:
-        found[rows < 0] = model.nodes.find(ends.filter(rows < 0))
-    where = "among the nodes or in the training graph" if linked else "among the nodes"
-    edges.refuse(found < 0, ends, f"{column} is {{}}, which is no id {where}.")
-    return found
-
-
-def _values(model: SavedModel, edges: Table) -> tuple[Array | None, Array | None]:
+def _values(model: NodeModel, edges: Table) -> tuple[Array | None, Array | None]:
     """The edges' features and weights, where the model reads them."""
     config, features, weights = model.config.data, None, None
     if model.graph.edge_features is not None:

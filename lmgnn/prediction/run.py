@@ -2,7 +2,8 @@
 
 import json
 import threading
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
@@ -14,26 +15,28 @@ import pyarrow as pa
 import torch
 from pyarrow import parquet
 
-from lmgnn.data.given import Frame, given_tables
+from lmgnn.data.fields import edge_keys
+from lmgnn.data.given import Frame, given_tables, read_given
+from lmgnn.data.tables import Tables, from_tables
 from lmgnn.errors import UserError, WorkerLost, suggest
 from lmgnn.models.backbone import Backbone
 from lmgnn.prediction.query import KnownIds, Query, read_query
-from lmgnn.prediction.saved import SavedModel
-from lmgnn.prediction.scoring import Scorer
+from lmgnn.prediction.requests import OfGraphs, OfNodes, OfPairs, Request, Suggestions
+from lmgnn.prediction.saved import NodeModel, SavedModel
 from lmgnn.results.display import Display
-from lmgnn.results.tables import embedding_tables, predicted
 from lmgnn.runtime.group import Group, InProcess
 from lmgnn.runtime.resources import allot
 from lmgnn.runtime.start import connect, memory_explained
 from lmgnn.storage.places import Place, copy_file, explained, for_arrow, place_of
-from lmgnn.store import Rows
 from lmgnn.training import inference
 
+TOP_K = 10
 MOST_WITHOUT_RAY = 20_000  # texts to encode; Ray takes longer to start than fewer of them need
 
 
 class Options(TypedDict, total=False):
-    graph: Any  # PyG's `Data`, in place of the two tables
+    graphs: Frame  # a table of whole graphs, or of SMILES
+    graph: Any  # PyG's `Data` or a list of them, in place of the tables
     texts: Sequence[str] | None  # of its nodes
     sequences: str | PathLike[str] | None  # a FASTA file, in place of the text column
     known_ids: KnownIds
@@ -42,14 +45,14 @@ class Options(TypedDict, total=False):
 
 
 class Run:
-    """docs/predicting.md describes what its methods do."""
+    """docs/predicting.md describes what its methods do. Without a `display`, notes on the input are warnings."""
 
     def __init__(
         self, folder: Place, backbone: type[Backbone] | None = None, display: Display | None = None
     ) -> None:
         self.folder, self.display = (
             folder.absolute() if isinstance(folder, Path) else folder,
-            display or Display.silent(),
+            display,
         )
         with explained("read", folder):
             model = self.folder if (self.folder / "model.json").exists() else self.folder / "model"
@@ -73,19 +76,44 @@ class Run:
 
     @cached_property
     def predictions(self) -> pa.Table:
-        """Of the training graph's nodes."""
-        with explained("read", file := self.folder / "predictions.parquet"):
-            return parquet.read_table(**for_arrow(file))
+        """Of the examples of training."""
+        return self._table("predictions.parquet")
 
     def predict(
-        self, nodes: Frame | None = None, edges: Frame | None = None, **options: Unpack[Options]
+        self,
+        nodes: Frame | None = None,
+        edges: Frame | None = None,
+        *,
+        pairs: Frame | None = None,
+        top_k: int | None = None,
+        **options: Unpack[Options],
     ) -> pa.Table:
-        """`id`, `prediction` and scores for each of `nodes`. `edges` may also lead to the training graph."""
-        query = self._query(nodes, edges, options)
-        with self._scorer(query, options) as scorer:
-            return pa.table(
-                {"id": query.ids, **predicted(self.model.gold.task, self.model.classes, scorer.logits())}
+        """A row for each of `nodes`, of `edges` or of the graphs, as the task is.
+
+        For links, one for each of `pairs`, or else the `top_k` likeliest new links of each node.
+        """
+        task, notes = self.model.config.task, list[str]()
+        if (pairs is not None or top_k is not None) and (
+            task != "link" or (pairs is not None and top_k is not None)
+        ):
+            raise UserError(f"A run with task=link takes either pairs or a top k. This one has task={task}.")
+        if top_k is not None and (type(top_k) is not int or top_k < 1):
+            raise UserError(f"The top k must be a whole number from 1, not {top_k!r}.")
+        tables = self._tables(nodes, edges, options)
+        request = self._request(tables, options, notes, every_node=task == "link" and pairs is None)
+        if isinstance(request, OfNodes) and task == "link" and pairs is None:
+            request = Suggestions(request.model, request.query, top_k or TOP_K)
+        elif isinstance(request, OfNodes) and task != "node":
+            asked = (
+                tables.edges
+                if pairs is None
+                else read_given(pairs, "pairs", edge_keys(self.model.config.data))
             )
+            if not len(asked):
+                raise UserError(f"There are no {'edges' if pairs is None else 'pairs'} to score.")
+            request = OfPairs(request.model, request.query, asked)
+            notes += asked.notes if pairs is not None else []
+        return self._answer(request, request.predict, options, notes)
 
     def embed(
         self,
@@ -95,53 +123,74 @@ class Run:
         after_gnn: bool = False,
         **options: Unpack[Options],
     ) -> pa.Table:
-        """`id` and `embedding` for each of `nodes`, or else for the training graph."""
-        if nodes is None and edges is None and options.get("graph") is None:
-            query = Query.of_training_graph(self.model)
-        else:
-            query = self._query(nodes, edges, options)
-        with self._scorer(query, options) as scorer:
-            vectors = scorer.hidden() if after_gnn else Rows.of(scorer.vectors)
-            return pa.concat_tables(embedding_tables(query.ids, vectors))
+        """`id` and `embedding` for each of `nodes` or of the graphs, or else for those of training."""
+        notes = list[str]()
+        tables = self._tables(nodes, edges, options)
+        if self.model.config.task == "graph" and tables.graphs is None and not len(tables.nodes):
+            return self._table("embeddings.parquet")
+        request = self._request(tables, options, notes, every_node=True)
+        return self._answer(request, lambda group: request.embed(group, after_gnn), options, notes)
 
-    def _query(self, nodes: Frame | None, edges: Frame | None, options: Options) -> Query:
+    def _table(self, name: str) -> pa.Table:
+        with explained("read", file := self.folder / name):
+            return parquet.read_table(**for_arrow(file))
+
+    def _tables(self, nodes: Frame | None, edges: Frame | None, options: Options) -> Tables:
         if unknown := options.keys() - Options.__annotations__:
             raise TypeError(
                 f"Unknown option {min(unknown)!r}. {suggest(min(unknown), Options.__annotations__)}"
             )
+        if options.get("graphs") is not None and self.model.config.task != "graph":
+            raise UserError(
+                f"A table of graphs is for task=graph, and this run has task={self.model.config.task}."
+            )
+        more = options.get("graphs"), options.get("graph"), options.get("texts")
+        return given_tables(self.model.config.data, nodes, edges, *more)
+
+    def _request(self, tables: Tables, options: Options, notes: list[str], every_node: bool) -> Request:
+        """With `every_node`, no nodes stand for those of the training graph."""
+        model, fasta = self.model, options.get("sequences")
         if (known_ids := options.get("known_ids", "same")) not in get_args(KnownIds):
             raise UserError(
                 f"known_ids cannot be {known_ids!r}. {suggest(str(known_ids), get_args(KnownIds))}"
             )
-        tables = given_tables(
-            self.model.config.data, nodes, edges, options.get("graph"), options.get("texts")
-        )
-        fasta = options.get("sequences")
-        query = read_query(self.model, *tables, known_ids, place_of(fasta) if fasta else None)
-        self.display.say(*query.notes)
-        return query
+        sequences = place_of(fasta) if fasta else None
+        if not isinstance(model, NodeModel):
+            data = model.config.data.model_copy(update={"sequences": sequences})
+            raw = from_tables(tables, model.config.model_copy(update={"data": data}), labelled=False)
+            notes += raw.notes
+            return OfGraphs(model, raw)
+        if every_node and not tables.nodes.cells.num_columns:
+            if len(tables.edges):
+                raise UserError("With new edges, also give the nodes that are asked about.")
+            return OfNodes(model, Query.of_training_graph(model))
+        notes += [*tables.nodes.notes, *tables.edges.notes]
+        return OfNodes(model, read_query(model, tables, known_ids, sequences, notes))
 
-    @contextmanager
-    def _scorer(self, query: Query, options: Options) -> Iterator[Scorer]:
+    def _answer(
+        self, request: Request, answer: Callable[[Group], pa.Table], options: Options, notes: list[str]
+    ) -> pa.Table:
+        display = self.display or Display.silent()
+        for note in notes:
+            self.display.say(note) if self.display else warnings.warn(note, stacklevel=3)
         with (
             self._turn,
             torch.random.fork_rng(),
             memory_explained(),
-            self._group(query, options) as group,
-            self.display.stage("predict") as group.watcher,
+            self._group(request.encodes, options, display) as group,
+            display.stage("predict") as group.watcher,
         ):
-            yield Scorer(self.model, query, group)
+            return answer(group).replace_schema_metadata({"notes": json.dumps(notes)})
 
     @contextmanager
-    def _group(self, query: Query, options: Options) -> Iterator[Group]:
-        workers, encodes = options.get("workers"), 0 if query.texts is None else int(query.unseen.sum())
-        if workers == 0 or (workers is None and encodes <= MOST_WITHOUT_RAY):
+    def _group(self, encodes: int, options: Options, display: Display) -> Iterator[Group]:
+        if (workers := options.get("workers")) == 0 or (workers is None and encodes <= MOST_WITHOUT_RAY):
             yield self._here
             return
         resources = {"workers": workers, "cpus_per_worker": options.get("cpus_per_worker")}
         try:
             with connect(self.model.config.model_copy(update=resources)) as form, form(False) as group:
-                self.display.say(group.describe())
+                display.say(group.describe())
                 if encodes:
                     files = group.put(inference.encoder_files(self._here.worker, None))
                     group.deal(inference.receive_encoder, range(group.size), files)

@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import parquet
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from torch import nn
 
 from lmgnn.config import Config
 from lmgnn.data.dataset import Labelled
@@ -16,13 +18,14 @@ from lmgnn.graph.csr import Graph
 from lmgnn.methods.pooling import Mixture
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Backbone, Shape
+from lmgnn.models.graph_network import GraphNetwork
 from lmgnn.models.registry import build_backbone
 from lmgnn.recipes import changed
 from lmgnn.results.node_file import NodeFile
 from lmgnn.results.phase import Predictor
 from lmgnn.results.writer import FORMAT, MODEL_DATA_KEYS
 from lmgnn.store import Held
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Classification, Regression, Task
 from lmgnn.training.weights import Weights
 
 ONLY_IN_TRAINING = {"encoder.lora_rank": None, "encoder.top_layers": None, "encoder.checkpointing": False}
@@ -34,54 +37,68 @@ class SavedModel:
     predictor: Predictor
     shape: Shape
     weights: dict[str, Weights]  # of the `gnn`, the `head` and the `blend`, where there is one
-    mixtures: dict[str, Mixture] | None  # the blend's `first` and `second`
+    task: Task
     classes: pa.Array
-    gold: Labels
-    graph: Graph
     scalings: Weights  # as in `Dataset`
-    nodes: NodeFile
 
-    @classmethod
-    def read(cls, folder: Path, backbone: type[Backbone] | None) -> "SavedModel":
+    @staticmethod
+    def read(folder: Path, backbone: type[Backbone] | None) -> "SavedModel":
         try:
-            return cls._read(folder, backbone)
+            return _read(folder, backbone)
         except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
             raise UserError(f"The model in {folder} is incomplete or damaged: {error!r}") from error
 
-    @classmethod
-    def _read(cls, folder: Path, backbone: type[Backbone] | None) -> "SavedModel":
-        about = json.loads((folder / "model.json").read_bytes())
-        if about["format"] != FORMAT:
-            raise UserError(
-                f"{folder} has format {about['format']}, and this lmgnn reads {FORMAT}. Upgrade it."
-            )
-        if (about["gnn"]["name"] == "own") != bool(backbone):
-            trained = f"the built-in {about['gnn']['name']}" if backbone else "a backbone of your own"
-            fix = "Pass no backbone." if backbone else "Load it in Python: lmgnn.load(RUN, backbone=CLASS)."
-            raise UserError(f"{folder} was trained with {trained}. {fix}")
-        encoder = about["encoder"]["name"] and str(folder.absolute() / "encoder")
-        if encoder and not Path(encoder, "config.json").exists():
-            raise FileNotFoundError(f"no encoder in {encoder}")
-        settings = {key: about[key] for key in ("task", "encoder", "gnn", "seed")}
-        settings["data"] = {key: about["data"][key] for key in MODEL_DATA_KEYS} | {
-            "name": "python",
-            "label": "",
-        }
-        config = changed(settings, ONLY_IN_TRAINING | {"encoder.name": encoder, "gnn.backbone": backbone})
 
-        needed = {"head" if about["predictor"] == "linear" else "gnn", *(["blend"] if about["blend"] else [])}
-        weights = {name: _mapped(folder / f"{name}.safetensors") for name in needed}
-        shape, arrays = Shape(**about["shape"]), _mapped(folder / "graph.safetensors")
-        if "gnn" in weights:
-            _check_fit(build_backbone(shape, config.gnn), weights["gnn"])
-        classes = parquet.read_table(folder / "classes.parquet")["label"].combine_chunks()
-        known = Labelled(arrays.pop("train_nodes"), arrays.pop("train_labels"))
-        gold = Labels(NodeClassification(len(classes), about["multilabel"]), Held(known))
-        graph = Graph(**{each.name: arrays.pop(each.name) for each in fields(Graph) if each.name in arrays})
-        nodes = NodeFile(folder / "nodes.arrow")
-        return cls(
-            config, about["predictor"], shape, weights, about["blend"], classes, gold, graph, arrays, nodes
+@dataclass(frozen=True)
+class NodeModel(SavedModel):
+    """With its training graph, which a model of whole graphs does not keep."""
+
+    graph: Graph
+    nodes: NodeFile
+    mixtures: dict[str, Mixture] | None  # the blend's `first` and `second`
+    known: Labelled | None  # in a task on nodes
+
+    @cached_property
+    def gold(self) -> Labels:
+        assert self.known is not None
+        return Labels(self.task, Held(self.known))
+
+
+def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
+    about = json.loads((folder / "model.json").read_bytes())
+    if about["format"] != FORMAT:
+        raise UserError(f"{folder} has format {about['format']}, and this lmgnn reads {FORMAT}. Upgrade it.")
+    if (about["gnn"]["name"] == "own") != bool(backbone):
+        trained = f"the built-in {about['gnn']['name']}" if backbone else "a backbone of your own"
+        fix = "Pass no backbone." if backbone else "Load it in Python: lmgnn.load(RUN, backbone=CLASS)."
+        raise UserError(f"{folder} was trained with {trained}. {fix}")
+    encoder = about["encoder"]["name"] and str(folder.absolute() / "encoder")
+    if encoder and not (
+        Path(encoder, "config.json").exists() and any(Path(encoder).glob("model*.safetensors"))
+    ):
+        raise FileNotFoundError(f"no encoder in safetensors in {encoder}")
+    settings = {key: about[key] for key in ("task", "encoder", "gnn", "seed")}
+    settings["data"] = {key: about["data"][key] for key in MODEL_DATA_KEYS} | {
+        "name": "python",
+        "label": "",
+    }
+    config = changed(settings, ONLY_IN_TRAINING | {"encoder.name": encoder, "gnn.backbone": backbone})
+
+    needed = {"head" if about["predictor"] == "linear" else "gnn", *(["blend"] if about["blend"] else [])}
+    weights = {name: _mapped(folder / f"{name}.safetensors") for name in needed}
+    shape, arrays = Shape(**about["shape"]), _mapped(folder / "graph.safetensors")
+    if "gnn" in weights:
+        _check_fit(
+            (GraphNetwork if config.task == "graph" else build_backbone)(shape, config.gnn), weights["gnn"]
         )
+    classes = parquet.read_table(folder / "classes.parquet")["label"].combine_chunks()
+    task = (Regression if "scale" in about["outputs"] else Classification)(**about["outputs"])
+    parts = config, about["predictor"], shape, weights, task, classes, arrays
+    if config.task == "graph":
+        return SavedModel(*parts)
+    known = Labelled(arrays.pop("train_nodes"), arrays.pop("train_labels")) if config.task == "node" else None
+    graph = Graph(**{each.name: arrays.pop(each.name) for each in fields(Graph) if each.name in arrays})
+    return NodeModel(*parts, graph, NodeFile(folder / "nodes.arrow"), about["blend"], known)
 
 
 def _mapped(path: Path) -> Weights:
@@ -89,7 +106,7 @@ def _mapped(path: Path) -> Weights:
     return {name: tensor.numpy() for name, tensor in load_file(path).items()}
 
 
-def _check_fit(gnn: Backbone, weights: Weights) -> None:
+def _check_fit(gnn: nn.Module, weights: Weights) -> None:
     expected, saved = (
         {(name, tuple(w.shape)) for name, w in each.items()} for each in (gnn.state_dict(), weights)
     )

@@ -4,27 +4,33 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
-from lmgnn.columns import hops_of
+from lmgnn import forward
 from lmgnn.errors import UserError
-from lmgnn.forward import infer, text_shards
 from lmgnn.methods.linear import Linear
 from lmgnn.methods.pooling import EMBEDDINGS, MODEL, PATTERN, WORDS, Terms
 from lmgnn.methods.spreading import FAR, LABELS, NEAR
 from lmgnn.methods.words import Vocabulary
 from lmgnn.models.registry import build_backbone
 from lmgnn.prediction.query import Query
-from lmgnn.prediction.saved import SavedModel
+from lmgnn.prediction.saved import NodeModel
 from lmgnn.prediction.smoothing import Smoother
 from lmgnn.results.node_file import EMBEDDING
 from lmgnn.runtime.group import Group
-from lmgnn.store import Array, DealtRows, Held, Rows, Stored
+from lmgnn.store import Array, Held, Rows, Stored
 from lmgnn.training import cheap, inference
 from lmgnn.training.worker import GNNState
 
 
+def encode(group: Group, texts: pa.Array) -> Array:
+    return np.concatenate(
+        [part.get() for part in group.map(inference.embed_texts, forward.text_shards(texts))]
+    )
+
+
 class Scorer:
-    def __init__(self, model: SavedModel, query: Query, group: Group) -> None:
+    def __init__(self, model: NodeModel, query: Query, group: Group) -> None:
         self.model, self.query, self.group = model, query, group
         self.count = len(query.nodes)
 
@@ -34,30 +40,34 @@ class Scorer:
         query = self.query
         vectors = self.model.nodes.take(EMBEDDING, query.nodes)
         width = vectors.shape[1] - query.features.shape[1]
-        vectors[:, width:] = query.features
-        if query.texts is not None and query.unseen.any():
-            parts = self.group.map(inference.embed_texts, text_shards(query.texts.filter(query.unseen)))
-            vectors[query.unseen, :width] = np.concatenate([part.get() for part in parts])
+        if len(unseen := np.flatnonzero(query.unseen)):
+            vectors[unseen, width:] = query.features[unseen]
+            if query.texts is not None:
+                vectors[unseen, :width] = encode(self.group, query.texts.take(unseen))
         return vectors
 
     def hidden(self) -> Rows:
-        """The GNN's last hidden layer."""
+        """The GNN's last hidden layer, or the states that a head for pairs reads."""
+        if self.model.config.of_pairs:
+            return self.outputs()
         if "gnn" not in self.model.weights:
             raise UserError("This run's best model is a linear one on the embeddings, so it has no GNN.")
-        return self._passed(replace(self._gnn, headless=True), None)
+        return self._passed(replace(self.gnn, headless=True), None)
 
     def logits(self) -> Array:
-        own, mixtures, nodes = self._own_logits(), self.model.mixtures, np.arange(self.count)
+        own, mixtures, nodes = self.outputs(), self.model.mixtures, np.arange(self.count)
         if mixtures is None:
             return own.take(nodes)
         smoother, logits = self._smoother, {MODEL: own, EMBEDDINGS: self._linear(EMBEDDINGS, [self._rows])}
         if self.query.texts is not None:
             blend = self.model.weights["blend"]
             fitted = Vocabulary(blend[f"{WORDS}.hashes"], blend[f"{WORDS}.rarity"]), self._fitted(WORDS)
-            shards = self.group.map(cheap.from_words, text_shards(self.query.texts), self.group.put(fitted))
+            shards = self.group.map(
+                cheap.from_words, forward.text_shards(self.query.texts), self.group.put(fitted)
+            )
             logits[WORDS] = Rows(list(shards), self.count)
         terms = Terms(
-            self.model.gold.task,
+            self.model.task,
             Held(smoother.graph),
             smoother.prior.numpy(),
             logits,
@@ -72,12 +82,13 @@ class Scorer:
             nodes, mixtures["second"]
         )
 
-    def _own_logits(self) -> Rows:
+    def outputs(self) -> Rows:
+        """Before any blend."""
         model, group = self.model, self.group
         if model.predictor == "gnn":
-            return self._passed(self._gnn, self._smoother.votes() if model.config.gnn.label_hops else None)
+            return self._passed(self.gnn, self._smoother.votes() if model.config.gnn.label_hops else None)
         if model.predictor == "gnn_alone":
-            return Rows(list(group.map(inference.gnn_alone, self._rows.shards, self._gnn)), self.count)
+            return forward.alone(group, self.gnn, self._rows)
         head = group.put(model.weights["head"])
         return Rows(list(group.map(inference.linear_head, self._rows.shards, head)), self.count)
 
@@ -89,9 +100,7 @@ class Scorer:
         region = self.query.graph.around(self.query.nodes, gnn.depth)
         vectors = np.concatenate([self.vectors, self.model.nodes.take(EMBEDDING, region.nodes[self.count :])])
         graph, x = group.put(region.graph), Rows.of(vectors, group.put)
-        if gnn.reads_hops:
-            x = hops_of(group, graph, x, gnn.depth, DealtRows, self.count)
-        return infer(group, state, graph, x, votes and self._shared(votes), region.within[-2::-1])
+        return forward.of_nodes(group, state, graph, x, votes and self._shared(votes), region.within[-2::-1])
 
     def _linear(self, name: str, inputs: list[Rows]) -> Rows:
         inputs, fitted = list(map(self._shared, inputs)), self.group.put(self._fitted(name))
@@ -111,7 +120,7 @@ class Scorer:
         return Rows.of(self.vectors)
 
     @cached_property
-    def _gnn(self) -> GNNState:
+    def gnn(self) -> GNNState:
         return GNNState(self.model.shape, self.group.put(self.model.weights["gnn"]))
 
     @cached_property

@@ -10,11 +10,15 @@ from typing import Any
 
 from lmgnn.errors import UserError
 from lmgnn.prediction.run import Run
+from lmgnn.results.display import Display
 from lmgnn.storage.places import Place
 
-MOST_BYTES, MOST_ROWS = 16 << 20, {"nodes": 1000, "edges": 100_000}
-BODY_SECONDS = 30
-KEYS = {"/predict": {*MOST_ROWS, "known_ids"}, "/embed": {*MOST_ROWS, "known_ids", "after_gnn"}}
+MOST_BYTES, MOST_TOP_K, BODY_SECONDS = 16 << 20, 100, 30
+MOST_ROWS = {"nodes": 1000, "edges": 100_000, "graphs": 1000, "pairs": 100_000}
+KEYS = {
+    "/predict": {*MOST_ROWS, "known_ids", "top_k"},
+    "/embed": {"nodes", "edges", "graphs", "known_ids", "after_gnn"},
+}
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 EXAMPLE = '{"nodes": [{"id": "a", "text": "..."}], "edges": [{"src": "a", "dst": "b"}]}'
 
@@ -25,7 +29,7 @@ class Refusal(Exception):
 
 class Service:
     def __init__(self, folder: Place, host: str) -> None:
-        self.run, self.host = Run(folder), host
+        self.run, self.host = Run(folder, display=Display.silent()), host
 
     async def __call__(self, request: Any) -> tuple[int, dict[str, Any]]:
         """From Starlette's request to a status and its JSON."""
@@ -54,7 +58,7 @@ class Service:
             body = json.loads(content)
         except (ValueError, RecursionError) as error:
             raise UserError(f"The body is not JSON in UTF-8: {str(error)[:200]}.") from None
-        if not isinstance(body, dict) or "nodes" not in body:
+        if not isinstance(body, dict):
             raise UserError(f"The body must be like {EXAMPLE}.")
         if unknown := body.keys() - KEYS[route]:
             raise UserError(
@@ -68,9 +72,17 @@ class Service:
                 raise Refusal(413, f"A request may have {most:,} {name}. For more, use lmgnn predict.")
         if not isinstance(body.get("after_gnn", False), bool):
             raise UserError("after_gnn must be true or false.")
-        if route == "/predict":
-            return {"predictions": self.run.predict(**body).to_pylist()}
-        return {"embeddings": self.run.embed(**body).to_pylist()}
+        if isinstance(body.get("top_k"), int) and body["top_k"] > MOST_TOP_K:
+            raise Refusal(413, f"top_k may be {MOST_TOP_K} at most.")
+        config = self.run.model.config
+        asked = "graphs" if config.data.smiles else "nodes"
+        if route == "/predict" and config.of_pairs:
+            asked = "edges" if config.task == "edge" else "pairs" if "pairs" in body else "nodes"
+        if not body.get(asked):  # `Run` might answer for the whole training graph
+            raise UserError(f"The body needs a list of {asked}, as in {EXAMPLE}.")
+        table = (self.run.predict if route == "/predict" else self.run.embed)(**body)
+        notes = json.loads((table.schema.metadata or {}).get(b"notes", "[]"))
+        return {"predictions" if route == "/predict" else "embeddings": table.to_pylist(), "notes": notes}
 
 
 async def _body(request: Any) -> bytes:

@@ -9,7 +9,7 @@ from torch import Tensor
 from lmgnn.methods.label_votes import votes_heard
 from lmgnn.methods.spreading import NEAR, Reach, as_shares, extend_sums, sources, spreads
 from lmgnn.prediction.query import Query
-from lmgnn.prediction.saved import SavedModel
+from lmgnn.prediction.saved import NodeModel
 from lmgnn.results.node_file import GUESSES, PASSED_ON, VOTES, mass_of
 from lmgnn.store import Array, Rows
 
@@ -17,7 +17,7 @@ from lmgnn.store import Array, Rows
 class Smoother:
     """Its results have a row for each node of the query. It reads those nodes' neighbours, and no others."""
 
-    def __init__(self, model: SavedModel, query: Query) -> None:
+    def __init__(self, model: NodeModel, query: Query) -> None:
         self.model, self.query, self.count = model, query, len(query.nodes)
         self.region = query.graph.around(query.nodes, 1)
         self.graph, self.fresh = self.region.into_seeds, torch.from_numpy(np.flatnonzero(query.fresh))
@@ -32,14 +32,14 @@ class Smoother:
     def labels(self, reach: Reach) -> dict[str, Rows]:
         """The shares of the known labels around each node."""
         gold, nodes = self.model.gold, self.region.nodes
-        return self._spread(gold.take(nodes), torch.from_numpy(gold.is_gold(nodes)), reach)
+        return self._spread(gold.filled(nodes), torch.from_numpy(gold.is_gold(nodes)), reach)
 
     def guesses(self, logits: Array, reach: Reach) -> dict[str, Rows]:
         """The same with guesses for all other nodes: these `logits`, or the stored ones."""
         gold, nodes, guesses = self.model.gold, self.region.nodes, self._stored(GUESSES)
         guesses[self.fresh] = torch.from_numpy(logits)[self.fresh]
-        is_gold = torch.from_numpy(gold.is_gold(nodes))[:, None]
-        values = torch.where(is_gold, gold.take(nodes), gold.task.probabilities(guesses))
+        given, is_gold = gold.take(nodes), torch.from_numpy(gold.is_gold(nodes))[:, None]
+        values = torch.where(is_gold & ~given.isnan(), given, gold.task.expected(guesses))
         return self._spread(values, torch.ones(len(nodes)), reach)
 
     def _spread(self, values: Tensor, known: Tensor, reach: Reach) -> dict[str, Rows]:

@@ -17,7 +17,7 @@ OTHER = "#c8c8c8"
 Phase = Mapping[str, Any]  # as in metrics.json
 
 
-def curves(phases: Sequence[Phase]) -> str:
+def curves(phases: Sequence[Phase], is_error: bool) -> str:
     figure, panels = _figure(len(phases), 2.5)
     for axes, phase in zip(panels, phases, strict=True):
         points = [(each["step"], each["loss"]) for each in phase["trace"]]
@@ -31,10 +31,12 @@ def curves(phases: Sequence[Phase]) -> str:
         axes.set(title=f"Round {phase['round']}, {phase['name']}", xlabel="step" if points else "epoch")
         axes.set_ylabel("loss", color=COLOURS[0])
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        if scores := [(n, 100 * each["valid"]) for n, each in epochs if each["valid"] is not None]:
+        if scores := [
+            (n, (1 if is_error else 100) * each["valid"]) for n, each in epochs if each["valid"] is not None
+        ]:
             twin = axes.twinx()
             twin.plot(*zip(*scores, strict=True), ".-", ms=3, color=COLOURS[3])
-            twin.set_ylabel("valid, %", color=COLOURS[3])
+            twin.set_ylabel("valid" if is_error else "valid, %", color=COLOURS[3])
             twin.spines["top"].set_visible(False)
     return _address(figure)
 
@@ -52,13 +54,31 @@ def hop_weights(phases: Sequence[Phase]) -> str:
     return _address(figure, axes)
 
 
-def degrees(scores: Mapping[str, Mapping[str, float | None]]) -> str:
+def degrees(scores: Mapping[str, Mapping[str, float | None]], is_error: bool) -> str:
     figure, (axes,) = _figure(1, 2.8)
     for name, colour in zip(next(iter(scores.values())), COLOURS, strict=False):
-        values = 100 * np.array([each[name] for each in scores.values()], float)
+        values = (1 if is_error else 100) * np.array([each[name] for each in scores.values()], float)
         axes.plot(list(scores), values, "o-", ms=4, label=name, color=colour)
-    axes.set(xlabel="degree (validation nodes)", ylabel="valid, %")
+    axes.set(xlabel="degree (validation nodes)", ylabel="valid" if is_error else "valid, %")
     return _address(figure, axes)
+
+
+def roc(found: Sequence[float]) -> str:
+    figure, (axes,) = _figure(1, 3.2)
+    axes.plot([0, *np.linspace(0, 1, len(found))], [0, *found], color=COLOURS[0])
+    axes.plot([0, 1], [0, 1], ":", color=OTHER)
+    axes.set(xlabel="false positive rate", ylabel="true positive rate", box_aspect=1)
+    return _address(figure)
+
+
+def fits(truth: Array, said: Array) -> str:
+    """Both are [targets, examples]."""
+    figure, panels = _figure(len(truth), 3.2)
+    for number, (axes, x, y) in enumerate(zip(panels, truth, said, strict=True), 1):
+        axes.scatter(x, y, s=8, color=COLOURS[0], linewidths=0)
+        axes.axline((y.mean(), y.mean()), slope=1, ls=":", color=OTHER)
+        axes.set(title=f"target {number}", xlabel="true", ylabel="predicted", box_aspect=1)
+    return _address(figure)
 
 
 def maps(points: Mapping[str, Array], colours: Sequence[str]) -> str:

@@ -23,20 +23,24 @@ def report(
 
     with run.arrays.stage("report"):
         data = run.arrays.data
-        mapped, paired = data.valid.sample(MAPPED), data.train.sample(PAIRED)
-        logits = {BASELINES[key]: each.take(data.valid.nodes) for key, each in baselines.items()}
-        tuned = run.latest.vectors
-        evidence = Evidence(
-            {"this run": best.logits.take(data.valid.nodes)} | logits,
-            Sample(
-                mapped,
-                pretrained.take(mapped.nodes),
-                None if tuned is pretrained else tuned.take(mapped.nodes),
-            ),
-            Sample(
-                paired, pretrained.take(paired.nodes), inverse_labels=_inverse_labels(run, best, paired.nodes)
-            ),
-        )
+        logits = {BASELINES[key]: each.take(data.valid.rows) for key, each in baselines.items()}
+        logits = {"this run": best.logits.take(data.valid.rows)} | logits
+        evidence = Evidence({name: run.task.in_units(each) for name, each in logits.items()})
+        if data.level == "node" and not data.regression:
+            mapped, paired, tuned = data.valid.sample(MAPPED), data.train.sample(PAIRED), run.latest.vectors
+            evidence = Evidence(
+                logits,
+                Sample(
+                    mapped,
+                    pretrained.take(mapped.rows),
+                    None if tuned is pretrained else tuned.take(mapped.rows),
+                ),
+                Sample(
+                    paired,
+                    pretrained.take(paired.rows),
+                    inverse_labels=_inverse_labels(run, best, paired.rows),
+                ),
+            )
         try:
             return render(run.config, data, metrics, evidence)
         except Exception:  # a chart must not cost the model

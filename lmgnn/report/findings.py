@@ -27,8 +27,8 @@ class Sample:
 @dataclass(frozen=True)
 class Evidence:
     logits: dict[str, Array]  # of the validation nodes: the result first, then each baseline, by name
-    mapped: Sample
-    paired: Sample
+    mapped: Sample | None = None  # these two for classes of nodes
+    paired: Sample | None = None
 
     @property
     def result(self) -> Array:
@@ -37,7 +37,7 @@ class Evidence:
 
 def indicators(labels: Array, classes: int) -> Array:
     """[nodes, classes], without the classes that training never saw."""
-    return labels[:, :classes] if labels.ndim == 2 else labels[:, None] == np.arange(classes)
+    return labels[:, :classes] > 0 if labels.ndim == 2 else labels[:, None] == np.arange(classes)
 
 
 def by_class(data: Dataset, evidence: Evidence) -> list[dict[str, object]]:
@@ -48,7 +48,10 @@ def by_class(data: Dataset, evidence: Evidence) -> list[dict[str, object]]:
         indicators(data.train.labels, classes).sum(axis=0),
     )
     said = [
-        z > 0 if data.multilabel else indicators(z.argmax(axis=1), classes) for z in evidence.logits.values()
+        (z > 0) & (data.valid.labels[:, :classes] >= 0)
+        if data.multilabel
+        else indicators(z.argmax(axis=1), classes)
+        for z in evidence.logits.values()
     ]
     return [
         {
@@ -69,7 +72,7 @@ def by_class(data: Dataset, evidence: Evidence) -> list[dict[str, object]]:
 
 def by_degree(data: Dataset, evidence: Evidence, metric: Metric) -> dict[str, dict[str, float | None]]:
     """Each predictor's score, by a range of degrees with its number of nodes."""
-    degrees, scores = np.diff(data.graph.offsets)[data.valid.nodes], {}
+    degrees, scores = np.diff(data.graph.offsets)[data.valid.rows], {}
     bands = np.frexp(degrees)[1]
     bands = bands.clip(max=np.sort(bands)[-FEWEST_IN_BAND:][0])
     for band in np.unique(bands):
@@ -125,7 +128,7 @@ class Similarities:
         text, labels, inverse = (_cosines(part)[upper] for part in (centred, has, sample.inverse_labels))
         kinds = np.unique(has, axis=0, return_inverse=True)[1]
         return cls(
-            sample.part.nodes[np.stack(upper, axis=1)],
+            sample.part.rows[np.stack(upper, axis=1)],
             text,
             labels,
             inverse,

@@ -6,13 +6,14 @@ import numpy as np
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from lmgnn.config import Config
+from lmgnn.config import ERRORS, Config
 from lmgnn.data.dataset import Dataset
 from lmgnn.report import charts, findings
 from lmgnn.report.findings import Evidence, Sample, Similarities, indicators
 from lmgnn.results.summary import BASELINES
 
 EXCERPT = 160  # characters
+POINTS, TARGETS = 1000, 6  # in the charts of a regression
 
 
 def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evidence) -> str:
@@ -23,6 +24,10 @@ def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evi
         trim_blocks=True,
     )
     pages.filters["percent"] = lambda value: "" if value is None else f"{100 * value:.1f}"
+    is_error = metrics["metric"] in ERRORS
+    pages.filters["score"] = (
+        (lambda value: "" if value is None else f"{value:.4g}") if is_error else pages.filters["percent"]
+    )
     pages.filters["fixed"] = lambda value: "undefined" if value is None else f"{value:.2f}"
     trained = [phase for phase in metrics["phases"] if phase["epochs"]]
     deconvolved = [phase for phase in trained if phase["hop_weights"] and phase["trace"]]
@@ -34,16 +39,26 @@ def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evi
         baselines={
             name: metrics["baselines"][key] for key, name in BASELINES.items() if key in metrics["baselines"]
         },
-        curves=charts.curves(trained),
+        unit="" if is_error else ", %",
+        curves=charts.curves(trained, is_error),
+        roc=(curve := metrics["roc_curve"].get("valid")) and charts.roc(curve),
+        fits=data.regression and _fits(data, evidence),
         hop_weights=deconvolved and charts.hop_weights(deconvolved),
         predictors=list(evidence.logits),
-        classes=findings.by_class(data, evidence),
+        classes=not data.regression and data.level != "link" and findings.by_class(data, evidence),
         class_count=len(data.classes),
-        degrees=charts.degrees(findings.by_degree(data, evidence, metrics["metric"])),
-        confusions=None if data.multilabel else findings.confusions(data, evidence),
-        map=_map(data, evidence.mapped),
-        similarity=len(evidence.paired.part) > 1 and _similarity(data, evidence.paired),
+        degrees=data.level == "node"
+        and charts.degrees(findings.by_degree(data, evidence, metrics["metric"]), is_error),
+        confusions=data.train.labels.ndim == 1 and findings.confusions(data, evidence),
+        map=evidence.mapped and _map(data, evidence.mapped),
+        similarity=evidence.paired and len(evidence.paired.part) > 1 and _similarity(data, evidence.paired),
     )
+
+
+def _fits(data: Dataset, evidence: Evidence) -> dict[str, Any]:
+    rows = np.random.default_rng(0).permutation(len(data.valid))[:POINTS]
+    truth, said = (each[rows, :TARGETS].T for each in (data.valid.labels, evidence.result))
+    return {"chart": charts.fits(truth, said), "names": data.classes[:TARGETS].to_pylist()}
 
 
 def _map(data: Dataset, sample: Sample) -> dict[str, Any]:
@@ -63,7 +78,7 @@ def _similarity(data: Dataset, sample: Sample) -> dict[str, Any]:
     found = Similarities.of(sample, len(data.classes))
 
     def describe(node: int) -> dict[str, Any]:
-        labels = indicators(sample.part.labels[sample.part.nodes == node], len(data.classes))[0]
+        labels = indicators(sample.part.labels[sample.part.rows == node], len(data.classes))[0]
         text = "" if data.texts is None else data.texts[node].as_py()
         names = ", ".join(map(str, data.classes.filter(labels).to_pylist()))
         return {

@@ -14,7 +14,7 @@ from lmgnn.results.tables import as_lists
 from lmgnn.store import Array, Held, Rows, row_shards
 
 EMBEDDING, TEXT_DIGEST, GUESSES = "embedding", "text digest", "first pooling"
-VOTES, PASSED_ON = "votes", "votes passed on"
+VOTES, PASSED_ON, STATE = "votes", "votes passed on", "state"
 
 
 def mass_of(shares: str) -> str:

@@ -14,7 +14,7 @@ INCIDENTAL = {
     *("encoder.micro_batch_size", "encoder.checkpointing", "gnn.checkpointing"),
 }
 # Their folder changes with the machine, and with each upload of a Ray job. Digests watch their content.
-FILES = {"data.nodes", "data.edges", "data.sequences", "encoder.name"}
+FILES = {"data.nodes", "data.edges", "data.graphs", "data.sequences", "encoder.name"}
 
 
 def decisive(settings: Settings) -> Settings:

@@ -15,21 +15,32 @@ from lmgnn.data.table import TEXT
 from lmgnn.errors import UserError
 from lmgnn.storage.places import Place, explained, writing_whole
 from lmgnn.store import Array, Rows
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Regression, Task
 
 FORMATS = (".parquet", ".csv", ".tsv", ".jsonl")
 FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r\n])"  # how one starts, to a spreadsheet
 
 
-def predicted(task: NodeClassification, classes: pa.Array, logits: Array) -> dict[str, pa.Array]:
-    """The columns `prediction`, `scores` and, with one class each, `score`."""
-    scores = task.probabilities(torch.tensor(logits)).numpy()
+def predicted(task: Task, classes: pa.Array, logits: Array) -> dict[str, pa.Array]:
+    """The column `prediction`; for classes also `scores` and, with one class each, `score`."""
+    if isinstance(task, Regression):
+        numbers = list(task.in_units(logits).T)
+        return {
+            "prediction": pa.StructArray.from_arrays(numbers, classes.to_pylist())
+            if numbers[1:]
+            else numbers[0]
+        }
+    scores = task.expected(torch.tensor(logits)).numpy()
     by_name = pa.StructArray.from_arrays(list(scores.T), list(map(str, classes.to_pylist())))
-    if task.multilabel:
+    if not task.exclusive:
         offsets = np.concatenate([[0], (logits > 0).sum(axis=1).cumsum()])
         positives = pa.ListArray.from_arrays(offsets, classes.take(np.nonzero(logits > 0)[1]))
         return {"prediction": positives, "scores": by_name}
     return {"prediction": classes.take(logits.argmax(axis=1)), "score": scores.max(axis=1), "scores": by_name}
+
+
+def linked(logits: Array) -> dict[str, Array]:
+    return {"prediction": logits[:, 0] > 0, "score": torch.tensor(logits[:, 0]).double().sigmoid().numpy()}
 
 
 def embedding_tables(ids: pa.Array, vectors: Rows) -> Iterator[pa.Table]:
@@ -78,7 +89,7 @@ def _write_lines(table: pa.Table, path: Path) -> None:
 
 
 def _for_spreadsheets(table: pa.Table, label_separator: str) -> tuple[pa.Table, int]:
-    """One value in each cell, and none that is a formula. A class's name never starts a header."""
+    """One value in each cell, and none that is a formula. No name of the user's starts a header."""
     columns, guarded, table = dict[str, pa.ChunkedArray](), 0, table.flatten()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_fixed_size_list(column.type):

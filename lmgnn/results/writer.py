@@ -14,18 +14,19 @@ from pyarrow import parquet
 from safetensors.numpy import save_file
 
 from lmgnn.data.dataset import Dataset
+from lmgnn.data.splits import Split
 from lmgnn.results.node_file import EMBEDDING, write_nodes
 from lmgnn.results.phase import Model, Phase
-from lmgnn.results.tables import embedding_tables, predicted
+from lmgnn.results.tables import embedding_tables, linked, predicted
 from lmgnn.runtime.group import Group
 from lmgnn.storage.shelf import write_files
 from lmgnn.store import Rows, row_shards
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import task_of
 from lmgnn.training.inference import encoder_files
 
 FORMAT = 1
 MODEL_DATA_KEYS = {
-    *("id", "text", "src", "dst", "label_separator"),
+    *("id", "text", "src", "dst", "graph", "smiles", "label_separator"),
     *("node_features", "edge_features", "edge_weight", "directed"),
 }
 
@@ -35,21 +36,24 @@ def write_run(
     group: Group,
     data: Dataset,
     best: Phase,
-    voting: dict[str, Rows],
+    columns: dict[str, Rows],
     metrics: dict[str, Any],
     report: str | None,
 ) -> None:
+    """`columns` are those of nodes.arrow, or the vectors of whole graphs."""
     settings = group.config.model_dump(mode="json", exclude={"overwrite", "cache"})
     (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     _write_parquet(folder / "predictions.parquet", _predictions(data, best.logits))
-    _write_parquet(folder / "embeddings.parquet", embedding_tables(data.ids, best.model.vectors))
-    _write_model(folder / "model", group, data, best.model, voting)
+    _write_parquet(
+        folder / "embeddings.parquet", embedding_tables(data.graph_ids or data.ids, columns[EMBEDDING])
+    )
+    _write_model(folder / "model", group, data, best.model, columns)
     if report is not None:
         (folder / "report.html").write_bytes(report.encode(errors="replace"))
     (folder / "metrics.json").write_text(json.dumps({"format": FORMAT, **metrics}, indent=2) + "\n")
 
 
-def _write_model(folder: Path, group: Group, data: Dataset, model: Model, voting: dict[str, Rows]) -> None:
+def _write_model(folder: Path, group: Group, data: Dataset, model: Model, columns: dict[str, Rows]) -> None:
     folder.mkdir()
     if group.config.encoder.name is not None:
         # The worker may be on another machine, so the files come through the store.
@@ -61,15 +65,21 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model, voting
             save_file(weights.get(), folder / f"{name}.safetensors")
     if model.blend is not None:
         save_file(model.blend.weights, folder / "blend.safetensors")
-    known = {"train_nodes": data.train.nodes, "train_labels": data.train.labels}
-    save_file(data.arrays() | known, folder / "graph.safetensors")
-    smoothed = model.blend.smoothed if model.blend else {}
-    write_nodes(folder / "nodes.arrow", data.ids, data.texts, {EMBEDDING: model.vectors} | voting | smoothed)
+    arrays = data.arrays()
+    if data.level == "graph":  # new graphs need nothing of the old ones
+        arrays = {name: array for name, array in arrays.items() if name.endswith("scaling")}
+    else:
+        write_nodes(folder / "nodes.arrow", data.ids, data.texts, columns)
+    known = (
+        {"train_nodes": data.train.rows, "train_labels": data.train.labels} if data.level == "node" else {}
+    )
+    save_file(arrays | known, folder / "graph.safetensors")
     parquet.write_table(pa.table({"label": data.classes}), folder / "classes.parquet")
 
     include: Any = {**dict.fromkeys(["task", "encoder", "gnn", "seed"], True), "data": MODEL_DATA_KEYS}
     settings = group.config.model_dump(mode="json", include=include)
-    form = {"predictor": model.predictor, "shape": asdict(model.gnn.shape), "multilabel": data.multilabel}
+    settings["data"] |= {key: each for key, each in data.columns.items() if key in MODEL_DATA_KEYS}
+    form = {"predictor": model.predictor, "shape": asdict(model.gnn.shape), "outputs": asdict(task_of(data))}
     blend = model.blend and {"first": model.blend.first, "second": model.blend.second}
     description = {"format": FORMAT, **form, "blend": blend, **settings}
     (folder / "model.json").write_text(json.dumps(description, indent=2) + "\n")
@@ -78,15 +88,26 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model, voting
 
 
 def _predictions(data: Dataset, logits: Rows) -> Iterator[pa.Table]:
-    task = NodeClassification(len(data.classes), data.multilabel)
-    split, names = np.zeros(logits.num_rows, np.int8), pa.array(["none", "train", "valid", "test"])
-    for number, part in enumerate([data.train, data.valid, data.test], 1):
-        split[part.nodes] = number
+    task, names = task_of(data), pa.array([*Split._fields, "none"])
+    parts = Split(data.train.rows, data.valid.rows, data.test.rows).parts(logits.num_rows)
+    links = (
+        np.concatenate([each.rows[each.labels[:, 0]] for each in (data.valid, data.test)])
+        if data.level == "link"
+        else None
+    )
+    is_link = None if links is None else np.isin(np.arange(len(parts)), links, kind="table")
     for shard, rows in zip(row_shards(logits.num_rows), logits, strict=True):
-        nodes = slice(shard.start, shard.stop)
-        yield pa.table(
-            {"id": data.ids[nodes], **predicted(task, data.classes, rows), "split": names.take(split[nodes])}
+        own = slice(shard.start, shard.stop)
+        if data.pairs is None:
+            ids = {"id": (data.graph_ids or data.ids)[own]}
+        else:
+            ids = dict(zip(("src", "dst"), map(data.ids.take, data.pairs.ends[own].T.copy()), strict=True))
+        said = (
+            predicted(task, data.classes, rows)
+            if is_link is None
+            else linked(rows) | {"is_link": is_link[own]}
         )
+        yield pa.table(ids | said | {"split": names.take(parts[own])})
 
 
 def _write_parquet(path: Path, shards: Iterator[pa.Table]) -> None:

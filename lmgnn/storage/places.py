@@ -114,8 +114,11 @@ def open_stream(place: Place) -> Any:
     """The file's bytes, decompressed as its suffix says."""
     import pyarrow as pa
 
+    codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(place.suffix.lower())
     return (
-        pa.input_stream(place) if isinstance(place, Path) else place.filesystem.open_input_stream(place.key)
+        pa.input_stream(place, codec)
+        if isinstance(place, Path)
+        else place.filesystem.open_input_stream(place.key, codec)
     )
 
 

@@ -15,8 +15,7 @@ from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.methods.spreading import Reach, spread, sums_around
 from lmgnn.methods.words import Vocabulary, count_words
 from lmgnn.store import Array, Rows, Stored, indices, split_rows
-from lmgnn.tasks.metrics import score
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Task
 from lmgnn.training.worker import Worker
 
 MOST_NODES, MOST_CELLS, MOST_WORD_WEIGHTS = 50_000, 2**22, 2**22
@@ -26,25 +25,24 @@ MOST_NODES, MOST_CELLS, MOST_WORD_WEIGHTS = 50_000, 2**22, 2**22
 class Examples:
     """What a cheap model learns from and is chosen on: all of both splits, or a sample of a large one."""
 
-    task: NodeClassification
+    task: Task
     train: Labelled
     valid: Labelled
 
     @classmethod
-    def of(cls, task: NodeClassification, train: Labelled, valid: Labelled) -> "Examples":
-        most = min(MOST_NODES, max(MOST_CELLS // task.num_classes, 2000))
+    def of(cls, task: Task, train: Labelled, valid: Labelled) -> "Examples":
+        most = min(MOST_NODES, max(MOST_CELLS // task.width, 2000))
         return cls(task, train.sample(most), valid.sample(most))
 
     def fit(self, worker: Worker, train: Matrix, valid: Matrix) -> Linear:
         def judge(model: Linear) -> float:
-            assert worker.config.metric is not None
-            return score(worker.config.metric, model(valid), self.valid.labels) or 0.0
+            return self.task.merit(worker.config.metric, model(valid), self.valid.labels)
 
         return fit_linear(train, self.task.targets(self.train.labels), self.task, judge)
 
 
 def fit_on_rows(worker: Worker, examples: Examples, inputs: Sequence[Rows]) -> Linear:
-    return examples.fit(worker, _joined(inputs, examples.train.nodes), _joined(inputs, examples.valid.nodes))
+    return examples.fit(worker, _joined(inputs, examples.train.rows), _joined(inputs, examples.valid.rows))
 
 
 def from_rows(worker: Worker, shard: range, inputs: Sequence[Rows], model: Stored[Linear]) -> Array:
@@ -54,7 +52,7 @@ def from_rows(worker: Worker, shard: range, inputs: Sequence[Rows], model: Store
 def fit_on_words(worker: Worker, texts: Sequence[pa.Array], examples: Examples) -> tuple[Vocabulary, Linear]:
     """`texts` are those of the training and of the validation examples."""
     train, valid = map(count_words, texts)
-    vocabulary = Vocabulary.of(train, MOST_WORD_WEIGHTS // examples.task.num_classes)
+    vocabulary = Vocabulary.of(train, MOST_WORD_WEIGHTS // examples.task.width)
     return vocabulary, examples.fit(worker, vocabulary(train), vocabulary(valid))
 
 
@@ -73,8 +71,8 @@ def spread_columns(
     cut: list[range],
 ) -> list[Array]:
     """These classes' shares around each node: a float16 tile for each shard, for one decay after another."""
-    values = torch.cat([labels.take(indices(shard))[:, columns].contiguous() for shard in cut])
-    known = torch.zeros(len(values)).index_fill_(0, torch.tensor(labels.nodes()), 1)
+    values = torch.cat([labels.filled(indices(shard))[:, columns].contiguous() for shard in cut])
+    known = torch.zeros(len(values)).index_fill_(0, torch.tensor(labels.rows()), 1)
     values, known, prior = (t.to(worker.device) for t in (values, known, torch.tensor(labels.prior[columns])))
     shares = spread(graph.get(), view, values, known, reach, prior)
     return [tile for each in shares for tile in split_rows(each.half().cpu().numpy(), cut)]
@@ -83,7 +81,7 @@ def spread_columns(
 def masses(worker: Worker, view: View, graph: Stored[Graph], labels: Labels, reach: Reach) -> list[Array]:
     """For each decay, [nodes, 1]: the weight that those shares are a mean over."""
     known = (
-        torch.zeros(graph.get().num_nodes).index_fill_(0, torch.tensor(labels.nodes()), 1).to(worker.device)
+        torch.zeros(graph.get().num_nodes).index_fill_(0, torch.tensor(labels.rows()), 1).to(worker.device)
     )
     sums = sums_around(graph.get(), view, known.new_empty(len(known), 0), known, reach)
     return [each.cpu().numpy() for each in sums]

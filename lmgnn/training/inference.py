@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 from torch.nn.functional import linear, pad
 
+from lmgnn.data.dataset import Pairs
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.propagation import Transition
@@ -22,6 +23,7 @@ from lmgnn.models.tokens import Tokens
 from lmgnn.storage.shelf import files_in, write_files
 from lmgnn.store import Array, Rows, Stored, indices, split_rows
 from lmgnn.training.lanes import side_by_side
+from lmgnn.training.supervision import pair_logits
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
@@ -62,7 +64,7 @@ def _encode(worker: Worker, encoder: Encoder, tokens: Tokens, nodes: Array) -> A
 
 
 def label_rows(worker: Worker, shard: range, labels: Labels) -> Array:
-    return labels.take(indices(shard)).half().numpy()
+    return labels.filled(indices(shard)).half().numpy()
 
 
 def split_columns(worker: Worker, shard: Stored[Array], blocks: Sequence[slice]) -> list[Array]:
@@ -87,8 +89,8 @@ def vote_columns(
     worker: Worker, columns: slice, graph: Stored[Graph], gold: Labels, cut: list[range]
 ) -> list[Array]:
     """These classes' label votes, as one float16 tile [rows, label hops, columns] per shard."""
-    labels = gold.take(gold.nodes())[:, columns].to(worker.device)
-    votes = label_votes(graph.get(), gold.nodes(), labels, worker.config.gnn.label_hops, worker.key(0))
+    labels = gold.filled(gold.rows())[:, columns].to(worker.device)
+    votes = label_votes(graph.get(), gold.rows(), labels, worker.config.gnn.label_hops, worker.key(0))
     return split_rows(votes.half().cpu().numpy(), cut)
 
 
@@ -96,8 +98,8 @@ def passed_on_columns(
     worker: Worker, columns: slice, graph: Stored[Graph], gold: Labels, cut: list[range]
 ) -> list[Array]:
     """The same for the votes that each node would pass on. The column after the classes sums the weights."""
-    labels = pad(gold.take(gold.nodes()), (0, 1), value=1)[:, columns].to(worker.device)
-    sums = passed_on(graph.get(), gold.nodes(), labels, worker.config.gnn.label_hops)
+    labels = pad(gold.filled(gold.rows()), (0, 1), value=1)[:, columns].to(worker.device)
+    sums = passed_on(graph.get(), gold.rows(), labels, worker.config.gnn.label_hops)
     return split_rows(sums.cpu().numpy(), cut)
 
 
@@ -142,6 +144,18 @@ def final_logits(worker: Worker, shard: range, logits: Rows, votes: Rows | None,
 @torch.no_grad()
 def gnn_alone(worker: Worker, vectors: Stored[Array], state: GNNState) -> Array:
     return worker.gnn(state).alone(worker.tensor(vectors.get())).cpu().numpy()
+
+
+@torch.no_grad()
+def score_pairs(
+    worker: Worker, shard: range, state: GNNState, pairs: Stored[Pairs], states: Sequence[Rows], first: int
+) -> Array:
+    gnn, rows, found, outputs = worker.gnn(state), indices(shard), pairs.get(), []
+    for each, part in ((states[0], rows[rows < first]), (states[-1], rows[rows >= first])):
+        nodes, places = np.unique(found.ends[part], return_inverse=True)
+        features = None if found.features is None else found.features[part]
+        outputs.append(pair_logits(gnn, worker.rows(each, nodes), places.reshape(-1, 2), features))
+    return torch.cat(outputs).cpu().numpy()
 
 
 def linear_head(worker: Worker, vectors: Stored[Array], head: Stored[Weights]) -> Array:

@@ -47,18 +47,18 @@ class Loaded:
 
 
 class Loader:
-    """All work is done in one thread, which alone uses the sampler."""
+    """All work is done in one thread, which alone uses the samplers."""
 
-    def __init__(self, worker: Worker, sampler: Sampler, features: Rows) -> None:
-        self.device, self.sampler, self.features = worker.device, sampler, features
+    def __init__(self, worker: Worker, features: Rows) -> None:
+        self.device, self.features = worker.device, features
         self.resident = ResidentRows(worker, features) if ResidentRows.fit(worker, features) else None
         self._thread = ThreadPoolExecutor(1, "lmgnn-loader")
 
-    def start(self, seeds: Array, fanouts: list[int], key: int) -> Future[Loaded]:
-        return self._thread.submit(self._load, seeds, fanouts, key)
+    def start(self, sampler: Sampler, seeds: Array, fanouts: list[int], key: int) -> Future[Loaded]:
+        return self._thread.submit(self._load, sampler, seeds, fanouts, key)
 
-    def _load(self, seeds: Array, fanouts: list[int], key: int) -> Loaded:
-        subgraph = self.sampler.sample(seeds, fanouts, key)
+    def _load(self, sampler: Sampler, seeds: Array, fanouts: list[int], key: int) -> Loaded:
+        subgraph = sampler.sample(seeds, fanouts, key)
         if len(seeds) == 0:
             return Loaded(subgraph, None)
         if self.resident is not None:

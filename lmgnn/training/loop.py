@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmgnn.config import direction
 from lmgnn.errors import UserError
 from lmgnn.store import Array
 from lmgnn.training.progress import Epoch, Moment, Position, Progress
@@ -80,9 +81,10 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
         nonlocal best
         with torch.no_grad():
             at.valid = objective.eval().validate()
-        if at.valid is not None and at.valid >= at.best:  # of two equal scores, the later is better trained
-            at.improved = epoch if at.valid > at.best else at.improved
-            at.best, best = at.valid, export(objective.changing())
+        merit = -math.inf if at.valid is None else direction(worker.config.metric) * at.valid
+        if at.valid is not None and merit >= at.best:  # of two equal scores, the later is better trained
+            at.improved = epoch if merit > at.best else at.improved
+            at.best, best = merit, export(objective.changing())
 
     if start is None:
         judge(0)

@@ -33,7 +33,7 @@ class Position:
     loss: float = 0.0  # summed over this epoch's steps
     history: list[Epoch] = field(default_factory=list)
     valid: float | None = None  # the latest score
-    best: float = -math.inf
+    best: float = -math.inf  # with a sign that makes higher better
     improved: int = 0  # the last epoch that raised the score
     seconds: float = 0.0
     finished: bool = False

@@ -4,26 +4,31 @@ A worker keeps no result. Each job gets its weights and arrays from the driver a
 job can run on any worker and be repeated.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lmgnn.config import Config
+from lmgnn.config import Config, GNNConfig
+from lmgnn.data.dataset import Labelled, Pairs
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.devices import to_device
+from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Backbone, Shape
 from lmgnn.models.encoder import Encoder
+from lmgnn.models.graph_network import GraphNetwork
 from lmgnn.models.registry import build_backbone
 from lmgnn.models.tokens import Tokens
 from lmgnn.store import Array, Rows, Stored
 from lmgnn.training.ranks import Ranks
 from lmgnn.training.weights import Weights, restore
 
+Module = TypeVar("Module", bound=torch.nn.Module)
 Watcher = Callable[[float, str], None]  # hears the fraction done, and a note
 
 
@@ -42,6 +47,23 @@ class Inputs:
     tokens: Stored[Tokens] | None = None
     node_features: Rows | None = None  # joined to every embedding
     votes: Rows | None = None  # propagated training labels
+    pairs: Stored[Pairs] | None = None  # this and the rest as in `Dataset`
+    graph_starts: Stored[Array] | None = None
+    messages: Mapping[str, Stored[Graph]] = field(default_factory=dict)
+    visible: Stored[Array] | None = None
+
+    def graph_for(self, split: str) -> Stored[Graph]:
+        return self.messages.get(split, self.graph)
+
+
+@dataclass(frozen=True)
+class GNNJob:
+    phase: int
+    gnn: GNNState
+    inputs: Inputs
+    features: Rows  # embeddings, or their hops for a `HopBackbone`
+    labels: Labels
+    valid: Stored[Labelled]
 
 
 class Worker:
@@ -84,18 +106,25 @@ class Worker:
             self._encoder.cpu()
 
     def gnn(self, state: GNNState) -> Backbone:
-        """The GNN in eval mode. Without weights, it is the same fresh one on every worker."""
-        torch.manual_seed(self.key(0))
-        gnn = build_backbone(state.shape, self.config.gnn)
-        if state.weights is not None:
-            restore(gnn.state_dict(), state.weights.get())
+        gnn = self._built(build_backbone, state)
         if state.headless:
             gnn.remove_head()
-        return gnn.to(self.device).eval()
+        return gnn
+
+    def network(self, state: GNNState) -> GraphNetwork:
+        return self._built(GraphNetwork, state)
 
     def key(self, *path: int) -> int:
         """A random number that depends on the run's seed and `path` alone."""
         return int(np.random.SeedSequence(self.config.seed, spawn_key=path).generate_state(1, np.uint64)[0])
+
+    def _built(self, build: Callable[[Shape, GNNConfig], Module], state: GNNState) -> Module:
+        """In eval mode. Without weights, it is the same fresh one on every worker."""
+        torch.manual_seed(self.key(0))
+        module = build(state.shape, self.config.gnn)
+        if state.weights is not None:
+            restore(module.state_dict(), state.weights.get())
+        return module.to(self.device).eval()
 
     @cached_property
     def _encoder(self) -> Encoder:

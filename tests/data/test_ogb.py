@@ -128,7 +128,7 @@ def test_the_real_files_of_ogbn_arxiv():
     assert (len(ids), len(classes), [len(part) for part in parts]) == (169_343, 40, [90_941, 29_799, 48_603])
     assert (ids[0].as_py(), classes[0].as_py()) == ("9657784", "arxiv cs na")
     years = np.loadtxt(REAL_ARXIV / "raw" / "node_year.csv.gz")
-    assert [(years[part.nodes].max(), part.labels.max()) for part in parts] == [
+    assert [(years[part.rows].max(), part.labels.max()) for part in parts] == [
         (2017, 39),
         (2018, 39),
         (2020, 39),

@@ -43,7 +43,7 @@ def read(tmp_path):
 
 
 def essence(data):
-    parts = [(part.nodes.tolist(), part.labels.tolist()) for part in (data.train, data.valid, data.test)]
+    parts = [(part.rows.tolist(), part.labels.tolist()) for part in (data.train, data.valid, data.test)]
     texts = [text.split() for text in data.texts.to_pylist()]
     return data.ids.to_pylist(), texts, data.classes.to_pylist(), parts, data.graph.neighbours.tolist()
 
@@ -98,7 +98,7 @@ def test_parquet_keeps_its_types_and_joins_with_csv(tmp_path):
     (tmp_path / "edges.csv").write_text(f"src,dst\n{ids[0]},{ids[4]}\n")
     data = load(tmp_path, nodes=tmp_path / "nodes.parquet")
     assert (data.ids.to_pylist(), data.classes.to_pylist()) == (ids, [3.0, 5.0])
-    assert (data.train.nodes.tolist(), data.graph.neighbours.tolist()) == ([0, 1], [4, 0])
+    assert (data.train.rows.tolist(), data.graph.neighbours.tolist()) == ([0, 1], [4, 0])
 
 
 @pytest.mark.parametrize("cells", [["a| b", "", "b|c", "a"], [["a", "b"], [], ["b", "c"], ["a"]]])
@@ -122,7 +122,7 @@ def test_without_a_split_column_the_split_is_seeded(tmp_path):
     write_tables(tmp_path, nodes, edges)
     data = load(tmp_path)
     assert (len(data.train), len(data.valid), len(data.test)) == (75, 25, 25)
-    split = np.concatenate([data.train.nodes, data.valid.nodes, data.test.nodes])
+    split = np.concatenate([data.train.rows, data.valid.rows, data.test.rows])
     assert sorted(split) == [i for i, label in enumerate(nodes["label"]) if label]
     assert essence(load(tmp_path)) == essence(data) != essence(load(tmp_path, seed=1))
 

@@ -5,11 +5,11 @@ from torch.testing import assert_close
 
 from lmgnn.config import SCRConfig
 from lmgnn.methods.consistency import Consistency
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Classification
 
 
 def consistency():
-    return Consistency(nn.Linear(2, 2), NodeClassification(2, False), SCRConfig(weight=0.02))
+    return Consistency(nn.Linear(2, 2), Classification(2, False), SCRConfig(weight=0.02))
 
 
 def test_the_teacher_is_a_moving_average():

@@ -13,8 +13,8 @@ from lmgnn.models.backbone import LayeredBackbone, Shape
 from lmgnn.models.tokens import Tokens
 from lmgnn.recipes import load_config
 from lmgnn.store import Held, Rows
-from lmgnn.tasks.node import NodeClassification
-from lmgnn.training.encoder_phase import OBJECTIVES, EncoderJob
+from lmgnn.tasks.task import Classification
+from lmgnn.training.encoder_objectives import OBJECTIVES, EncoderJob
 from lmgnn.training.loop import Plan, fit
 from lmgnn.training.ranks import Ranks
 from lmgnn.training.worker import GNNState, Inputs, Worker
@@ -88,7 +88,7 @@ class LinearWorker(Worker):
 def test_the_learning_bias(setting, accuracy):
     graph, truth = Graph.from_edges(np.array([0, 2]), np.array([1, 3]), 4), np.array([1, 0, 2, 1])
     tokens, nodes = Tokens(np.array([0, 1, 1, 2]), np.arange(5), 0), np.arange(4)
-    labels = Labels(NodeClassification(3, False), Held(Labelled(nodes, truth)))
+    labels = Labels(Classification(3, False), Held(Labelled(nodes, truth)))
     hops = Rows.of(hop_labels(graph, labels.take(nodes), 1).numpy())
     worker = LinearWorker(load_config("demo", [setting, "ld.hops=1", "encoder.dropout=0"]), Ranks())
     job = EncoderJob(1, None, None, GNNState(Shape(3, 3)), Inputs(Held(graph), Held(tokens)), labels, hops)

@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression
 
 from lmgnn.methods.linear import PENALTIES, fit_linear
 from lmgnn.methods.words import Vocabulary, count_words
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Classification
 from tests.support import topic_graph
 
-TASK = NodeClassification(3, False)
+TASK = Classification(3, False)
 
 
 @pytest.mark.parametrize("sparse", [False, True])

@@ -5,16 +5,14 @@ from torch.testing import assert_close
 from lmgnn.data.dataset import Labelled
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.store import Held, Rows
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Classification
 
 LOGITS = np.array([[1, 0], [0, 2], [3, 1], [0, 0], [-1, 1]], np.float32)
 
 
 def labels(gold, multilabel=False):
     gold = Held(Labelled(np.array([1, 3]), np.array(gold)))
-    return Labels(
-        NodeClassification(2, multilabel), gold, Rows.of(LOGITS), temperature=0.5, pseudo_weight=0.8
-    )
+    return Labels(Classification(2, multilabel), gold, Rows.of(LOGITS), temperature=0.5, pseudo_weight=0.8)
 
 
 def test_gold_on_training_nodes_and_sharpened_predictions_elsewhere():
@@ -38,7 +36,7 @@ def test_weights_make_a_mean_of_each_kind():
 
 def test_an_epoch_can_draw_a_fresh_part_of_the_unlabelled_nodes():
     gold = Held(Labelled(np.arange(10), np.zeros(10, int)))
-    labels = Labels(NodeClassification(2, False), gold, Rows.of(np.zeros((100, 2))), pseudo_weight=0.5)
+    labels = Labels(Classification(2, False), gold, Rows.of(np.zeros((100, 2))), pseudo_weight=0.5)
     first, second = (set(labels.draw(np.random.default_rng(seed), ratio=1.5)) for seed in (0, 1))
     assert len(first) == len(second) == 25
     assert first != second

@@ -7,16 +7,14 @@ import pytest
 from pyarrow import parquet
 
 from lmgnn.results.tables import as_lists, predicted, write_table
-from lmgnn.tasks.node import NodeClassification
+from lmgnn.tasks.task import Classification
 
 IDS = ["=1+1", " @x", "-5", "007", "\tx"]
 
 
 @pytest.fixture
 def table():
-    columns = predicted(
-        NodeClassification(2, True), pa.array(["+a", "b"]), np.resize([1.0, 1, -1, 1], (5, 2))
-    )
+    columns = predicted(Classification(2, True), pa.array(["+a", "b"]), np.resize([1.0, 1, -1, 1], (5, 2)))
     return pa.table({"id": IDS, **columns, "embedding": as_lists(np.eye(5, 2))})
 
 

@@ -16,10 +16,10 @@ from lmgnn.recipes import load_config
 from lmgnn.runtime.group import InProcess
 from lmgnn.runtime.start import connect
 from lmgnn.store import Rows
-from lmgnn.training.encoder_phase import OBJECTIVES, EncoderJob
-from lmgnn.training.gnn_phase import GNNJob, GNNObjective
+from lmgnn.training.encoder_objectives import OBJECTIVES, EncoderJob
 from lmgnn.training.loop import Plan, fit
-from lmgnn.training.worker import Worker
+from lmgnn.training.node_objective import NodeObjective
+from lmgnn.training.worker import GNNJob, Worker
 from tests.support import FAMILIES, stages_on, topic_graph, write_tables
 
 pytestmark = pytest.mark.cluster
@@ -84,7 +84,7 @@ def test_two_workers_take_the_same_gnn_steps_as_one(pair, configure, name, norm)
     for run in on_both(pair, configure(*NO_DROPOUT, f"gnn.name={name}", f"gnn.norm={norm}", *scr)):
         model = run.pretrained()
         job = GNNJob(1, model.gnn, run.inputs, run._gnn_inputs(model)(), teacher_labels(run), run.valid)
-        results.append(run.group.together(descend, GNNObjective, job).get())
+        results.append(run.group.together(descend, NodeObjective, job).get())
     assert_same_steps(*results)
 
 

@@ -90,7 +90,7 @@ def test_a_silent_lease_is_taken_over_and_its_holder_learns_that(bucket, monkeyp
     assert names_in(bucket / "run") == []
 
 
-def test_ogb_files_come_from_a_bucket(bucket):
+def test_published_come_from_a_bucket(bucket):
     for name, content in published_files().items():
         write_whole(bucket / "ogb" / name, content)
     config = load_config("ogbn-products-gamlp", [f"data.root={bucket / 'ogb'}"])

@@ -85,7 +85,7 @@ def test_consistency_acts_from_its_start(stages):
 
 def test_without_message_passing_the_votes_count_by_their_mean(stages):
     run = stages("gnn.label_hops=1,2", "gnn.epochs=2")
-    model, train = run.gnn_phase(0, run.pretrained(), run.gold).model, run.gold.nodes()
+    model, train = run.gnn_phase(0, run.pretrained(), run.gold).model, run.gold.rows()
     gnn, x = run.group.worker.gnn(model.gnn), whole(model.vectors)[train]
     loops = [Block.self_loops(len(x), x.device)] * gnn.depth
     with_votes = gnn(x, loops) + gnn.from_votes(whole(run.inputs.votes)[train])

@@ -1,9 +1,9 @@
-"""The encoder phase, with one objective for each way of tuning the encoder."""
+"""One objective for each way of tuning the encoder on labelled nodes."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,10 +15,9 @@ from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Backbone
 from lmgnn.models.batch_norm import batch_norms
 from lmgnn.models.tokens import Tokens
-from lmgnn.store import Array, Held, Rows, Stored
-from lmgnn.training.loop import Objective, Plan, Step, even_batches, fit
-from lmgnn.training.progress import Progress
-from lmgnn.training.weights import Weights, restore
+from lmgnn.store import Array, Rows, Stored
+from lmgnn.training.loop import Objective, Step, even_batches
+from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
 BATCHES_SORTED_TOGETHER = 32
@@ -87,7 +86,7 @@ class ThroughFrozenGNN(EncoderObjective):
     def __init__(self, worker: Worker, job: EncoderJob) -> None:
         super().__init__(worker, job)
         config = worker.config.ld
-        self.head = Deconvolution(config.hops, config.alpha, job.labels.task.multilabel).to(worker.device)
+        self.head = Deconvolution(config.hops, config.alpha, not job.labels.task.exclusive).to(worker.device)
         self.head_lr = config.lr or self.config.lr
         # Kept as a function, not as a submodule, so that `train()` cannot wake its dropout or statistics.
         self.frozen_gnn = worker.gnn(job.gnn).requires_grad_(False).alone
@@ -124,7 +123,7 @@ class ThroughNeighbourhoods(EncoderObjective):
         super().__init__(worker, job)
         self.head = worker.gnn(job.gnn)
         self.fanouts = [worker.config.joint.fanout] * self.head.depth
-        self.sampler = Sampler(job.inputs.graph.get(), worker.device)
+        self.sampler = Sampler(job.inputs.graph_for("train").get(), worker.device)
 
     def logits(self, nodes: Array, key: int) -> Tensor:
         subgraph = self.sampler.sample(nodes, self.fanouts, key)
@@ -145,28 +144,3 @@ OBJECTIVES: dict[str, type[EncoderObjective]] = {
     "glem": ThroughLinearHead,
     "joint": ThroughNeighbourhoods,
 }
-
-
-def tune_encoder(worker: Worker, job: EncoderJob, start: Stored[Progress] | None) -> Progress:
-    """The weights are `encoder.*` and `head.*`, after the last step."""
-    if start is not None:  # it has every weight that was tuned, so the encoder need not be loaded again
-        job = replace(job, encoder=Held({}))
-    config, objective = worker.config.encoder, OBJECTIVES[worker.config.method](worker, job)
-    if job.head is not None:
-        restore(objective.head.state_dict(), job.head.get())
-    tuned = [p for p in objective.encoder.parameters() if p.requires_grad]
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in tuned if p.ndim > 1], "weight_decay": config.weight_decay},
-        {"params": [p for p in tuned if p.ndim <= 1]},
-        {"params": list(objective.head.parameters()), "lr": objective.head_lr},
-    ]
-
-    def rise_then_fall(step: int, steps: int) -> float:
-        rising = int(config.warmup * steps)
-        return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
-
-    optimizer = torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True)
-    plan = Plan(
-        job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0, moments=25, lr_key="encoder.lr"
-    )
-    return fit(worker, objective, plan, start.get() if start else None)

@@ -1,8 +1,9 @@
-"""Which files an OGB dataset needs, and where each of them comes from."""
+"""Which files a published dataset needs, and where each of them comes from."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+from lmgnn.catalogue import LINKS, MOLECULES, PLANETOID, is_tu
 from lmgnn.config import Config
 from lmgnn.data.download import BucketDownload, Download
 from lmgnn.errors import UserError
@@ -10,6 +11,8 @@ from lmgnn.storage.digest import digest
 from lmgnn.storage.places import BucketPath, explained, local_cache
 
 SNAP = "https://snap.stanford.edu/ogb/data"
+KIMIYOUNG = "https://github.com/kimiyoung/planetoid/raw/master/data"
+PLANETOID_PARTS = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
 STRING = "https://stringdb-downloads.org/download/protein.sequences.v11.0"
 TAXA = [511145, 3702, 4932, 6239, 7227, 7955, 9606, 10090]
 AMAZON = (
@@ -39,12 +42,10 @@ ATTRIBUTES = {
 def locate(config: Config) -> list[Path | Download]:
     """The graph, then its attributes: each as the file or folder that is there, or as a download."""
     name, mirror = str(config.data.name), config.data.mirror
-    given, short = config.data.root, name.removeprefix("ogbn-")
+    given = config.data.root
     root = given if isinstance(given, Path) else local_cache() / "ogb"
-    graph = Source(f"{short}.zip", f"{SNAP}/nodeproppred", (f"ogbn_{short}", short), holds="raw")
-
     located: list[Path | Download] = []
-    for source in [graph, *(ATTRIBUTES[name] if config.encoder.name else [])]:
+    for source in [*_sources(name), *(ATTRIBUTES.get(name, []) if config.encoder.name else [])]:
         places = [root / option for option in (source.name, *source.unpacked)]
         if isinstance(given, BucketPath) and (copy := _from_bucket(given / source.name, root)):
             located.append(copy.path if copy.path.exists() else copy)
@@ -58,6 +59,27 @@ def locate(config: Config) -> list[Path | Download]:
         else:
             located.append(Download(f"{(mirror or source.origin).rstrip('/')}/{source.name}", places[0]))
     return located
+
+
+def _sources(name: str) -> list[Source]:
+    """Where PyG or ogb has unpacked one under the same root, that is found too."""
+    if name == "nell":
+        return [
+            Source("nell_data.tar.gz", "https://www.cs.cmu.edu/~zhiliny/data", ("NELL", "nell_data", "raw"))
+        ]
+    if name in PLANETOID:
+        files = [f"ind.{name}.{part}" for part in PLANETOID_PARTS]
+        return [Source(file, KIMIYOUNG, (f"{PLANETOID[name]}/raw/{file}",)) for file in files]
+    if is_tu(name):
+        return [Source(f"{name[3:]}.zip", "https://www.chrsmrrs.com/graphkerneldatasets", (name[3:],))]
+    short, folder = name.removeprefix("ogbn-"), "nodeproppred"
+    if name in MOLECULES or name in LINKS:
+        short, folder = (
+            (LINKS[name][0], "linkproppred")
+            if name in LINKS
+            else (MOLECULES[name][0], "graphproppred/csv_mol_download")
+        )
+    return [Source(f"{short}.zip", f"{SNAP}/{folder}", (name.replace("-", "_"), short), holds="raw")]
 
 
 def _from_bucket(file: BucketPath, root: Path) -> Download | None:

@@ -1,0 +1,22 @@
+"""Every setting of a run, with its default. docs/configuration.md explains them."""
+
+from lmgnn.catalogue import Level
+from lmgnn.config.data import DataConfig, SyntheticConfig
+from lmgnn.config.methods import Range, SCRConfig
+from lmgnn.config.models import EncoderConfig, GNNConfig
+from lmgnn.config.run import ERRORS, SCORES, Config, Metric, direction
+
+__all__ = [
+    "ERRORS",
+    "SCORES",
+    "Config",
+    "DataConfig",
+    "EncoderConfig",
+    "GNNConfig",
+    "Level",
+    "Metric",
+    "Range",
+    "SCRConfig",
+    "SyntheticConfig",
+    "direction",
+]

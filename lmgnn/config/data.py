@@ -1,0 +1,156 @@
+"""The section `data`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+from lmgnn import catalogue
+from lmgnn.catalogue import OGB_FEATURES
+from lmgnn.config.section import Fraction, NoneByName, OneOrMore, PathOrBucket, Positive, Section
+from lmgnn.errors import suggest
+
+
+def _listed(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value
+
+
+class SyntheticConfig(Section):
+    nodes: Annotated[int, Field(ge=20, lt=2**31)] = 10_000
+    edges: NonNegativeInt = 100_000
+    exponent: Annotated[float, Field(gt=2)] = 2.5
+    classes: Annotated[int, Field(ge=2)] = 10
+    labels: PositiveInt | None = None
+    homophily: Fraction = 0.7
+    words: PositiveInt = 12
+    signal: Fraction = 0.25
+    edge_features: NonNegativeInt = 0
+    train: Annotated[float, Field(gt=0, le=1)] = 0.6
+    valid: Fraction = 0.2
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _can_exist(self) -> Self:
+        if self.train + self.valid > 1:
+            raise ValueError("data.synthetic.train and data.synthetic.valid add up to more than 1")
+        if self.nodes < 2 * self.classes:
+            raise ValueError("a synthetic graph needs at least two nodes for each class")
+        return self
+
+
+class DataConfig(Section):
+    name: str | None = None
+    synthetic: SyntheticConfig = SyntheticConfig()
+    root: PathOrBucket | None = None
+    mirror: Annotated[str, Field(pattern="^https?://")] | None = None
+    nodes: PathOrBucket | None = None
+    edges: PathOrBucket | None = None
+    graphs: PathOrBucket | None = None
+    id: str = "id"
+    text: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] = ("text",)
+    label: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] = ("label",)
+    regression: bool | None = None
+    targets: Annotated[tuple[str, ...], OneOrMore] = ()
+    split: str | None = "split"
+    src: str = "src"
+    dst: str = "dst"
+    graph: str = "graph"
+    smiles: str | None = None
+    split_by: Literal["column", "random", "time", "group", "scaffold", "size"] | None = None
+    split_shares: Annotated[tuple[Positive, Fraction] | None, BeforeValidator(_listed)] = None
+    inductive: bool = False
+    split_seed: NonNegativeInt | None = None
+    label_separator: Annotated[str, Field(min_length=1)] | None = None
+    sequences: PathOrBucket | None = None
+    node_features: Annotated[tuple[str, ...], OneOrMore] = ()
+    edge_features: Annotated[tuple[str, ...], OneOrMore] = ()
+    edge_weight: Annotated[str | None, NoneByName] = "auto"
+    directed: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_molecules(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        name = str(given.get("name"))
+        if name == "drugood":
+            given = {"label": "cls_label"} | given
+        is_molecules = name in catalogue.MOLECULES or (given.get("graphs") and not given.get("nodes"))
+        return given | {"smiles": given.get("smiles") or "smiles"} if is_molecules else given
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.name not in (None, *catalogue.NAMES) and not catalogue.is_tu(self.name):
+            raise ValueError(
+                f"data.name cannot be {self.name!r}. {suggest(self.name or '', catalogue.NAMES)}".rstrip(".")
+            )
+        if self.name is None and not (self.graphs if self.smiles else self.nodes and self.edges):
+            raise ValueError("both data.nodes and data.edges are required, or data.graphs with SMILES")
+        if self.name is not None and (self.nodes or self.edges):
+            raise ValueError(f"data.name is {self.name}; set it to null to read data.nodes and data.edges")
+        if self.name is not None and (self.name == "drugood") != bool(self.graphs):
+            raise ValueError(
+                "data.name=drugood needs its JSON file as data.graphs, and no other name takes one"
+            )
+        if self.smiles and (
+            self.nodes
+            or self.edges
+            or self.directed
+            or ((self.node_features or self.edge_features) and self.name != "python")
+        ):
+            raise ValueError("molecules have their own nodes, edges and features")
+        if self.name != "synthetic" and self.synthetic != SyntheticConfig():
+            raise ValueError("data.synthetic needs data.name=synthetic")
+        inputs = {"text": self.text, "node_features": self.node_features, "edge_features": self.edge_features}
+        for key, columns in inputs.items():
+            for label in self.label:
+                if label.strip().lower() in (column.strip().lower() for column in columns):
+                    raise ValueError(f"data.{key} holds {label!r}, the label that is to be predicted")
+        if self.src == self.dst:
+            raise ValueError("data.src and data.dst name the same column")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_split(self) -> Self:
+        if self.split_by in ("time", "group") and self.split in (None, "split"):
+            raise ValueError(
+                f"data.split_by={self.split_by} needs the column of each {self.split_by} as data.split"
+            )
+        if self.split_by == "column" and self.split is None:
+            raise ValueError("data.split_by=column needs data.split")
+        if self.split_by == "scaffold" and not self.smiles:
+            raise ValueError("data.split_by=scaffold needs molecules")
+        if self.split_shares and sum(self.split_shares) >= 1:
+            raise ValueError("data.split_shares, of validation and test, must leave some for training")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_a_published_dataset(self) -> Self:
+        if not catalogue.is_published(self.name):
+            if self.root or self.mirror:
+                raise ValueError("data.root and data.mirror are for published datasets, such as OGB's")
+            return self
+        fixed = ["id", "text", "label", "split", "src", "dst", "label_separator", "sequences", "edge_weight"]
+        if self.name in (*OGB_FEATURES, *catalogue.LINKS):
+            fixed += ["split_by", "split_shares", "inductive", "targets", "regression"]
+        for key in fixed:
+            if getattr(self, key) != DataConfig.model_fields[key].default:
+                raise ValueError(
+                    f"{self.name} has its own texts, labels and split, so data.{key} cannot be set"
+                )
+        if self.name not in OGB_FEATURES:
+            if self.edge_features or self.node_features not in [
+                (),
+                ("attributes",) * catalogue.is_tu(self.name),
+            ]:
+                raise ValueError(f"{self.name} has its own features")
+            return self
+        for kind, columns in {"node": self.node_features, "edge": self.edge_features}.items():
+            if columns and (kind, columns) != (OGB_FEATURES[self.name], ("features",)):
+                raise ValueError(f"{self.name} offers only data.{OGB_FEATURES[self.name]}_features=features")
+        return self

@@ -1,0 +1,130 @@
+"""The sections `encoder` and `gnn`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+from lmgnn.config.section import (
+    DropRate,
+    Fraction,
+    NoneByName,
+    NonNegative,
+    OneOrMore,
+    Positive,
+    Section,
+)
+
+# Where a backbone needs other defaults than those of `GNNConfig`.
+BACKBONE_DEFAULTS: dict[str, dict[str, Any]] = {
+    "gat": {"dropout": 0.25},
+    "revgat": {"layers": 3, "norm": "batch", "whole_graph": True},
+    "gamlp": {"label_hops": [9]},
+    "sagn": {"label_hops": [9]},
+}
+GRAPH_BACKBONES = ("gin", "gcn", "sage")  # for task=graph
+GRAPH_DEFAULTS = {
+    "name": "gin",
+    "layers": 4,
+    "hidden": 128,
+    "norm": "batch",
+    "dropout": 0.2,
+    "input_dropout": 0,
+}
+GRAPH_DEFAULTS |= {"batch_size": 64, "lr": 1e-3, "epochs": 100, "patience": 30}
+WHOLE_GRAPH_DEFAULTS = {"epochs": 200, "patience": 50}  # an epoch is one step
+
+
+class EncoderConfig(Section):
+    name: Annotated[str | None, NoneByName] = "sentence-transformers/all-MiniLM-L6-v2"
+    max_length: Annotated[int, Field(ge=4)] = 128
+    windows: PositiveInt = 1
+    epochs: PositiveInt = 1
+    unlabelled_ratio: Positive | None = None
+    batch_size: PositiveInt = 32
+    micro_batch_size: PositiveInt = 32
+    lr: Positive = 1e-4
+    head_lr: Positive = 1e-3
+    warmup: Fraction = 0.1
+    weight_decay: NonNegative = 0.01
+    dropout: DropRate = 0.1
+    tune_embeddings: bool = False
+    top_layers: PositiveInt | None = None
+    lora_rank: PositiveInt | None = None
+    checkpointing: bool = False
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+
+    @model_validator(mode="after")
+    def _saves_what_it_should(self) -> Self:
+        if self.tune_embeddings and (self.top_layers or self.lora_rank):
+            raise ValueError("encoder.top_layers and encoder.lora_rank need encoder.tune_embeddings=false")
+        return self
+
+
+class GNNConfig(Section):
+    name: Literal["sage", "gcn", "gat", "revgat", "sign", "gamlp", "sagn", "gin", "own"] = "sage"
+    # A class, so that no file can name it: opening a config or a run never imports anything.
+    backbone: type[Any] | None = Field(default=None, exclude=True)
+    layers: PositiveInt = 2
+    hops: PositiveInt = 2
+    hidden: PositiveInt = 256
+    heads: PositiveInt = 4
+    norm: Literal["layer", "batch", "none"] = "layer"
+    head: Literal["mlp", "dot", "bilinear"] | None = None
+    pooling: Literal["mean", "max", "sum", "diffpool"] = "mean"
+    clusters: Annotated[tuple[PositiveInt, ...], OneOrMore, Field(min_length=1)] = (10, 3)
+    cluster_loss: NonNegative = 0.1
+    label_hops: Annotated[tuple[PositiveInt, ...], OneOrMore] = ()
+    dropout: DropRate = 0.5
+    input_dropout: DropRate = 0.1
+    edge_dropout: DropRate = 0.1
+    attention_dropout: DropRate = 0.0
+    whole_graph: bool = False
+    checkpointing: bool = False
+    fanout: PositiveInt = 10
+    eval_fanout: PositiveInt = 50
+    epochs: PositiveInt = 50
+    patience: PositiveInt | None = 15
+    batch_size: PositiveInt = 1024
+    optimizer: Literal["adamw", "adam", "rmsprop"] = "adamw"
+    lr: Positive = 3e-3
+    warmup_steps: NonNegativeInt = 0
+    weight_decay: NonNegative = 0.01
+
+    @property
+    def reads_hops(self) -> bool:
+        return bool(self.backbone.reads_hops) if self.backbone else self.name in ("sign", "gamlp", "sagn")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _backbone_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = BACKBONE_DEFAULTS.get(str(given.get("name")), {}) | given
+        is_whole = str(given.get("whole_graph")).lower() in ("true", "yes", "on", "1")
+        return WHOLE_GRAPH_DEFAULTS | given if is_whole else given
+
+    @model_validator(mode="after")
+    def _fits_the_backbone(self) -> Self:
+        if (self.name == "own") != bool(self.backbone):
+            raise ValueError(
+                "gnn.name=own and a backbone go together; pass its class in Python, as backbone="
+            )
+        parts = {"gat": self.heads, "revgat": 2 * self.heads}.get(self.name, 1)
+        if self.hidden % parts:
+            raise ValueError(
+                f"with {self.heads} heads, {self.name} needs gnn.hidden to be a multiple of {parts}"
+            )
+        if self.name == "revgat" and (self.layers < 2 or not self.whole_graph):
+            raise ValueError("revgat needs gnn.whole_graph and at least 2 gnn.layers")
+        if self.checkpointing and self.name != "gat":
+            raise ValueError("gnn.checkpointing is for gat")
+        if self.reads_hops and self.whole_graph:
+            raise ValueError(
+                f"{self.name} trains on rows of precomputed hops, so gnn.whole_graph does not apply"
+            )
+        return self

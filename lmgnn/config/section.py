@@ -1,0 +1,28 @@
+"""What all sections of a config share."""
+
+from typing import Annotated
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+)
+
+from lmgnn.storage.places import Place, to_place
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+DropRate = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+PathOrBucket = Annotated[Place, PlainValidator(to_place), PlainSerializer(str)]
+NoneByName = BeforeValidator(lambda value: None if value in ("none", "false") else value)
+OneOrMore = BeforeValidator(
+    lambda value: () if value in (None, "none") else value.split(",") if isinstance(value, str) else value
+)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)

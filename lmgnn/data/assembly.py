@@ -1,0 +1,219 @@
+"""From what a reader found to a `Dataset` for the config's task: its labels, its split, and who may see what."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from lmgnn.catalogue import is_published
+from lmgnn.config import Config
+from lmgnn.data import structure
+from lmgnn.data.dataset import Dataset, Labelled, Pairs
+from lmgnn.data.features import Features, scaled
+from lmgnn.data.labels import LabelColumn, LabelMatrix, read_labels
+from lmgnn.data.links import held_out_links
+from lmgnn.data.raw import Raw
+from lmgnn.data.splits import Split, Splitter
+from lmgnn.data.table import Table
+from lmgnn.errors import UserError
+from lmgnn.graph.csr import Graph, pair_numbers
+from lmgnn.storage.digest import digest
+from lmgnn.store import Array
+
+TRAIN, VALID, TEST, NO_SPLIT = range(4)
+
+
+def assemble(raw: Raw, config: Config) -> Dataset:
+    config = config.model_copy(update={"data": config.data.model_copy(update=raw.columns)})
+    builder = Builder(in_graph_order(raw), config)
+    data = {"node": builder.nodes, "edge": builder.edges, "link": builder.links, "graph": builder.graphs}[
+        config.task
+    ]()
+    return replace(data, level=config.task, metric=raw.metric, columns=raw.columns, given=builder.digest())
+
+
+def in_graph_order(raw: Raw) -> Raw:
+    """With the nodes of each graph side by side."""
+    if raw.graph_of is None or (np.diff(raw.graph_of) >= 0).all():
+        return raw
+    order = np.argsort(raw.graph_of, kind="stable")
+    places, texts = np.argsort(order), None if raw.texts is None else raw.texts.take(order)
+    assert not isinstance(raw.node_features, Features)  # the readers that give those keep the order
+    moved = replace(
+        raw, ids=raw.ids.take(order), texts=texts, node_features=[x[order] for x in raw.node_features]
+    )
+    return replace(moved, src=places[raw.src], dst=places[raw.dst], graph_of=raw.graph_of[order])
+
+
+def spare_edges(loops: int, repeats: int) -> list[str]:
+    kinds = {"join a node to itself": loops, "repeat an edge": repeats}
+    return [f"{count:,} edge rows {kind}; they add no edge." for kind, count in kinds.items() if count]
+
+
+class Builder:
+    def __init__(self, raw: Raw, config: Config) -> None:
+        self.raw, self.config, self.notes = raw, config, list(raw.notes)
+        self.parts: Array | None = None  # of the nodes, in an inductive split
+        self.kept = np.ones(len(raw.src), bool)  # the edge rows that do not cross that split
+        self._given: list[object] = []
+
+    def nodes(self) -> Dataset:
+        labels = self._labels(self.raw.nodes)
+        split = self._split(Splitter(self.raw.nodes, self.config, self.notes), labels)
+        if self.config.data.inductive:
+            self._cut(self._unlabelled_too(split))
+        data = self._dataset(*labels.encode(split))
+        if self.config.data.directed:
+            return data
+        return replace(
+            data, graph=data.graph.with_directions(self.raw.src[self.kept], self.raw.dst[self.kept])
+        )
+
+    def edges(self) -> Dataset:
+        raw = self.raw
+        assert raw.edges is not None
+        labels, same = self._labels(raw.edges), pair_numbers(raw.src, raw.dst)
+        splitter = Splitter(raw.edges, self.config, self.notes, same)
+        split = self._split(splitter, labels, self._split_of_ends() if self.config.data.inductive else None)
+        if repeated := np.isin(same[np.concatenate(split[1:])], same[split.train]).sum():
+            self.notes.append(f"{repeated:,} held-out edges join two nodes that a training edge joins too.")
+        features = self._edge_features()
+        pairs = Pairs(np.stack([raw.src, raw.dst], axis=1), features.values if features else None)
+        return replace(self._dataset(*labels.encode(split)), pairs=pairs)
+
+    def links(self) -> Dataset:
+        """Both directions of a pair share the earliest split that any of its rows has."""
+        raw, inductive = self.raw, self.config.data.inductive
+        assert raw.edges is not None
+        same = np.unique(pair_numbers(raw.src, raw.dst), return_inverse=True)[1]
+        if inductive:  # half of a held-out part's edges are predicted, from the other half
+            parts = self._split_of_ends().parts(len(same))
+            asked = np.random.default_rng(self.config.split_seed).random(len(same))[same] < 0.5
+            parts[~asked & self.kept] = TRAIN
+        else:
+            splitter = Splitter(raw.edges, self.config, self.notes, same)
+            self._watch(raw.edges)
+            parts = splitter.with_validation(splitter(np.flatnonzero(raw.src != raw.dst))).parts(len(same))
+            np.minimum.at(earliest := np.full(len(same), NO_SPLIT, np.int8), same, parts)
+            parts = earliest[same]
+        none = Labelled(np.empty(0, np.int64), np.empty((0, 1), bool))
+        data = self._dataset(pa.array(["link"]), [none] * 3)
+        pairs, valid, test = held_out_links(data.graph, raw.src, raw.dst, parts, self.parts, self.config)
+        messages = dict.fromkeys(["train", "valid", "test"], self._graph(parts == TRAIN))
+        if not inductive:
+            messages["test"] = self._graph(parts <= VALID)
+        if not messages["train"].degrees[slice(None) if data.visible is None else data.visible].any():
+            raise UserError("No edge is left to train on.")
+        return replace(data, pairs=pairs, valid=valid, test=test, messages=messages)
+
+    def graphs(self) -> Dataset:
+        raw = self.raw
+        assert raw.graphs is not None and raw.graph_of is not None
+        labels, sizes = self._labels(raw.graphs), np.bincount(raw.graph_of)
+        split = self._split(Splitter(raw.graphs, self.config, self.notes, sizes=sizes), labels)
+        return replace(
+            self._dataset(*labels.encode(split)),
+            graph_ids=raw.graph_ids,
+            graph_starts=np.r_[0, sizes.cumsum()],
+        )
+
+    def digest(self) -> str:
+        return digest(self.raw.digest(), *self._given)
+
+    def _labels(self, table: Table) -> LabelColumn | LabelMatrix:
+        self._watch(table)
+        if names := self.config.data.targets:
+            graph = Graph.from_edges(self.raw.src, self.raw.dst, len(self.raw.ids), self.config.data.directed)
+            return LabelMatrix(pa.array(names), structure.targets(names, graph, self.raw.graph_of))
+        labels = read_labels(table, self.config, self.notes)
+        self._given += vars(labels).values()
+        return labels
+
+    def _watch(self, table: Table) -> None:
+        """Count its split column in the digest."""
+        if self.config.data.split and self.config.data.split in table:
+            self._given.append(table.text(self.config.data.split))
+
+    def _split(
+        self, splitter: Splitter, labels: LabelColumn | LabelMatrix, given: Split | None = None
+    ) -> Split:
+        """Of the examples that have a label."""
+        self._whole = split = given or splitter(np.unique(labels.rows))
+        count, labelled = sum(map(len, split)), [part[np.isin(part, labels.rows)] for part in split]
+        # With several labels, an empty cell means no positives, unless a whole split's labels are withheld.
+        is_listed = isinstance(labels, LabelColumn) and labels.multilabel
+        split = Split(
+            *(part if is_listed and len(some) else some for part, some in zip(split, labelled, strict=True))
+        )
+        kind = f"{self.config.task}s"
+        if unlabelled := count - sum(map(len, split)):
+            self.notes.append(f"{unlabelled:,} {kind} are in a split but have no label; they are not scored.")
+        if negative := sum(map(len, split)) - sum(map(len, labelled)):
+            self.notes.append(
+                f"{negative:,} {kind} in a split have an empty label cell: all their labels count as absent."
+            )
+        if given and not len(split.valid):
+            raise UserError("No labelled edge joins two validation nodes. Raise data.split_shares.")
+        return splitter.with_validation(split)
+
+    def _unlabelled_too(self, split: Split) -> Array:
+        """Each node's part, where a column holds out nodes that have no label."""
+        parts, whole = (each.parts(len(self.raw.ids)) for each in (split, self._whole))
+        return np.where(parts == NO_SPLIT, whole, parts)
+
+    def _split_of_ends(self) -> Split:
+        """Split the nodes, and give each edge row the part that both its ends are in."""
+        splitter = Splitter(self.raw.nodes, self.config, self.notes)
+        self._watch(self.raw.nodes)
+        parts = self._cut(
+            splitter.with_validation(splitter(np.arange(len(self.raw.ids)))).parts(len(self.raw.ids))
+        )
+        return Split(
+            *(np.flatnonzero(self.kept & (parts[self.raw.src] == part)) for part in (TRAIN, VALID, TEST))
+        )
+
+    def _cut(self, parts: Array) -> Array:
+        """Nodes in no split stay with the training nodes."""
+        self.parts = parts = np.where(parts == NO_SPLIT, TRAIN, parts)
+        self.kept = parts[self.raw.src] == parts[self.raw.dst]
+        self.notes.append(f"{(~self.kept).sum():,} edge rows cross between the splits, and are left out.")
+        return parts
+
+    def _dataset(self, classes: pa.Array, parts: list[Labelled]) -> Dataset:
+        raw, config, graph = self.raw, self.config, self._graph(self.kept)
+        loops, edges = int((raw.src == raw.dst).sum()), graph.num_edges // (1 if config.data.directed else 2)
+        if not (is_published(config.data.name) or config.data.smiles):
+            self.notes += spare_edges(loops, self.kept.sum() - loops - edges)
+        visible = None if self.parts is None else np.flatnonzero(self.parts == TRAIN)
+        (train, valid, test), unit = parts, None if raw.weights is None else raw.weights.max(keepdims=True)
+        data = Dataset(
+            raw.ids,
+            raw.texts,
+            graph,
+            classes,
+            train,
+            valid,
+            test,
+            self.notes,
+            weight_unit=unit,
+            visible=visible,
+        )
+        data = data.with_features(scaled(raw.node_features, visible), self._edge_features())
+        if raw.texts is None and data.node_features is None:
+            self.notes.append(structure.stand_in_note(config.task))
+            return replace(data, node_features=structure.stand_ins(config.task, raw.ids, graph.degrees))
+        return data
+
+    def _graph(self, rows: Array) -> Graph:
+        """Of these edge rows."""
+        raw, features, weights = self.raw, self._edge_features(), None
+        if raw.weights is not None:
+            weights = (raw.weights[rows] / raw.weights.max()).astype(np.float32)
+        values = features.values[rows] if features else None
+        return Graph.from_edges(
+            raw.src[rows], raw.dst[rows], len(raw.ids), self.config.data.directed, values, weights
+        )
+
+    def _edge_features(self) -> Features | None:
+        seen = None if self.parts is None else np.flatnonzero(self.kept & (self.parts[self.raw.src] == TRAIN))
+        return scaled(self.raw.edge_features, seen)

@@ -1,0 +1,132 @@
+"""Molecules as graphs, with OGB's features of atoms and bonds, each as a one-hot vector."""
+
+import json
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lmgnn.config import DataConfig
+from lmgnn.data.features import Features
+from lmgnn.data.fields import read_ids
+from lmgnn.data.frames import from_records
+from lmgnn.data.raw import Raw
+from lmgnn.data.table import Table
+from lmgnn.errors import UserError
+from lmgnn.storage.places import Place, explained, open_stream
+from lmgnn.store import Array
+
+ATOM_KINDS, BOND_KINDS = (119, 5, 12, 12, 10, 6, 6, 2, 2), (5, 6, 2)  # of each feature
+ROWS_NAMED = 10
+DRUGOOD_SPLITS = {
+    "train": "train",
+    "ood_val": "valid",
+    "ood_test": "test",
+    "iid_val": "none",
+    "iid_test": "none",
+}
+
+
+def from_smiles(table: Table, config: DataConfig) -> Raw:
+    """Without a column of ids, a molecule's SMILES is its id."""
+    smiles = pc.utf8_trim_whitespace(table.text(str(config.smiles), "data.smiles"))
+    ids = read_ids(table, config.id) if config.id in table or config.id != "id" else smiles
+    parsed = _parse(smiles.to_pylist())
+    good, notes = np.flatnonzero([each is not None for each in parsed]), list(table.notes)
+    if not len(good):
+        raise UserError(f"No row of {table.name} has a SMILES that RDKit reads.")
+    bad = np.setdiff1d(np.arange(len(table)), good)
+    notes += [
+        f"{table.where(row)}: RDKit cannot read {smiles[row].as_py()[:80]!r}. It is left out."
+        for row in bad[:ROWS_NAMED]
+    ]
+    if len(bad) > ROWS_NAMED:
+        notes.append(
+            f"So are {len(bad) - ROWS_NAMED:,} more: rows {', '.join(table.where(r).split()[-1] for r in bad[ROWS_NAMED:])}."
+        )
+    atoms, bonds, ends = (
+        [parsed[row][key] for row in good] for key in ("node_feat", "edge_feat", "edge_index")
+    )
+    counts = np.array([[len(a), len(b)] for a, b in zip(atoms, bonds, strict=True)]).T
+    arrays = np.concatenate(atoms), np.concatenate(bonds), np.concatenate(ends, axis=1)
+    return as_raw(table.take(good), ids.take(good), *arrays, *counts, notes=notes)
+
+
+def as_raw(
+    table: Table,
+    ids: pa.Array,
+    atoms: Array,
+    bonds: Array,
+    ends: Array,
+    sizes: Array,
+    edges: Array,
+    **more: Any,
+) -> Raw:
+    """`ends` [2, edges] count from each molecule's first atom. `sizes` and `edges` are each molecule's counts."""
+    firsts = sizes.cumsum() - sizes
+    src, dst = ends + firsts.repeat(edges)
+    return Raw(
+        *(pa.array(np.arange(len(atoms)) - firsts.repeat(sizes)), src, dst, Table("the atoms", pa.table({}))),
+        graphs=table,
+        node_features=_one_hot(atoms, ATOM_KINDS),
+        edge_features=_one_hot(bonds, BOND_KINDS),
+        graph_ids=ids,
+        graph_of=np.arange(len(sizes)).repeat(sizes),
+        **more,
+    )
+
+
+def read_drugood(file: Place) -> Table:
+    """It is validated and tested on its shifted splits."""
+    with explained("read", file), open_stream(file) as stream:
+        try:
+            splits = json.loads(stream.read())["split"]
+            records = [
+                row | {"split": ours, "subset": name}
+                for name, ours in DRUGOOD_SPLITS.items()
+                for row in splits[name]
+            ]
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{file} is not a DrugOOD file, with lists of records under 'split': {error!r}"
+            ) from None
+    return from_records(records, str(file))
+
+
+def scaffolds(smiles: pa.Array) -> list[str]:
+    """Bemis and Murcko's, with chirality."""
+    _need("rdkit")
+    from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
+
+    return [MurckoScaffoldSmiles(each.strip(), includeChirality=True) for each in smiles.to_pylist()]
+
+
+def _parse(smiles: list[str]) -> list[Any]:
+    _need("rdkit", "ogb")
+    sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]  # or ogb looks for updates online
+    from ogb.utils.mol import smiles2graph
+    from rdkit import rdBase
+
+    def parse(text: str) -> Any:
+        try:
+            return smiles2graph(text) if text else None
+        except (AttributeError, ValueError):  # RDKit gave no molecule, or a bond that OGB has no number for
+            return None
+
+    with rdBase.BlockLogs():
+        return list(map(parse, smiles))
+
+
+def _one_hot(numbers: Array, kinds: Sequence[int]) -> Features:
+    values = np.zeros((len(numbers), sum(kinds)), np.float16)
+    np.put_along_axis(values, numbers.astype(np.int64) + np.cumsum([0, *kinds[:-1]]), 1, axis=1)
+    return Features.ready(values)
+
+
+def _need(*packages: str) -> None:
+    if not all(map(find_spec, packages)):
+        raise UserError("SMILES need RDKit and ogb: pip install 'lmgnn[molecules]'.")

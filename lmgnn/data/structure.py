@@ -1,0 +1,88 @@
+"""What the edges alone give: targets for graphs without labels, and inputs for nodes without any."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lmgnn.config import Level
+from lmgnn.data.table import TEXT
+from lmgnn.graph.csr import Graph
+from lmgnn.store import Array
+
+DAMPING, ITERATIONS = 0.85, 100
+PATHS_AT_ONCE = 2**24
+DEGREES = 16  # that have a column each
+
+
+def targets(names: Sequence[str], graph: Graph, graph_of: Array | None) -> Array:
+    """[nodes, names], or [graphs, names] where each node's graph is given."""
+    from scipy.sparse import csr_array
+
+    matrix = csr_array((np.ones(graph.num_edges), graph.neighbours, graph.offsets), (graph.num_nodes,) * 2)
+    if graph_of is None:
+        return np.stack(
+            [{"pagerank": _pagerank, "clustering": _clustering}[name](matrix) for name in names], axis=1
+        )
+    return np.stack([_statistic(name, _undirected(matrix), graph_of) for name in names], axis=1)
+
+
+def stand_ins(task: Level, ids: pa.Array, degrees: Array) -> Array:
+    """A pair's model must tell nodes apart, and may not read a degree that counts the edge it is asked about."""
+    if task in ("edge", "link"):
+        digests = b"".join(blake2b(each.encode()).digest() for each in ids.cast(TEXT).to_pylist())
+        return np.asarray(np.frombuffer(digests, np.int8).reshape(len(ids), 64) / 74, np.float16)
+    return np.column_stack(
+        [np.log1p(degrees), np.eye(DEGREES, dtype=bool)[degrees.clip(max=DEGREES - 1)]]
+    ).astype(np.float16)
+
+
+def stand_in_note(task: Level) -> str:
+    inputs = "64 numbers hashed from its id" if task in ("edge", "link") else "its degree"
+    return f"There is no text and no feature, so a node's input is {inputs}."
+
+
+def _pagerank(matrix: Any) -> Array:
+    """Times the number of nodes, so that its mean is 1. A node without outgoing edges leads to all."""
+    outgoing, ranks = matrix.sum(axis=0), np.ones(matrix.shape[0])
+    for _ in range(ITERATIONS):
+        ranks = DAMPING * (matrix @ (ranks / outgoing.clip(min=1)))
+        ranks += 1 - ranks.mean()
+    return ranks
+
+
+def _clustering(matrix: Any) -> Array:
+    degrees = (matrix := _undirected(matrix)).sum(axis=1)
+    return np.asarray(2 * _triangles(matrix) / (degrees * (degrees - 1)).clip(min=1))
+
+
+def _triangles(matrix: Any) -> Array:
+    """At each node."""
+    paths = (matrix @ matrix.sum(axis=1)).cumsum()
+    cuts = [0, *(np.flatnonzero(np.diff(paths // PATHS_AT_ONCE)) + 1), matrix.shape[0]]
+    return np.concatenate([((matrix[a:b] @ matrix) * matrix[a:b]).sum(axis=1) for a, b in pairwise(cuts)]) / 2
+
+
+def _statistic(name: str, matrix: Any, graph_of: Array) -> Array:
+    from scipy.sparse.csgraph import shortest_path
+
+    sizes = np.bincount(graph_of)
+    if name == "density":
+        return np.asarray(np.bincount(graph_of, matrix.sum(axis=1)) / (sizes * (sizes - 1)).clip(min=1))
+    if name == "clustering":
+        return np.bincount(graph_of, _clustering(matrix)) / sizes
+    if name == "triangles":
+        return np.bincount(graph_of, _triangles(matrix)) / 3
+    found = []
+    for a, b in pairwise([0, *sizes.cumsum()]):  # over the pairs that some path joins
+        lengths = shortest_path(matrix[a:b, a:b], unweighted=True)
+        lengths = lengths[np.isfinite(lengths) & (lengths > 0)]
+        found.append(lengths.max(initial=0) if name == "diameter" else lengths.sum() / max(len(lengths), 1))
+    return np.array(found)
+
+
+def _undirected(matrix: Any) -> Any:
+    return matrix.maximum(matrix.T).tocsr()

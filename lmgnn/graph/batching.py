@@ -1,0 +1,44 @@
+"""Batches of small graphs, cut from one graph that holds them side by side."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from lmgnn.graph.csr import Graph, ranges
+from lmgnn.store import Array
+
+
+@dataclass(frozen=True)
+class GraphBatch:
+    x: Tensor  # [nodes, width]
+    graph_of: Tensor  # [nodes], ascending
+    count: int  # of graphs
+    src: Tensor  # [edges]
+    dst: Tensor
+    edge_features: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where some graphs lie in the whole, and how they are joined among themselves."""
+
+    nodes: Array
+    edges: Array
+    graph_of: Array
+    src: Array
+    dst: Array
+
+    @classmethod
+    def of(cls, whole: Graph, starts: Array, graphs: Array) -> "Cut":
+        firsts, sizes = starts[graphs], starts[graphs + 1] - starts[graphs]
+        nodes, counts = ranges(firsts, sizes), whole.offsets[firsts + sizes] - whole.offsets[firsts]
+        edges, shifts = ranges(whole.offsets[firsts], counts), sizes.cumsum() - sizes - firsts
+        dst = np.arange(len(nodes)).repeat(whole.offsets[nodes + 1] - whole.offsets[nodes])
+        return cls(
+            nodes,
+            edges,
+            np.arange(len(graphs)).repeat(sizes),
+            whole.neighbours[edges] + shifts.repeat(counts),
+            dst,
+        )

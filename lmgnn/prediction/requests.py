@@ -1,0 +1,127 @@
+"""What a saved model can be asked, for each level of task."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from lmgnn import forward
+from lmgnn.data import structure
+from lmgnn.data.assembly import in_graph_order
+from lmgnn.data.dataset import Pairs
+from lmgnn.data.features import Features, read_like
+from lmgnn.data.fields import read_ends
+from lmgnn.data.raw import Raw
+from lmgnn.data.table import Table
+from lmgnn.graph.csr import Graph
+from lmgnn.prediction.query import Query
+from lmgnn.prediction.saved import NodeModel, SavedModel
+from lmgnn.prediction.scoring import Scorer, encode
+from lmgnn.prediction.suggestions import suggest_links
+from lmgnn.results.tables import embedding_tables, linked, predicted
+from lmgnn.runtime.group import Group
+from lmgnn.store import Rows
+from lmgnn.training.worker import GNNState, Inputs
+
+
+class Request(ABC):
+    @property
+    @abstractmethod
+    def encodes(self) -> int:
+        """How many texts."""
+
+    @abstractmethod
+    def predict(self, group: Group) -> pa.Table: ...
+
+    @abstractmethod
+    def embed(self, group: Group, after_gnn: bool) -> pa.Table: ...
+
+
+@dataclass(frozen=True)
+class OfNodes(Request):
+    model: NodeModel
+    query: Query
+
+    @property
+    def encodes(self) -> int:
+        return 0 if self.query.texts is None else int(self.query.unseen.sum())
+
+    def predict(self, group: Group) -> pa.Table:
+        logits = Scorer(self.model, self.query, group).logits()
+        return pa.table({"id": self.query.ids, **predicted(self.model.task, self.model.classes, logits)})
+
+    def embed(self, group: Group, after_gnn: bool) -> pa.Table:
+        scorer = Scorer(self.model, self.query, group)
+        return pa.concat_tables(
+            embedding_tables(self.query.ids, scorer.hidden() if after_gnn else Rows.of(scorer.vectors))
+        )
+
+
+@dataclass(frozen=True)
+class OfPairs(OfNodes):
+    pairs: Table
+
+    def predict(self, group: Group) -> pa.Table:
+        model, config, features = self.model, self.model.config.data, None
+        ends = read_ends(self.pairs, config)
+        numbers = np.stack([self.query.find(model, self.pairs, *each) for each in ends.items()], axis=1)
+        if model.shape.pair_features:
+            features = read_like(self.pairs, config.edge_features, model.scalings["edge_scaling"])
+        scorer = Scorer(model, query := self.query.including(numbers), group)
+        order = np.argsort(query.nodes)
+        pairs = group.put(Pairs(order[np.searchsorted(query.nodes, numbers, sorter=order)], features))
+        logits = np.concatenate(list(forward.of_pairs(group, scorer.gnn, pairs, [scorer.outputs()])))
+        said = linked(logits) if model.config.task == "link" else predicted(model.task, model.classes, logits)
+        return pa.table(dict(zip(("src", "dst"), ends.values(), strict=True)) | said)
+
+
+@dataclass(frozen=True)
+class Suggestions(OfNodes):
+    count: int
+
+    def predict(self, group: Group) -> pa.Table:
+        return suggest_links(Scorer(self.model, self.query, group), self.count)
+
+
+@dataclass(frozen=True)
+class OfGraphs(Request):
+    model: SavedModel
+    raw: Raw
+
+    @property
+    def encodes(self) -> int:
+        return 0 if self.raw.texts is None else len(self.raw.texts)
+
+    def predict(self, group: Group) -> pa.Table:
+        logits = np.concatenate(list(self._outputs(group, False)))
+        return pa.table({"id": self.raw.graph_ids, **predicted(self.model.task, self.model.classes, logits)})
+
+    def embed(self, group: Group, after_gnn: bool) -> pa.Table:
+        """A graph has no vector before the GNN."""
+        return pa.concat_tables(embedding_tables(self.raw.graph_ids, self._outputs(group, True)))
+
+    def inputs(self, group: Group) -> tuple[Inputs, Rows]:
+        model, raw = self.model, in_graph_order(self.raw)
+        assert raw.graph_of is not None
+        of_nodes, of_edges = (
+            each.values
+            if isinstance(each, Features)
+            else Features.like(each, model.scalings[key]).values
+            if each
+            else None
+            for each, key in ((raw.node_features, "node_scaling"), (raw.edge_features, "edge_scaling"))
+        )
+        graph = Graph.from_edges(raw.src, raw.dst, len(raw.ids), model.config.data.directed, of_edges)
+        parts = [
+            each
+            for each in (None if raw.texts is None else encode(group, raw.texts), of_nodes)
+            if each is not None
+        ]
+        x = np.concatenate(parts, axis=1) if parts else structure.stand_ins("graph", raw.ids, graph.degrees)
+        starts = np.r_[0, np.bincount(raw.graph_of).cumsum()]
+        return Inputs(group.put(graph), graph_starts=group.put(starts)), Rows.of(x, group.put)
+
+    def _outputs(self, group: Group, headless: bool) -> Rows:
+        state = GNNState(self.model.shape, group.put(self.model.weights["gnn"]), headless)
+        return forward.of_graphs(group, state, *self.inputs(group))

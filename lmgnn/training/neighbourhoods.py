@@ -1,0 +1,79 @@
+"""A backbone's outputs for some nodes, from their sampled neighbourhoods, their hops, or the whole graph."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.graph.csr import Graph
+from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
+from lmgnn.models.backbone import Backbone, HopBackbone
+from lmgnn.store import Array, DealtRows
+from lmgnn.training.loading import Loaded, Loader
+from lmgnn.training.loop import even_batches
+from lmgnn.training.worker import Worker
+
+SMALL_NODES, SMALL_EDGES = 100_000, 2_000_000
+
+
+@dataclass
+class Neighbourhoods:
+    worker: Worker
+    loader: Loader
+    graph: Graph
+    visible: Array | None = None  # all of the graph that is read; no edge leaves it
+
+    def mine(self, nodes: Array) -> Array:
+        """This rank's positions in `nodes`. Hop features do not travel, so it takes those that it has."""
+        ranks, features = self.worker.ranks, self.loader.features
+        if isinstance(features, DealtRows):
+            return np.flatnonzero(features.keepers(nodes, ranks.size) == ranks.rank)
+        return ranks.share(len(nodes))
+
+    def start(self, gnn: Backbone, nodes: Array, fanout: int, key: int) -> Future[Loaded]:
+        if self.worker.config.gnn.whole_graph:
+            return self._whole_graph
+        fanouts = [] if self.worker.config.precomputes_hops else [fanout] * gnn.depth
+        return self.loader.start(self._sampler, nodes, fanouts, key)
+
+    def outputs(self, gnn: Backbone, nodes: Array, loading: Future[Loaded]) -> Tensor:
+        worker, config, loaded = self.worker, self.worker.config, loading.result()
+        hops = [gnn.depth + 1] if config.precomputes_hops else []
+        nothing = torch.empty(0, *hops, gnn.shape.inputs, device=worker.device)
+        x, blocks = nothing if loaded.x is None else loaded.x.float(), loaded.subgraph.blocks
+        if isinstance(gnn, HopBackbone) and config.precomputes_hops:
+            return gnn.from_hops(x)
+        if config.gnn.whole_graph:
+            return gnn(x, blocks * gnn.depth)[np.searchsorted(loaded.subgraph.nodes, nodes)]
+        if gnn.training and config.gnn.norm == "batch" and worker.ranks.size > 1:
+            sources = torch.from_numpy(loaded.subgraph.nodes).to(worker.device)
+            blocks = [replace(b, share=1 / worker.ranks.holders(sources[: b.num_targets])) for b in blocks]
+        return gnn(x, blocks)
+
+    def evaluated(self, gnn: Backbone, nodes: Array) -> Tensor:
+        """On every rank, from one fixed sample of wide neighbourhoods. A phase's reported score is exact."""
+        worker, config = self.worker, self.worker.config.gnn
+        outputs = torch.zeros(len(nodes), gnn.shape.outputs, device=worker.device)
+        # In a small graph each batch would reach most nodes, and compute them again: take fewer, larger ones.
+        small = self.graph.num_nodes <= SMALL_NODES and self.graph.num_edges <= SMALL_EDGES
+        size = (
+            config.batch_size * worker.ranks.size * (8 if small and not worker.config.precomputes_hops else 1)
+        )
+        for batch in even_batches(np.arange(len(nodes)), len(nodes) if config.whole_graph else size):
+            mine = batch[self.mine(nodes[batch])]
+            outputs[mine] = self.outputs(
+                gnn, nodes[mine], self.start(gnn, nodes[mine], config.eval_fanout, worker.key(0))
+            )
+        return worker.ranks.sum_(outputs)
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.graph, self.worker.device)
+
+    @cached_property
+    def _whole_graph(self) -> Future[Loaded]:
+        nodes = np.arange(self.graph.num_nodes) if self.visible is None else self.visible
+        return self.loader.start(self._sampler, nodes, [EVERY_NEIGHBOUR], 0)

@@ -1,0 +1,96 @@
+"""What the GNN phase trains on in a task on nodes."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.methods.consistency import Consistency
+from lmgnn.models.backbone import Backbone
+from lmgnn.store import Array, Rows
+from lmgnn.training.loading import Loaded, Loader
+from lmgnn.training.loop import Objective, Step, even_batches
+from lmgnn.training.neighbourhoods import Neighbourhoods
+from lmgnn.training.worker import GNNJob, Worker
+
+
+class NodeObjective(Objective):
+    def __init__(self, worker: Worker, job: GNNJob) -> None:
+        super().__init__()
+        self.worker, self.job, self.config = worker, job, worker.config.gnn
+        self.gnn = worker.gnn(job.gnn)
+        self.judging = Neighbourhoods(worker, Loader(worker, job.features), job.inputs.graph.get())
+        self.seen = (
+            replace(self.judging, visible=job.inputs.visible.get()) if job.inputs.visible else self.judging
+        )
+        self._expected: dict[Step, Future[Loaded]] = {}
+        scr = worker.config.scr
+        self.consistency = Consistency(self.gnn, job.labels.task, scr) if scr.weight else None
+
+    def batches(self, random: np.random.Generator) -> list[Array]:
+        nodes = random.permutation(self.job.labels.rows())
+        return [nodes] if self.config.whole_graph else even_batches(nodes, self.config.batch_size)
+
+    def expect(self, batch: Array, step: Step) -> None:
+        self._expected[step] = self._start(batch[self.seen.mine(batch)], step.key)
+
+    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
+        if self.consistency is not None:
+            self.consistency.follow()
+        if step not in self._expected:
+            self.expect(batch, step)
+        labels, mine = self.job.labels, self.seen.mine(batch)
+        logits = self._logits(self.gnn, batch[mine], self._expected.pop(step))
+        losses = labels.task.losses(logits, labels.take(batch[mine]).to(logits))
+        yield losses @ labels.weights(batch)[mine].to(logits)
+        if self.consistency is not None and step.number >= self.consistency.config.start:
+            yield from self._disagreement(self.consistency, step)
+
+    def validate(self) -> float | None:
+        valid = self.job.valid.get()
+        logits = self._with_votes(self.gnn, valid.rows, self.judging.evaluated(self.gnn, valid.rows))
+        return self.job.labels.task.score(self.worker.config.metric, logits.cpu().numpy(), valid.labels)
+
+    def changing(self) -> dict[str, Tensor]:
+        teacher = {} if self.consistency is None else self.consistency.teacher.state_dict(prefix="teacher.")
+        return super().changing() | teacher
+
+    @torch.no_grad()
+    def mean_vote_term(self, votes: Rows) -> Array:
+        nodes = self.job.labels.gold.get().rows
+        parts = even_batches(nodes, self.config.batch_size)
+        total = sum(
+            self.gnn.from_votes(self.worker.rows(votes, part)).sum(dim=0).cpu().numpy() for part in parts
+        )
+        return np.asarray(total / len(nodes), np.float32)
+
+    def _disagreement(self, consistency: Consistency, step: Step) -> Iterator[Tensor]:
+        """SCR's term: the mean over the confident nodes of a random batch outside the training set."""
+        ranks, visible = self.worker.ranks, self.seen.visible
+        count = self.job.features.num_rows if visible is None else len(visible)
+        drawn = np.random.default_rng(step.key).choice(
+            count, min(self.config.batch_size, count), replace=False
+        )
+        drawn = drawn if visible is None else visible[drawn]
+        nodes = drawn[~self.job.labels.is_gold(drawn)]
+        nodes = nodes[self.seen.mine(nodes)]
+        with torch.no_grad():
+            taught = self._logits(consistency.teacher, nodes, self._start(nodes, step.key))
+        confident = consistency.confident(taught, step.number)
+        if total := int(ranks.sum_(confident.sum())):
+            nodes = nodes[confident.cpu().numpy()]
+            logits = self._logits(self.gnn, nodes, self._start(nodes, step.key))
+            yield consistency.divergences(logits, taught[confident]).sum() / total
+
+    def _start(self, nodes: Array, key: int) -> Future[Loaded]:
+        return self.seen.start(self.gnn, nodes, self.config.fanout, key)
+
+    def _logits(self, gnn: Backbone, nodes: Array, loading: Future[Loaded]) -> Tensor:
+        return self._with_votes(gnn, nodes, self.seen.outputs(gnn, nodes, loading))
+
+    def _with_votes(self, gnn: Backbone, nodes: Array, logits: Tensor) -> Tensor:
+        votes = self.job.inputs.votes
+        return logits if votes is None else logits + gnn.from_votes(self.worker.rows(votes, nodes))
