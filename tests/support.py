@@ -52,6 +52,19 @@ def topic_graph(count=150, seed=0):
     return nodes, {"src": [ids[a] for a, _ in pairs], "dst": [ids[b] for _, b in pairs]}
 
 
+def rings_and_paths(count=60):
+    """Columns of nodes and edges. Ids start from 0 in each graph."""
+    sizes, is_ring = 4 + np.arange(count) // 2 % 6, np.arange(count) % 2 == 0
+    graph, node = np.array([(g, n) for g in range(count) for n in range(sizes[g])]).T
+    nodes = {"graph": graph, "id": node, "label": np.where(is_ring[graph], "ring", "path")}
+    edges = {"graph": graph, "src": node, "dst": (node + 1) % sizes[graph], "length": node % 3}
+    return nodes, rows(edges, is_ring[graph] | (edges["dst"] > 0))
+
+
+def rows(columns, chosen):
+    return {name: np.asarray(cells)[chosen] for name, cells in columns.items()}
+
+
 def write_tables(folder, nodes, edges, suffix="csv"):
     write = csv.write_csv if suffix == "csv" else parquet.write_table
     for name, columns in {"nodes": nodes, "edges": edges}.items():

@@ -10,7 +10,8 @@ from torch_geometric.data import Data
 
 import lmgnn
 from lmgnn.config import DataConfig
-from lmgnn.data.frames import from_frame, from_pyg
+from lmgnn.data.frames import from_frame
+from lmgnn.data.pyg import from_pyg
 from lmgnn.recipes import load_config
 from tests.support import QUICK, scores, topic_graph, write_tables
 
@@ -81,9 +82,14 @@ def test_untidy_frames():
 
 
 def test_pyg_with_several_labels_and_features():
-    graph = Data(torch.eye(3), torch.tensor([[0], [2]]), y=torch.tensor([[1, 1], [0, 0], [0, 1]]))
+    graph = Data(torch.eye(3), torch.tensor([[0], [2]]), y=torch.tensor([[1, 1], [torch.nan, 0], [0, 1]]))
     nodes, edges = from_pyg(graph, None, DataConfig(name="python"))
-    assert nodes.cells.to_pydict() == {"id": [0, 1, 2], "label": [[0, 1], [], [1]], "x": np.eye(3).tolist()}
+    assert nodes.cells.to_pydict() == {
+        "id": [0, 1, 2],
+        "label0": [1, None, 0],
+        "label1": [1, 0, 1],
+        "x": np.eye(3).tolist(),
+    }
     assert edges.cells.to_pylist() == [{"src": 0, "dst": 2}]
     with pytest.raises(lmgnn.UserError, match="'text' has 2 rows"):
         from_pyg(graph, ["a", "b"], DataConfig(name="python"))

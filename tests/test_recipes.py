@@ -14,7 +14,7 @@ def test_packaged_recipes_load(name):
 
 def test_overrides_are_parsed_by_their_field():
     config = load_config("demo", ["encoder.lr=2e-5", "data.label=no", "data.id=007", "gnn.patience=null"])
-    assert (config.encoder.lr, config.data.label, config.data.id) == (2e-5, "no", "007")
+    assert (config.encoder.lr, config.data.label, config.data.id) == (2e-5, ("no",), "007")
     assert config.gnn.patience is None
     assert config.encoder.epochs == 3  # the rest of the section stays
 
@@ -34,7 +34,7 @@ def test_any_separator_can_be_an_override(separator):
         ("gnn.epochs=0", "gnn.epochs cannot be '0'"),
         ("encoder.lr=nan", "finite"),
         ("gnn=gcn", "such as gnn.name"),
-        ("encoder=none", "data.node_features is required"),
+        ("encoder=none", "there is none; set method=frozen"),
         ("data.node_features=label", "the label that is to be predicted"),
         ("gnn={name: gat, heads: 3}", "a multiple of 3"),
         ("gnn={name: sign, whole_graph: true}", "does not apply"),

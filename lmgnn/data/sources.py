@@ -1,5 +1,6 @@
 """The dataset that a config asks for."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from lmgnn import catalogue
@@ -45,7 +46,10 @@ def _read(config: Config) -> Raw:
     if name in catalogue.MOLECULES:
         return read_molecules(name, _paths(config)[0])
     if name == "drugood" and data.graphs:
-        return from_smiles(read_drugood(data.graphs), data)
+        return replace(
+            from_smiles(read_drugood(data.graphs), data),
+            metric="roc_auc" if data.label == ("cls_label",) else None,
+        )
     if name in catalogue.GENERATED:
         return from_tables(
             Tables(*(stdlib_tables() if name == "stdlib" else synthetic_tables(data.synthetic))), config

@@ -2,13 +2,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from lmgnn.data.features import read_features
+from lmgnn.data.features import Features, read_columns
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
 
 
 def read(**columns):
-    return read_features(Table("t.csv", pa.table(columns)), list(columns), "data.node_features")
+    return Features.scale(
+        read_columns(Table("t.csv", pa.table(columns)), list(columns), "data.node_features")
+    )
 
 
 def test_columns_are_standardised_and_indicators_kept():

@@ -58,6 +58,10 @@ FORMS = {
     "title.csv": 'My "papers, 2024\n\n' + saved(),
     "excel.csv": "\ufeffsep=;\r\nPapers, by id;;\r\n;;\r\n" + saved(delimiter=";", end="\r\n"),
     "joined.csv": saved(ROWS[:1]) + saved(ROWS[1:]),
+    "joined-by-excel.csv": "\ufeff" + saved(ROWS[:1]) + "\ufeff" + saved(ROWS[1:]),
+    "other-separators.csv": saved([[*row, ""] for row in ROWS], [*HEADER, "size (cm; in)"]),
+    "keys.jsonl": as_lines(ROWS[:1]) + as_lines(ROWS[1:]).replace('"text"', '"Text"'),
+    "LOUD.CSV.GZ": gzip.compress(saved().encode()),
     "small.csv.gz": gzip.compress(saved().encode()),
     "small.tsv.bz2": bz2.compress(saved(delimiter="\t").encode()),
     "small.csv.zst": pa.compress(saved().encode(), "zstd", asbytes=True),
@@ -70,7 +74,7 @@ FORMS = {
 def test_saved_forms_equal_the_clean_file(tmp_path, name):
     table = read(tmp_path / name, FORMS[name])
     assert rows_of(table) == ROWS
-    assert bool(table.notes) == (name in ("title.csv", "excel.csv", "joined.csv"))
+    assert bool(table.notes) == name.startswith(("title", "excel", "joined"))
 
 
 @given(
@@ -112,9 +116,9 @@ def test_json_keeps_long_numbers_and_dates(tmp_path):
 
 def test_a_partitioned_parquet_folder(tmp_path):
     parquet.write_to_dataset(
-        pa.table({"id": [1, 2], "text": ["x", "y"], "label": ["a", "b"]}), tmp_path, ["label"]
+        pa.table({"id": [1, 2], "text": ["x", "y"], "label": ["01", "1"]}), tmp_path, ["label"]
     )
-    assert rows_of(read(tmp_path)) == [[1, "x", "a"], [2, "y", "b"]]
+    assert rows_of(read(tmp_path)) == [[1, "x", "01"], [2, "y", "1"]]
 
 
 def test_rows_are_numbered_as_in_their_own_file(tmp_path):
@@ -145,6 +149,10 @@ STRAY = 'id,label,text\n1,a,fine\n2,b,"open\n3,a,'
         ("t.csv", STRAY + "plain\n", 't.csv, row 3: a cell starts with a "'),
         ("t.csv", STRAY + 'a 12" disc\n', "t.csv, row 3: a cell starts"),
         ("t.tsv", STRAY.replace(",", "\t") + 'size 12"\n', "t.tsv, row 3: a cell starts"),
+        ("t.csv", (STRAY + "plain\n").replace("\n", "\r"), "t.csv, row 3: a cell starts"),
+        ("t.csv", 'id,text\n1,"Best" pizza\n', "t.csv, row 2: a cell starts"),
+        ("t.csv", 'id, text\n1, "a"\n', "has a space before its opening quote"),
+        ("t.jsonl", '{"id": "\\ud800"}', "t.jsonl, row 1: the text is not UTF-8"),
         ("t.csv", "", "t.csv is empty"),
         ("t.csv.gz", gzip.compress(saved().encode())[:-20], "t.csv.gz: Truncated"),
         ("t.jsonl", '{"id": 1}\n\n{"id": \n', "t.jsonl, row 3: each line must be one JSON object"),
@@ -154,18 +162,27 @@ STRAY = 'id,label,text\n1,a,fine\n2,b,"open\n3,a,'
         ("t.csv", "id" + ",x" * 20_000, "more than 20,000 columns"),
         ("t.csv", "x" * 2**21, "a header is limited to 1 MiB"),
     ],
-    ids=lambda value: str(value)[:30],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
 def test_a_bad_file_is_refused_with_its_row_and_cause(tmp_path, name, content, message):
     with pytest.raises(UserError, match=re.escape(message)):
         read(tmp_path / name, content)
 
 
-def test_parts_must_have_the_same_columns(tmp_path):
-    (tmp_path / "a.csv").write_text(saved())
-    (tmp_path / "b.csv").write_text("id,text\n1,x\n")
-    with pytest.raises(UserError, match="has a column 'label'"):
-        read(tmp_path)
+def test_parts_with_other_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("id,text,,\n1,x,,\n")
+    (tmp_path / "b.jsonl").write_text('{"id": "2", "text": "y", "label": "b", "meta": {"a": 1}}')
+    (tmp_path / "c.jsonl").write_text('{"id": "3", "text": "z", "label": "c", "meta": [1]}')
+    table = read(tmp_path)
+    assert rows_of(table) == [["1", "x", None], ["2", "y", "b"], ["3", "z", "c"]]
+    assert "a.csv has no column 'label'" in table.notes[0]
+
+
+def test_doubtful_forms(tmp_path):
+    path = tmp_path / "t.csv"
+    assert "row 2: a quoted cell has lines" in read(path, 'id,text\nx,"Best\ny,ok\nz,pipe 5"\n').notes[0]
+    assert read(path, "doc,text,language\n1,x,en\n2,y,id\n").cells.column_names[0] == "doc"
+    assert rows_of(read(path, "id,text,label")) == []
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.jsonl.gz"])

@@ -45,7 +45,7 @@ def test_a_downloaded_graph_is_joined_to_its_attributes_by_id(name, server, caps
 
     labels = mini.FUNCTIONS if name == "proteins" else mini.LABELS
     for part, nodes in mini.SPLITS.items():
-        assert getattr(data, part).nodes.tolist() == sorted(nodes)
+        assert getattr(data, part).rows.tolist() == sorted(nodes)
         np.testing.assert_array_equal(getattr(data, part).labels, labels[sorted(nodes)])
     if name != "proteins":
         assert data.classes.to_pylist() == ["Food, fresh", "class 1", "sport", "unused"]

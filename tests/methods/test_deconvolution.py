@@ -29,7 +29,7 @@ def hop_labels(graph, labels, hops):
 
 
 def test_hop_labels_inverse_labels_and_target_on_a_path():
-    hops, deconvolution = hop_labels(PATH, Y, 2), Deconvolution(2, alpha=0.5, multilabel=False)
+    hops, deconvolution = hop_labels(PATH, Y, 2), Deconvolution(2, alpha=0.5, independent=False)
     assert_close(deconvolution.hop_weights, torch.full((3,), 1 / 3))
     deconvolution.hop_logits.data = torch.tensor([0.5, 0.3, 0.2]).log()
     assert_close(hops[:, 1], torch.tensor([[0, 1], [0.9, 0.1], [0, 1]]))

@@ -18,7 +18,7 @@ from lmgnn.models.registry import BACKBONES
 from lmgnn.pipeline import train
 from lmgnn.results.display import Display
 from lmgnn.training import inference
-from tests.support import QUICK, scores, topic_graph, write_tables
+from tests.support import QUICK, rows, scores, topic_graph, write_tables
 
 
 def numeric_graph(multilabel=False):
@@ -37,10 +37,6 @@ def train_numeric(folder, nodes, edges, gnn=None, data=None, **settings):
     data = {"node_features": "x", "edge_features": "weight"} | (data or {})
     settings = QUICK | {"gnn": QUICK["gnn"] | (gnn or {}), "encoder": None} | settings
     return lmgnn.train(nodes=nodes, edges=edges, data=data, output=folder / "run", **settings)
-
-
-def rows(columns, chosen):
-    return {name: np.asarray(cells)[chosen] for name, cells in columns.items()}
 
 
 @pytest.mark.parametrize("name", BACKBONES)
@@ -112,13 +108,14 @@ def test_another_graph_may_use_the_same_ids(trained):
     run, (nodes, edges) = trained[0], topic_graph(seed=1)
     renamed = {name: [f"new {cell}" for cell in cells] for name, cells in edges.items()}
     expected = run.predict(nodes | {"id": [f"new {cell}" for cell in nodes["id"]]}, renamed)
-    assert_allclose(scores(run.predict(nodes, edges)), scores(expected), atol=1e-6)
+    with pytest.warns(UserWarning, match="taken as another graph"):
+        assert_allclose(scores(run.predict(nodes, edges)), scores(expected), atol=1e-6)
 
 
 def test_a_known_id_with_another_text_must_be_explained(trained):
     run, edited = trained[0], [{"id": "0002", "text": "piano concert"}]
     with pytest.raises(UserError, match="row 1: the training graph has the id '0002' with another text"):
-        run.predict(edited)
+        run.predict([*edited, {"id": "new", "text": "song"}], [{"src": "new", "dst": "0002"}])
     alone = run.predict([{"id": "new", "text": "piano concert"}])
     assert_allclose(scores(run.predict(edited, known_ids="separate")), scores(alone))
     updated = scores(run.predict(edited, known_ids="update"))
@@ -201,6 +198,11 @@ def test_the_command_changes_no_input(trained, tmp_path):
     ]
     for out in (tmp_path / "edges.csv", run.folder / "predictions.parquet"):
         assert "--out would change" in CliRunner().invoke(app, [*arguments, f"--out={out}"]).output
+    for others in (
+        [str(run.folder), f"--nodes={tmp_path}/nod*.csv", f"--out={tmp_path}/nodes.csv"],
+        [f"{run.folder}/model", arguments[2], f"--out={run.folder}/model/classes.parquet"],
+    ):
+        assert "--out would change" in CliRunner().invoke(app, ["predict", *others]).output
     assert CliRunner().invoke(app, [*arguments, f"--out={tmp_path}/out.parquet"]).exit_code == 0
     assert parquet.read_table(tmp_path / "out.parquet") == run.predict(nodes, edges)
 

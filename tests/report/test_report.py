@@ -45,7 +45,7 @@ def test_it_has_the_runs_figures_and_keeps_the_users_text_as_text(configure, tmp
     page = Page(config.output / "report.html")
 
     assert not page.tags & {"script", "iframe", "link", "a"}
-    assert len(page.sources) == 5
+    assert len(page.sources) == 6
     assert all(
         b"<svg" in b64decode(re.fullmatch(r"data:image/svg\+xml;base64,(.*)", each)[1])
         for each in page.sources

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
-from lmgnn.data.dataset import Labelled
+from lmgnn.data.dataset import Dataset, Labelled
 from lmgnn.errors import UserError
 from lmgnn.tasks.metrics import choose_metric, score
 
@@ -31,10 +31,14 @@ def test_no_nodes_have_no_score():
 
 
 def test_the_default_metric_follows_the_labels():
-    assert choose_metric(None, Labelled(np.arange(2), np.array([0, 1]))) == "accuracy"
-    assert choose_metric(None, Labelled(np.arange(2), np.eye(2, dtype=bool))) == "roc_auc"
-    with pytest.raises(UserError, match="ROC-AUC needs"):
-        choose_metric("roc_auc", Labelled(np.arange(2), np.array([1, 1])))
+    def labelled(labels):
+        return Dataset(None, None, None, None, *[Labelled(np.arange(2), np.array(labels))] * 3)
+
+    assert choose_metric(None, labelled([0, 1])) == "accuracy"
+    assert choose_metric(None, labelled(np.eye(2, dtype=bool))) == "roc_auc"
+    assert choose_metric(None, labelled([[0.5], [1.5]])) == "rmse"
+    with pytest.raises(UserError, match="roc_auc needs"):
+        choose_metric("roc_auc", labelled([1, 1]))
 
 
 def test_roc_auc_equals_scikit_learn_with_ties():
