@@ -60,6 +60,7 @@ class Arrays:
             graph_starts=None if data.graph_starts is None else group.put(data.graph_starts),
             messages={split: stored[id(graph)] for split, graph in data.messages.items()},
             visible=gold.visible,
+            environments=None if data.environments is None else group.put(data.environments),
         )
 
     def embed(self, phase: int, encoder: Stored[Weights] | None) -> Rows:

@@ -25,7 +25,20 @@ LINKS = {
     "ogbl-citation2": ("citation-v2", "time", "mrr"),
     "ogbl-vessel": ("vessel", "spatial", "roc_auc"),
 }
-NAMES = [*GENERATED, *OGB_FEATURES, *PLANETOID, *MOLECULES, *LINKS, "tu/NAME", "drugood", "python"]
+MOTIFS = ("house-star", "spmotif-struc", "spmotif-mixed")
+USERS_FILES = ("graph-sst5", "graph-twitter", "cmnist")  # under `data.root`
+NAMES = [
+    *GENERATED,
+    *MOTIFS,
+    *USERS_FILES,
+    *OGB_FEATURES,
+    *PLANETOID,
+    *MOLECULES,
+    *LINKS,
+    "tu/NAME",
+    "drugood",
+    "python",
+]
 
 
 def is_tu(name: str | None) -> bool:
@@ -39,7 +52,7 @@ def is_published(name: str | None) -> bool:
 
 def tasks_of(name: str | None) -> tuple[Level, ...]:
     """The tasks that fit it, the usual one first."""
-    if is_tu(name) or name in (*MOLECULES, "drugood"):
+    if is_tu(name) or name in (*MOLECULES, *MOTIFS, *USERS_FILES, "drugood"):
         return ("graph",)
     if name in LINKS or name in OGB_FEATURES:
         return ("link",) if name in LINKS else ("node",)

@@ -173,7 +173,10 @@ def _gnn_step(gnn: GNNConfig, sizes: Sizes, width: int, workers: int) -> float:
     degree = sizes.edges / sizes.nodes if gnn.whole_graph else min(sizes.edges / sizes.nodes, gnn.fanout)
     per_edge = 12 + (28 * gnn.heads if "gat" in gnn.name else 0) + (100 if sizes.edge_features else 0)
     for _ in range(gnn.layers):
-        layers.append(4 * nodes * gnn.hidden * HIDDEN_COPIES[gnn.name] + nodes * degree * per_edge)
+        layers.append(
+            4 * nodes * gnn.hidden * HIDDEN_COPIES[gnn.name.removeprefix("plain-")]
+            + nodes * degree * per_edge
+        )
         if not gnn.whole_graph:  # how many distinct nodes that many draws reach
             nodes = -sizes.nodes * math.expm1(-nodes * (degree + 1) / sizes.nodes)
     kept = max(layers) if gnn.name == "revgat" else sum(layers)

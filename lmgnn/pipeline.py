@@ -29,6 +29,7 @@ from lmgnn.runtime.start import Former, connect, memory_explained
 from lmgnn.stages import Stages
 from lmgnn.storage.cache import Cache
 from lmgnn.tasks.metrics import choose_metric, fitting_metrics, roc_curve
+from lmgnn.training.debiasing import BY_ENVIRONMENT
 
 T = TypeVar("T")
 MOST_SCORED = 2**23  # logits
@@ -65,6 +66,16 @@ def read_data(config: Config, display: Display, tables: Tables | None = None) ->
         data = replace(
             data, graph=graphs[id(data.graph)], messages={k: graphs[id(g)] for k, g in data.messages.items()}
         )
+    if (
+        config.debias.name in ("ciga", "dvd")
+        and data.train.labels.ndim == 2
+        and (config.debias.name == "ciga" or len(data.classes) < 2)
+    ):
+        raise UserError(
+            f"debias.name={config.debias.name} compares classes, and these labels have none. Choose another."
+        )
+    if config.debias.name in BY_ENVIRONMENT and data.environments is None:
+        display.say("No data.environment is given, so the training examples get one of two at random.")
     if data.regression and config.scr.weight:
         raise UserError(
             "SCR needs the confidence of a class, so it does not fit regression. Set scr.weight=0."
@@ -166,6 +177,8 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
         "metric": config.metric,
         "valid": best.record.valid,
         "test": run.score(best.logits, data.test),
+        "train": run.score(best.logits, data.train.sample(MOST_SCORED // run.task.width)),
+        "in_distribution": run.score(best.logits, data.in_distribution) if data.in_distribution else None,
         **_every_score(run, data, best),
         "best": {"name": best.record.name, "round": best.record.round},
         "baselines": others,

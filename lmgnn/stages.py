@@ -15,7 +15,7 @@ from lmgnn.errors import RoomToGrow
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Shape
 from lmgnn.results.display import Display
-from lmgnn.results.phase import Model, Phase, PhaseRecord
+from lmgnn.results.phase import Model, Phase, PhaseRecord, Weighting
 from lmgnn.results.trackers import Tracker
 from lmgnn.runtime.group import Group
 from lmgnn.store import Rows, Stored
@@ -83,7 +83,14 @@ class Stages:
         )
         gnn = replace(model.gnn, weights=self.group.put(under("gnn", weights)))
         logits = self.arrays.logits(self.number, gnn, features)
-        return self._finish("gnn", round, replace(model, gnn=gnn, predictor="gnn"), logits, position)
+        return self._finish(
+            "gnn",
+            round,
+            replace(model, gnn=gnn, predictor="gnn"),
+            logits,
+            position,
+            weighting=Weighting.of(under("debiaser", weights)),
+        )
 
     def encoder_phase(self, round: int, model: Model, labels: Labels) -> Phase:
         """Tune the encoder, embed again, and predict with whatever it was tuned through."""
@@ -171,6 +178,7 @@ class Stages:
         logits: Rows,
         position: Position,
         hop_weights: list[float] | None = None,
+        weighting: Weighting | None = None,
     ) -> Phase:
         valid = self.score(logits, self.valid.get())
         assert valid is not None
@@ -178,7 +186,7 @@ class Stages:
         seconds = self.checkpoint.seconds(self.number, self._phase_start - start)
         self.latest = model if name != "blend" else self.latest
         self.records.append(
-            PhaseRecord(name, round, seconds, valid, position.history, position.trace, hop_weights)
+            PhaseRecord(name, round, seconds, valid, position.history, position.trace, hop_weights, weighting)
         )
         self.display.say(f"Round {round}, {name} phase: valid {self.config.metric} {valid:.4f}")
         return Phase(model, logits, self.records[-1])

@@ -10,10 +10,13 @@ import torch
 from pyarrow import csv, parquet
 
 from lmgnn.arrays import Kept
+from lmgnn.data.given import given_tables
 from lmgnn.data.sources import load_dataset
+from lmgnn.graph.batching import GraphBatch
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
 from lmgnn.pipeline import train
+from lmgnn.recipes import validate
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
 from lmgnn.stages import Stages
@@ -65,6 +68,11 @@ def rows(columns, chosen):
     return {name: np.asarray(cells)[chosen] for name, cells in columns.items()}
 
 
+def dataset_of(nodes, edges, task="node", **data):
+    config = validate({"task": task, "encoder": None, "data": {"name": "python"} | data})
+    return load_dataset(config, given_tables(config.data, nodes, edges))
+
+
 def write_tables(folder, nodes, edges, suffix="csv"):
     write = csv.write_csv if suffix == "csv" else parquet.write_table
     for name, columns in {"nodes": nodes, "edges": edges}.items():
@@ -75,6 +83,14 @@ def random_graph(count=40, edges=120, directed=False, seed=0):
     """The last three nodes are isolated."""
     src, dst = np.random.default_rng(seed).integers(count - 3, size=(2, edges))
     return Graph.from_edges(src, dst, count, directed)
+
+
+def one_graph(width=8):
+    graph = random_graph(12, 25)
+    src, dst = (torch.tensor(each).long() for each in (graph.neighbours, graph.targets))
+    return graph, GraphBatch(
+        torch.randn(12, width), torch.zeros(12, dtype=torch.long), 1, src, dst, torch.randn(len(src), 3)
+    )
 
 
 def adjacency(graph):

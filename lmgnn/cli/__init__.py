@@ -4,7 +4,7 @@ import typer
 
 from lmgnn.cli.measuring import bench, generate, scaling
 from lmgnn.cli.training import cache, compare, recipes, summary, train, tune
-from lmgnn.cli.using import embed, inspect, predict, serve
+from lmgnn.cli.using import embed, explain, inspect, predict, serve
 
 app = typer.Typer(
     help="Train a pretrained encoder together with a GNN.",
@@ -12,7 +12,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (inspect, train, predict, embed, serve, compare, tune, summary, recipes, cache):
+for command in (inspect, train, predict, embed, explain, serve, compare, tune, summary, recipes, cache):
     app.command()(command)
 for measurement in (generate, scaling, bench):
     app.command(rich_help_panel="Speed and scale")(measurement)

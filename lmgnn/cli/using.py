@@ -116,6 +116,39 @@ def embed(
     )
 
 
+def explain(
+    run: RunFolder,
+    ids: Annotated[
+        list[str] | None, typer.Argument(help="A graph, a node, or the two nodes of a pair.")
+    ] = None,
+    out: Annotated[str, typer.Option(help="The PNG file to write.")] = "explanation.png",
+    top: Annotated[
+        int | None, typer.Option(min=1, help="Edges to mark. By default CIGA's own, or 6.")
+    ] = None,
+    score: Annotated[
+        int | None, typer.Option(min=1, help="Instead, score so many against the true motifs.")
+    ] = None,
+    nodes: Nodes = None,
+    edges: Edges = None,
+    graphs: Graphs = None,
+) -> None:
+    """Draw the subgraph behind a prediction."""
+    with plain_errors():
+        if bool(ids) == bool(score):
+            raise UserError("Give either an id or --score.")
+        if not out.lower().endswith(".png"):
+            raise UserError(f"The name of {out} must end in .png.")
+        from lmgnn.explanation import explaining
+        from lmgnn.prediction.run import Run
+        from lmgnn.results.display import Display
+
+        loaded, display = Run(place_of(run)), Display()
+        if score:
+            display.say(*explaining.score_explanations(loaded, score, display))
+        else:
+            display.say(*explaining.explain(loaded, ids or [], [nodes, edges, graphs], top, place_of(out)))
+
+
 def serve(
     run: RunFolder,
     host: Annotated[str, typer.Option(help="Anyone who can reach this address can ask.")] = "127.0.0.1",

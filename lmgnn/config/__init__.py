@@ -2,7 +2,7 @@
 
 from lmgnn.catalogue import Level
 from lmgnn.config.data import DataConfig, SyntheticConfig
-from lmgnn.config.methods import Range, SCRConfig
+from lmgnn.config.methods import DebiasConfig, Range, SCRConfig
 from lmgnn.config.models import EncoderConfig, GNNConfig
 from lmgnn.config.run import ERRORS, SCORES, Config, Metric, direction
 
@@ -11,6 +11,7 @@ __all__ = [
     "SCORES",
     "Config",
     "DataConfig",
+    "DebiasConfig",
     "EncoderConfig",
     "GNNConfig",
     "Level",

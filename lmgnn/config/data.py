@@ -64,6 +64,12 @@ class DataConfig(Section):
     split_by: Literal["column", "random", "time", "group", "scaffold", "size"] | None = None
     split_shares: Annotated[tuple[Positive, Fraction] | None, BeforeValidator(_listed)] = None
     inductive: bool = False
+    isolate_held_out: bool = False
+    selection_bias: Annotated[Literal["light", "medium", "heavy"] | None, NoneByName] = None
+    labels_per_class: PositiveInt | None = None
+    environment: Annotated[str | None, NoneByName] = None
+    bias: Fraction = 0.9
+    scale: Annotated[float, Field(gt=0, le=1000)] = 1.0
     split_seed: NonNegativeInt | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
     sequences: PathOrBucket | None = None
@@ -74,12 +80,16 @@ class DataConfig(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _defaults_of_molecules(cls, given: Any) -> Any:
+    def _defaults_of_datasets(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
         name = str(given.get("name"))
         if name == "drugood":
-            given = {"label": "cls_label"} | given
+            given = {"label": "cls_label", "environment": "domain_id"} | given
+        if name == "cmnist":
+            given = {"environment": "block"} | given
+        if name.startswith("spmotif") or name == "ogbl-citation2":
+            given = {"directed": True} | given
         is_molecules = name in catalogue.MOLECULES or (given.get("graphs") and not given.get("nodes"))
         return given | {"smiles": given.get("smiles") or "smiles"} if is_molecules else given
 
@@ -104,6 +114,10 @@ class DataConfig(Section):
             or ((self.node_features or self.edge_features) and self.name != "python")
         ):
             raise ValueError("molecules have their own nodes, edges and features")
+        if (
+            self.bias != 0.9 or (self.scale != 1 and self.name != "cmnist")
+        ) and self.name not in catalogue.MOTIFS:
+            raise ValueError(f"data.bias and data.scale are for {', '.join(catalogue.MOTIFS)}")
         if self.name != "synthetic" and self.synthetic != SyntheticConfig():
             raise ValueError("data.synthetic needs data.name=synthetic")
         inputs = {"text": self.text, "node_features": self.node_features, "edge_features": self.edge_features}
@@ -132,12 +146,13 @@ class DataConfig(Section):
     @model_validator(mode="after")
     def _fits_a_published_dataset(self) -> Self:
         if not catalogue.is_published(self.name):
-            if self.root or self.mirror:
+            if (self.root and self.name not in catalogue.USERS_FILES) or self.mirror:
                 raise ValueError("data.root and data.mirror are for published datasets, such as OGB's")
             return self
         fixed = ["id", "text", "label", "split", "src", "dst", "label_separator", "sequences", "edge_weight"]
         if self.name in (*OGB_FEATURES, *catalogue.LINKS):
             fixed += ["split_by", "split_shares", "inductive", "targets", "regression"]
+            fixed += ["isolate_held_out", "selection_bias", "labels_per_class", "environment"]
         for key in fixed:
             if getattr(self, key) != DataConfig.model_fields[key].default:
                 raise ValueError(

@@ -1,6 +1,6 @@
 """The sections of the methods, and of the search over settings."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -51,6 +51,26 @@ class LinkConfig(Section):
     folds: Annotated[int, Field(ge=2, le=100)] = 5
     negatives: Annotated[int, Field(ge=1, le=1000)] = 1
     eval_negatives: Annotated[int, Field(ge=1, le=1000)] | None = None
+
+
+class DebiasConfig(Section):
+    name: Literal["none", "vd", "dvd", "stablegnn", "ciga", "irm", "ibirm", "vrex", "groupdro"] = "none"
+    penalty: NonNegative = 1.0
+    lr: Positive | None = None
+    lambda1: NonNegative = 100.0
+    lambda2: NonNegative = 100.0
+    estimator: Literal["weighted", "published"] = "weighted"
+    clusters: Annotated[int, Field(ge=2)] = 7
+    steps: PositiveInt = 50
+    unweighted: DropRate = 0.5
+    version: Annotated[int, Field(ge=1, le=2)] = 2
+    ratio: Annotated[float, Field(gt=0, le=1)] = 0.5
+    alpha: NonNegative = 1.0
+    beta: NonNegative = 1.0
+    input: Literal["feat", "raw"] = "feat"
+    contrast: Literal["feat", "rep"] = "feat"
+    detach: bool = False
+    bottleneck: NonNegative = 1.0
 
 
 class Range(Section):

@@ -17,11 +17,13 @@ from lmgnn.config.section import (
     OneOrMore,
     Positive,
     Section,
+    is_true,
 )
 
 # Where a backbone needs other defaults than those of `GNNConfig`.
 BACKBONE_DEFAULTS: dict[str, dict[str, Any]] = {
     "gat": {"dropout": 0.25},
+    "plain-gat": {"hidden": 64, "heads": 8, "dropout": 0.6, "input_dropout": 0.6, "edge_dropout": 0.6},
     "revgat": {"layers": 3, "norm": "batch", "whole_graph": True},
     "gamlp": {"label_hops": [9]},
     "sagn": {"label_hops": [9]},
@@ -66,7 +68,7 @@ class EncoderConfig(Section):
 
 
 class GNNConfig(Section):
-    name: Literal["sage", "gcn", "gat", "revgat", "sign", "gamlp", "sagn", "gin", "own"] = "sage"
+    name: Literal["sage", "gcn", "gat", "plain-gat", "revgat", "sign", "gamlp", "sagn", "gin", "own"] = "sage"
     # A class, so that no file can name it: opening a config or a run never imports anything.
     backbone: type[Any] | None = Field(default=None, exclude=True)
     layers: PositiveInt = 2
@@ -105,8 +107,7 @@ class GNNConfig(Section):
         if not isinstance(given, dict):
             return given
         given = BACKBONE_DEFAULTS.get(str(given.get("name")), {}) | given
-        is_whole = str(given.get("whole_graph")).lower() in ("true", "yes", "on", "1")
-        return WHOLE_GRAPH_DEFAULTS | given if is_whole else given
+        return WHOLE_GRAPH_DEFAULTS | given if is_true(given.get("whole_graph")) else given
 
     @model_validator(mode="after")
     def _fits_the_backbone(self) -> Self:
@@ -114,7 +115,7 @@ class GNNConfig(Section):
             raise ValueError(
                 "gnn.name=own and a backbone go together; pass its class in Python, as backbone="
             )
-        parts = {"gat": self.heads, "revgat": 2 * self.heads}.get(self.name, 1)
+        parts = {"gat": self.heads, "plain-gat": self.heads, "revgat": 2 * self.heads}.get(self.name, 1)
         if self.hidden % parts:
             raise ValueError(
                 f"with {self.heads} heads, {self.name} needs gnn.hidden to be a multiple of {parts}"

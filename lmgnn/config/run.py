@@ -17,6 +17,7 @@ from lmgnn.catalogue import OGB_FEATURES, Level
 from lmgnn.config.data import DataConfig
 from lmgnn.config.methods import (
     USUAL_SPACE,
+    DebiasConfig,
     JointConfig,
     LDConfig,
     LinkConfig,
@@ -33,6 +34,7 @@ from lmgnn.config.section import (
     PathOrBucket,
     Positive,
     Section,
+    is_true,
 )
 from lmgnn.errors import suggest
 from lmgnn.storage.places import local_cache
@@ -54,6 +56,7 @@ METHODS = {
     "link": ("frozen", "finetune", "joint"),
     "graph": ("frozen",),
 }
+DEBIASED = {"vd": ("node",), "dvd": ("node",), "stablegnn": ("graph",), "ciga": ("graph",)}
 TARGETS = {
     "node": ("pagerank", "clustering"),
     "graph": ("density", "clustering", "triangles", "diameter", "mean_path"),
@@ -87,6 +90,7 @@ class Config(Section):
     ld: LDConfig = LDConfig()
     joint: JointConfig = JointConfig()
     link: LinkConfig = LinkConfig()
+    debias: DebiasConfig = DebiasConfig()
     scr: SCRConfig = SCRConfig()
     blend: bool = True
     metric: Metric | None = None
@@ -117,6 +121,11 @@ class Config(Section):
         return self.gnn.reads_hops and self.task == "node"
 
     @property
+    def unweighted_epochs(self) -> int:
+        """StableGNN's first ones. None of them can be the best epoch."""
+        return int(self.debias.unweighted * self.gnn.epochs) * (self.debias.name == "stablegnn")
+
+    @property
     def reads_edge_features(self) -> bool:
         """In its messages."""
         return self.task == "graph" or self.gnn.name in ("gat", "own")
@@ -137,8 +146,6 @@ class Config(Section):
         name = data.get("name") and str(data["name"])
         usual = "graph" if data.get("graphs") or data.get("smiles") else catalogue.tasks_of(name)[0]
         given = {"task": usual} | given
-        if name == "ogbl-citation2":
-            given["data"] = {"directed": True} | data
         encoder = given.get("encoder", {})
         if encoder in (None, "none"):
             encoder = given["encoder"] = {"name": None}
@@ -154,9 +161,14 @@ class Config(Section):
         if given["task"] != "node":
             given = {"method": "frozen", "blend": False} | given
         if isinstance(gnn := given.get("gnn", {}), dict):
-            if given["task"] != "node" or str(data.get("inductive")).lower() in ("true", "yes", "on", "1"):
+            if given["task"] != "node" or is_true(data.get("inductive")):
                 given["gnn"] = gnn = {"label_hops": ()} | gnn
-            usual_gnn = {"graph": GRAPH_DEFAULTS, "link": {"head": "dot"}, "edge": {"head": "mlp"}}
+            is_directed = is_true(data.get("directed", name == "ogbl-citation2"))
+            usual_gnn = {
+                "graph": GRAPH_DEFAULTS,
+                "link": {"head": "bilinear" if is_directed else "dot"},
+                "edge": {"head": "mlp"},
+            }
             given["gnn"] = usual_gnn.get(str(given["task"]), {}) | gnn
         return given
 
@@ -176,7 +188,7 @@ class Config(Section):
         tasks = ("graph",) if data.graphs or data.smiles else catalogue.tasks_of(data.name)
         methods, targets = METHODS.get(task, (self.method,)), TARGETS.get(task, ())
         of_nodes = {"blend": self.blend, "gnn.label_hops": gnn.label_hops, "scr.weight": self.scr.weight}
-        problems = {
+        problems: dict[str, object] = {
             f"this data is for task={' or '.join(tasks)}, not {task}": task not in tasks,
             f"method {self.method} does not fit task={task}, whose nodes have no labels; choose "
             + " or ".join(methods): self.method not in methods,
@@ -189,6 +201,8 @@ class Config(Section):
             "gin and gnn.pooling are for task=graph": task != "graph"
             and (gnn.name == "gin" or gnn.pooling != "mean"),
             "gnn.head is for task=edge or link, which need one": self.of_pairs != bool(gnn.head),
+            "only task=node reads data.edge_weight; list that column in data.edge_features": task != "node"
+            and data.edge_weight not in ("auto", None),
             "data.split_by=size is for task=graph": data.split_by == "size" and task != "graph",
             "no edge joins two graphs, so task=graph needs no data.inductive": data.inductive
             and task == "graph",
@@ -199,6 +213,24 @@ class Config(Section):
             "a link is there or not, so it has no regression": task == "link"
             and (data.regression or self.metric in ERRORS),
         }
+        problems |= self._problems_of_shift()
         if problem := next((problem for problem, holds in problems.items() if holds), None):
             raise ValueError(problem)
         return self
+
+    def _problems_of_shift(self) -> dict[str, object]:
+        name, data, gnn = self.debias.name, self.data, self.gnn
+        tasks = DEBIASED.get(name, ("node", "graph"))
+        of_nodes = data.selection_bias or data.labels_per_class or data.isolate_held_out
+        return {
+            f"debias.name={name} is for task={' or '.join(tasks)}": name != "none" and self.task not in tasks,
+            f"debias.name={name} needs a hidden layer, so gnn.layers from 2": name in ("vd", "dvd", "ibirm")
+            and gnn.name in ("sage", "gcn", "plain-gat")
+            and gnn.layers < 2
+            and self.task == "node",
+            "ciga pools by mean, max or sum": name == "ciga" and gnn.pooling == "diffpool",
+            "data.selection_bias, labels_per_class and isolate_held_out are for task=node": of_nodes
+            and self.task != "node",
+            "data.isolate_held_out needs method=frozen, no label votes, a backbone that samples, and no data.inductive": data.isolate_held_out
+            and (self.method != "frozen" or gnn.label_hops or gnn.reads_hops or data.inductive),
+        }

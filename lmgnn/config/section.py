@@ -26,3 +26,8 @@ OneOrMore = BeforeValidator(
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def is_true(value: object) -> bool:
+    """Before its field has parsed it."""
+    return str(value).lower() in ("true", "t", "yes", "y", "on", "1")

@@ -4,16 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from lmgnn.catalogue import is_published
+from lmgnn.catalogue import has_text
 from lmgnn.config import Config
 from lmgnn.data import structure
 from lmgnn.data.dataset import Dataset, Labelled, Pairs
 from lmgnn.data.features import Features, scaled
 from lmgnn.data.labels import LabelColumn, LabelMatrix, read_labels
-from lmgnn.data.links import held_out_links
+from lmgnn.data.links import check_all_are_links, held_out_links
 from lmgnn.data.raw import Raw
-from lmgnn.data.splits import Split, Splitter
+from lmgnn.data.selection import select
+from lmgnn.data.splits import Split, Splitter, in_distribution, read_groups
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph, pair_numbers
@@ -55,19 +57,27 @@ class Builder:
         self.raw, self.config, self.notes = raw, config, list(raw.notes)
         self.parts: Array | None = None  # of the nodes, in an inductive split
         self.kept = np.ones(len(raw.src), bool)  # the edge rows that do not cross that split
+        self.seen: Array | None = None  # those that training may read, if not all
         self._given: list[object] = []
 
     def nodes(self) -> Dataset:
         labels = self._labels(self.raw.nodes)
-        split = self._split(Splitter(self.raw.nodes, self.config, self.notes), labels)
-        if self.config.data.inductive:
-            self._cut(self._unlabelled_too(split))
-        data = self._dataset(*labels.encode(split))
-        if self.config.data.directed:
+        split = self._split(splitter := Splitter(self.raw.nodes, self.config, self.notes), labels)
+        config, raw = self.config.data, self.raw
+        familiar, held_out = in_distribution(raw.nodes, config.split), np.concatenate(split[1:])
+        if config.selection_bias or config.labels_per_class:
+            split, familiar = self._selected(labels, split)
+        if config.inductive:
+            self._cut(splitter.parts_of_all(split))
+        data = self._shifted(self._dataset(*labels.encode(split)), raw.nodes, labels, split, familiar)
+        if config.isolate_held_out:
+            apart = self._graph(~np.isin(raw.src, held_out) & ~np.isin(raw.dst, held_out))
+            data = replace(
+                data, messages={"train": apart}, visible=np.setdiff1d(np.arange(len(raw.ids)), held_out)
+            )
+        if config.directed:
             return data
-        return replace(
-            data, graph=data.graph.with_directions(self.raw.src[self.kept], self.raw.dst[self.kept])
-        )
+        return replace(data, graph=data.graph.with_directions(raw.src[self.kept], raw.dst[self.kept]))
 
     def edges(self) -> Dataset:
         raw = self.raw
@@ -85,6 +95,7 @@ class Builder:
         """Both directions of a pair share the earliest split that any of its rows has."""
         raw, inductive = self.raw, self.config.data.inductive
         assert raw.edges is not None
+        check_all_are_links(raw.edges, self.config.data.label[0])
         same = np.unique(pair_numbers(raw.src, raw.dst), return_inverse=True)[1]
         if inductive:  # half of a held-out part's edges are predicted, from the other half
             parts = self._split_of_ends().parts(len(same))
@@ -96,6 +107,7 @@ class Builder:
             parts = splitter.with_validation(splitter(np.flatnonzero(raw.src != raw.dst))).parts(len(same))
             np.minimum.at(earliest := np.full(len(same), NO_SPLIT, np.int8), same, parts)
             parts = earliest[same]
+            self.seen = np.flatnonzero(parts == TRAIN)
         none = Labelled(np.empty(0, np.int64), np.empty((0, 1), bool))
         data = self._dataset(pa.array(["link"]), [none] * 3)
         pairs, valid, test = held_out_links(data.graph, raw.src, raw.dst, parts, self.parts, self.config)
@@ -111,10 +123,13 @@ class Builder:
         assert raw.graphs is not None and raw.graph_of is not None
         labels, sizes = self._labels(raw.graphs), np.bincount(raw.graph_of)
         split = self._split(Splitter(raw.graphs, self.config, self.notes, sizes=sizes), labels)
-        return replace(
+        data = replace(
             self._dataset(*labels.encode(split)),
             graph_ids=raw.graph_ids,
             graph_starts=np.r_[0, sizes.cumsum()],
+        )
+        return self._shifted(
+            data, raw.graphs, labels, split, in_distribution(raw.graphs, self.config.data.split)
         )
 
     def digest(self) -> str:
@@ -129,6 +144,33 @@ class Builder:
         self._given += vars(labels).values()
         return labels
 
+    def _selected(self, labels: LabelColumn | LabelMatrix, split: Split) -> tuple[Split, Array]:
+        """Every labelled node that is not held out may be drawn."""
+        if not isinstance(labels, LabelColumn) or labels.multilabel:
+            raise UserError("data.selection_bias and data.labels_per_class need one class for each node.")
+        names = labels.names.filter(free := ~np.isin(labels.rows, np.concatenate(split[1:])))
+        classes = np.asarray(pc.index_in(names, names))
+        train, others = select(
+            self._graph(self.kept), labels.rows[free], classes, self.config.data, self.config.split_seed
+        )
+        self.notes.append(f"{len(train):,} training labels are drawn from {len(names):,}.")
+        return split._replace(train=train), others
+
+    def _shifted(
+        self, data: Dataset, table: Table, labels: LabelColumn | LabelMatrix, split: Split, familiar: Array
+    ) -> Dataset:
+        """With any environments, and any `familiar` examples that are held out within the training distribution."""
+        if column := self.config.data.environment:
+            groups = read_groups(table, column, "data.environment", split.train)
+            self._given.append(groups)
+            data = replace(data, environments=np.unique(groups[split.train], return_inverse=True)[1])
+        familiar = np.setdiff1d(np.intersect1d(familiar, labels.rows), np.concatenate(split))
+        return (
+            replace(data, in_distribution=labels.encode(split._replace(test=familiar))[1][2])
+            if len(familiar)
+            else data
+        )
+
     def _watch(self, table: Table) -> None:
         """Count its split column in the digest."""
         if self.config.data.split and self.config.data.split in table:
@@ -138,7 +180,7 @@ class Builder:
         self, splitter: Splitter, labels: LabelColumn | LabelMatrix, given: Split | None = None
     ) -> Split:
         """Of the examples that have a label."""
-        self._whole = split = given or splitter(np.unique(labels.rows))
+        split = given or splitter(np.unique(labels.rows))
         count, labelled = sum(map(len, split)), [part[np.isin(part, labels.rows)] for part in split]
         # With several labels, an empty cell means no positives, unless a whole split's labels are withheld.
         is_listed = isinstance(labels, LabelColumn) and labels.multilabel
@@ -156,14 +198,18 @@ class Builder:
             raise UserError("No labelled edge joins two validation nodes. Raise data.split_shares.")
         return splitter.with_validation(split)
 
-    def _unlabelled_too(self, split: Split) -> Array:
-        """Each node's part, where a column holds out nodes that have no label."""
-        parts, whole = (each.parts(len(self.raw.ids)) for each in (split, self._whole))
-        return np.where(parts == NO_SPLIT, whole, parts)
-
     def _split_of_ends(self) -> Split:
         """Split the nodes, and give each edge row the part that both its ends are in."""
         splitter = Splitter(self.raw.nodes, self.config, self.notes)
+        if (
+            self.raw.edges is not None
+            and "split" in self.raw.edges
+            and splitter.how == "random"
+            and not self.config.data.split_by
+        ):
+            raise UserError(
+                f"An inductive split is of the nodes, so the column 'split' of {self.raw.edges.name} cannot be used. Give the nodes one, or set data.split_by."
+            )
         self._watch(self.raw.nodes)
         parts = self._cut(
             splitter.with_validation(splitter(np.arange(len(self.raw.ids)))).parts(len(self.raw.ids))
@@ -176,13 +222,14 @@ class Builder:
         """Nodes in no split stay with the training nodes."""
         self.parts = parts = np.where(parts == NO_SPLIT, TRAIN, parts)
         self.kept = parts[self.raw.src] == parts[self.raw.dst]
+        self.seen = np.flatnonzero(self.kept & (parts[self.raw.src] == TRAIN))
         self.notes.append(f"{(~self.kept).sum():,} edge rows cross between the splits, and are left out.")
         return parts
 
     def _dataset(self, classes: pa.Array, parts: list[Labelled]) -> Dataset:
         raw, config, graph = self.raw, self.config, self._graph(self.kept)
         loops, edges = int((raw.src == raw.dst).sum()), graph.num_edges // (1 if config.data.directed else 2)
-        if not (is_published(config.data.name) or config.data.smiles):
+        if has_text(config.data.name) and not config.data.smiles:
             self.notes += spare_edges(loops, self.kept.sum() - loops - edges)
         visible = None if self.parts is None else np.flatnonzero(self.parts == TRAIN)
         (train, valid, test), unit = parts, None if raw.weights is None else raw.weights.max(keepdims=True)
@@ -215,5 +262,4 @@ class Builder:
         )
 
     def _edge_features(self) -> Features | None:
-        seen = None if self.parts is None else np.flatnonzero(self.kept & (self.parts[self.raw.src] == TRAIN))
-        return scaled(self.raw.edge_features, seen)
+        return scaled(self.raw.edge_features, self.seen)

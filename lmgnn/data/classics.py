@@ -53,6 +53,9 @@ def read_tu(name: str, path: Path, config: DataConfig) -> Raw:
 
     with _folder_of(f"{name}_A.txt", path) as folder:
         data, slices, widths = read_tu_data(str(folder), name)
+        motifs = None
+        if (truth := folder / f"{name}_edge_gt.txt").exists():
+            motifs = np.loadtxt(folder / f"{name}_A.txt", int, delimiter=",")[np.loadtxt(truth) > 0].T - 1
     sizes = np.diff(slices["x"]) if "x" in slices else np.array(data._num_nodes)
     edges, firsts = np.diff(slices["edge_index"]), sizes.cumsum() - sizes
     src, dst = data.edge_index.numpy() + firsts[: len(edges)].repeat(edges)
@@ -65,6 +68,7 @@ def read_tu(name: str, path: Path, config: DataConfig) -> Raw:
         graphs=Table(name, pa.table(labels)),
         node_features=x[skipped:],
         edge_features=of_edges,
+        motifs=motifs,
         graph_ids=pa.array(np.arange(len(sizes))),
         graph_of=np.arange(len(sizes)).repeat(sizes),
         columns={"label": tuple(labels), "regression": y.dtype.kind == "f"}

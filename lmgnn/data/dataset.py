@@ -66,6 +66,8 @@ class Dataset:
     graph_starts: Array | None = None  # [graphs + 1]: graph i has the nodes from starts[i] to starts[i + 1]
     messages: dict[str, Graph] = field(default_factory=dict)  # by split, where one may not use all of `graph`
     visible: Array | None = None  # the nodes that training may read, in an inductive split
+    environments: Array | None = None  # of the training examples, numbered from 0
+    in_distribution: Labelled | None = None  # held out, but drawn as the training examples were
     metric: Metric | None = None  # that a published dataset is scored by
     columns: dict[str, Any] = field(default_factory=dict)  # the keys of `data` by which new input is read
 

@@ -28,7 +28,7 @@ class Features:
         """
         scaling = np.empty((2, len(columns)))
         for i, column in enumerate(columns):
-            seen = np.asarray(column if rows is None else column[rows], np.float64)
+            seen = np.asarray(column[rows] if rows is not None and len(rows) else column, np.float64)
             is_indicator = ((seen == 0) | (seen == 1)).all()
             scaling[:, i] = (0, 1) if is_indicator else (seen.mean(), seen.std() or 1)
         return cls.like(columns, scaling)
@@ -57,7 +57,9 @@ def scaled(features: Features | Sequence[Array], rows: Array | None = None) -> F
 
 def read_columns(table: Table, names: Sequence[str], key: str | None) -> list[Array]:
     """Each name is a column of numbers, or of equally long lists of them."""
-    return [column for name in names for column in _numbers(table, name, key)]
+    return (
+        [column for name in names for column in _numbers(table, name, key)] if table.cells.num_columns else []
+    )
 
 
 def read_like(table: Table, names: Sequence[str], scaling: Array) -> Array:

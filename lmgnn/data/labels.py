@@ -101,7 +101,7 @@ class LabelMatrix:
 def label_columns(table: Table, config: DataConfig) -> list[str]:
     """A name with * is a pattern, for every column that it matches and that has no other use."""
     used = [config.id, config.src, config.dst, config.graph, config.smiles, config.split, *config.text]
-    used += [*config.node_features, *config.edge_features, "source", "target"]
+    used += [*config.node_features, *config.edge_features, "source", "target", config.environment]
     free = [
         name for name in table.cells.column_names if plain(name) not in {plain(each or "") for each in used}
     ]
@@ -139,13 +139,12 @@ def _is_measured(cells: pa.Array) -> bool:
     if pa.types.is_nested(cells.type):
         return False
     distinct = pc.utf8_trim_whitespace(pc.unique(cells := cells.filter(~is_empty(cells))).cast(TEXT))
-    distinct = distinct.filter(pc.invert(pc.is_in(pc.utf8_lower(distinct), pa.array(MISSING, TEXT))))
-    if (
-        len(distinct) <= min(len(cells) / 2, 50)
-        or not pc.all(pc.match_substring_regex(distinct, NUMBER)).as_py()
-    ):
+    numbers = distinct.filter(pc.match_substring_regex(distinct, NUMBER))
+    if len(numbers) <= max(
+        min(len(cells) / 2, 50), 0.8 * len(distinct)
+    ):  # a few stray cells are then refused
         return False
-    return bool((np.asarray(distinct.cast(pa.float64())) % 1).any())
+    return bool((np.asarray(numbers.cast(pa.float64())) % 1).any())
 
 
 def _numbers(table: Table, name: str, regression: bool) -> Array:

@@ -1,13 +1,27 @@
 """The links that are held out, and the negatives that they are ranked against."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lmgnn.config import Config
 from lmgnn.data.dataset import Labelled, Pairs
+from lmgnn.data.table import Table
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.negatives import corrupt
 from lmgnn.store import Array
+
+ABSENT = ["0", "0.0", "-1", "false"]
+
+
+def check_all_are_links(edges: Table, label: str) -> None:
+    """Some tables list negatives too."""
+    if label in edges and not pa.types.is_nested(edges.column(label).type):
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(edges.text(label)))
+        if set(pc.unique(cells).to_pylist()) <= {*ABSENT, "1", "1.0", "true", ""}:
+            problem = f"{label} is {{}}, but task=link takes every row for an edge. Leave out such rows, or rename that column."
+            edges.refuse(np.asarray(pc.is_in(cells, pa.array(ABSENT, cells.type))), cells, problem)
 
 
 def held_out_links(

@@ -27,7 +27,7 @@ DRUGOOD_SPLITS = {
     "ood_val": "valid",
     "ood_test": "test",
     "iid_val": "none",
-    "iid_test": "none",
+    "iid_test": "iid_test",
 }
 
 
@@ -85,11 +85,7 @@ def read_drugood(file: Place) -> Table:
     with explained("read", file), open_stream(file) as stream:
         try:
             splits = json.loads(stream.read())["split"]
-            records = [
-                row | {"split": ours, "subset": name}
-                for name, ours in DRUGOOD_SPLITS.items()
-                for row in splits[name]
-            ]
+            records = [row | {"split": ours} for name, ours in DRUGOOD_SPLITS.items() for row in splits[name]]
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{file} is not a DrugOOD file, with lists of records under 'split': {error!r}"

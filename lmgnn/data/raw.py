@@ -29,6 +29,7 @@ class Raw:
     weights: Array | None = None
     graph_ids: pa.Array | None = None
     graph_of: Array | None = None  # for each node
+    motifs: Array | None = None  # [2, edges]: those that are known to decide the label
     notes: list[str] = field(default_factory=list)
     metric: Metric | None = None
     columns: dict[str, Any] = field(default_factory=dict)  # keys of `data` that the reader has decided

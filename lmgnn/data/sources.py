@@ -11,10 +11,12 @@ from lmgnn.data.dataset import Dataset
 from lmgnn.data.download import Download
 from lmgnn.data.given import given_tables
 from lmgnn.data.molecules import from_smiles, read_drugood
+from lmgnn.data.motifs import generate
 from lmgnn.data.ogb import load_ogb
 from lmgnn.data.ogb_tasks import load_links, read_molecules
 from lmgnn.data.published import locate
 from lmgnn.data.raw import Raw
+from lmgnn.data.shifted import build_cmnist, read_sentences
 from lmgnn.data.stdlib import stdlib_tables
 from lmgnn.data.synthetic import synthetic_tables
 from lmgnn.data.tables import Tables, from_tables
@@ -33,10 +35,10 @@ def load_dataset(config: Config, tables: Tables | None = None) -> Dataset:
         return load_ogb(config.data, graph, attributes)
     if config.data.name in catalogue.LINKS:
         return load_links(config, _paths(config)[0])
-    return assemble(from_tables(tables, config) if tables else _read(config), config)
+    return assemble(from_tables(tables, config) if tables else read_raw(config), config)
 
 
-def _read(config: Config) -> Raw:
+def read_raw(config: Config) -> Raw:
     data, name = config.data, str(config.data.name)
     if name in catalogue.PLANETOID:
         first = _paths(config)[0]
@@ -45,6 +47,10 @@ def _read(config: Config) -> Raw:
         return read_tu(name.removeprefix("tu/"), _paths(config)[0], data)
     if name in catalogue.MOLECULES:
         return read_molecules(name, _paths(config)[0])
+    if name in catalogue.MOTIFS:
+        return generate(data)
+    if name in catalogue.USERS_FILES:
+        return build_cmnist(data) if name == "cmnist" else read_sentences(data)
     if name == "drugood" and data.graphs:
         return replace(
             from_smiles(read_drugood(data.graphs), data),

@@ -15,11 +15,12 @@ from lmgnn.data.table import Table, is_empty
 from lmgnn.errors import UserError
 from lmgnn.store import Array
 
+IN_DISTRIBUTION = ["iid_test", "id_test"]
 SPELLINGS = {
     "train": ["train", "training"],
     "valid": ["valid", "val", "validation", "dev"],
     "test": ["test", "testing"],
-    "none": ["none", ""],
+    "none": ["none", "", *IN_DISTRIBUTION],
 }
 HELD_OUT, LINK_SHARES, SHARES = 0.2, (0.05, 0.1), {"scaffold": (0.1, 0.1)}  # of validation and of test
 SMALL, LARGE, SMALL_HELD_OUT = 0.5, 0.9, 0.1  # quantiles of size, and the share of the small that validates
@@ -51,31 +52,72 @@ class Splitter:
 
     def __call__(self, candidates: Array) -> Split:
         """A column may put any row in a split. The other ways share out the `candidates`."""
-        data, table, seed = self.config.data, self.table, self.config.split_seed
-        # Only the default column may be absent: one that the user named must exist.
-        has_column = data.split is not None and (data.split != "split" or data.split in table)
-        how = data.split_by or ("column" if has_column else "scaffold" if data.smiles else "random")
+        data, table, seed, how = self.config.data, self.table, self.config.split_seed, self.how
+        if how in ("column", "size") and data.split_shares:
+            raise UserError(
+                f"{table.name} is split by {how}, which leaves data.split_shares no say. Set data.split_by=random."
+            )
+        if how == "column":
+            return read_split(table, str(data.split))
+        if not len(candidates):
+            raise UserError(f"{table.name} has no rows to split.")
+        if how == "size":
+            return self._by_size(candidates)
         of_links = self.config.task == "link" and not data.inductive
         valid, test = data.split_shares or (
             LINK_SHARES if of_links else SHARES.get(how, (HELD_OUT, HELD_OUT))
         )
-        if how == "column":
-            return read_split(table, str(data.split))
-        if how == "size":
-            return self._by_size(candidates)
-        shares = "/".join(f"{100 * share:g}" for share in (1 - valid - test, valid, test))
-        way = f"at random, with seed {seed}" if how == "random" else f"by {how}"
-        self.notes.append(f"{table.name} is split {shares} {way}.")
         if how == "time":
-            return _by_time(candidates, _times(table, str(data.split), candidates), valid, test)
-        if how == "scaffold":
-            return _by_scaffold(
+            split = _by_time(candidates, _times(table, str(data.split), candidates), valid, test)
+        elif how == "scaffold":
+            split = _by_scaffold(
                 candidates, scaffolds(table.text(str(data.smiles)).take(candidates)), valid, test
             )
-        groups = (
-            read_groups(table, str(data.split), "data.split", candidates) if how == "group" else self.together
+        else:
+            groups = (
+                read_groups(table, str(data.split), "data.split", candidates)
+                if how == "group"
+                else self.together
+            )
+            split = _at_random(
+                candidates, candidates if groups is None else groups[candidates], valid, test, seed
+            )
+        shares = "/".join(f"{100 * len(part) / len(candidates):.0f}" for part in split)
+        if how != "random" and not all(map(len, split[: 2 + (test > 0)])):
+            raise UserError(
+                f"By {how}, {table.name} would be split {shares}: too few {how}s differ. Set data.split_by=random."
+            )
+        self.notes.append(
+            f"{table.name} is split {shares} "
+            + (f"at random, with seed {seed}." if how == "random" else f"by {how}.")
         )
-        return _at_random(candidates, candidates if groups is None else groups[candidates], valid, test, seed)
+        return split
+
+    @property
+    def how(self) -> str:
+        """Only the default column may be absent: one that the user named must exist."""
+        data = self.config.data
+        has_column = data.split is not None and (data.split != "split" or data.split in self.table)
+        return data.split_by or ("column" if has_column else "scaffold" if data.smiles else "random")
+
+    def parts_of_all(self, split: Split) -> Array:
+        """As `Split.parts`, where rows without a label also go by their column, their time or their group."""
+        table, column, parts = self.table, str(self.config.data.split), split.parts(len(self.table))
+        others = parts.copy()
+        if self.how == "column":
+            others = read_split(table, column).parts(len(table))
+        elif self.how in ("time", "group"):
+            rows = np.flatnonzero(~is_empty(table.text(column)))
+            if self.how == "time":
+                times = _times(table, column, rows)
+                others[rows] = np.digitize(
+                    times, [times[parts[rows] == part].max() for part in (0, 1)], right=True
+                )
+            else:
+                groups = read_groups(table, column, "data.split", rows)[rows]
+                np.minimum.at(of_groups := np.full(len(table), 3, np.int8), groups, parts[rows])
+                others[rows] = of_groups[groups]
+        return np.where(parts == 3, others, parts)
 
     def with_validation(self, split: Split) -> Split:
         if len(split.train) == 0:
@@ -114,6 +156,18 @@ def read_split(table: Table, column: str) -> Split:
     unknown = ~np.logical_or.reduce(list(masks.values()))
     table.refuse(unknown, cells, "the split is {}, not train, valid, test, none or empty.")
     return Split(*(np.flatnonzero(masks[part]) for part in Split._fields))
+
+
+def in_distribution(table: Table, column: str | None) -> Array:
+    """The rows that are held out, but are like those of training."""
+    if not column or column not in table:
+        return np.empty(0, np.int64)
+    return np.flatnonzero(
+        pc.is_in(
+            pc.utf8_lower(pc.utf8_trim_whitespace(table.text(column))),
+            pa.array(IN_DISTRIBUTION, pa.large_string()),
+        )
+    )
 
 
 def read_groups(table: Table, column: str, key: str, rows: Array) -> Array:

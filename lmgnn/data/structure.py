@@ -35,6 +35,10 @@ def stand_ins(task: Level, ids: pa.Array, degrees: Array) -> Array:
     if task in ("edge", "link"):
         digests = b"".join(blake2b(each.encode()).digest() for each in ids.cast(TEXT).to_pylist())
         return np.asarray(np.frombuffer(digests, np.int8).reshape(len(ids), 64) / 74, np.float16)
+    return of_degrees(degrees)
+
+
+def of_degrees(degrees: Array) -> Array:
     return np.column_stack(
         [np.log1p(degrees), np.eye(DEGREES, dtype=bool)[degrees.clip(max=DEGREES - 1)]]
     ).astype(np.float16)

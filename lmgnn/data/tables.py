@@ -76,7 +76,7 @@ def _in_graphs(raw: Raw, graphs: Table | None, config: DataConfig, labelled: boo
 def _graphs_of_nodes(nodes: Table, names: pa.Array, config: DataConfig, labelled: bool) -> Table:
     """Each graph's first row. Its other rows must have the same label and split."""
     firsts = np.asarray(pc.index_in(names, names))
-    shared = [*label_columns(nodes, config), config.split] if labelled else []
+    shared = [*label_columns(nodes, config), config.split, config.environment] if labelled else []
     for column in (each for each in shared if each and each in nodes):
         if not pa.types.is_nested(nodes.column(column).type):
             cells = nodes.text(column)

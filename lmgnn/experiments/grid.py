@@ -29,7 +29,7 @@ def variants(recipe: str, arguments: Sequence[str], seeds: int) -> list[Variant]
     fixed, axes = [], {}
     for argument in arguments:
         key, _, text = argument.partition("=")
-        if len(values := VALUE.findall(text)) < 2:
+        if len(values := VALUE.findall(text)) < 2 or (key == "data.split_shares" and "[" not in text):
             fixed.append(argument)
         elif key in ("seed", "output", "metric"):
             raise UserError(f"{key} takes one value in a comparison." + " Use --seeds." * (key == "seed"))

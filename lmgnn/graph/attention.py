@@ -19,6 +19,7 @@ def attend(block: Block, logits: Tensor, values: Tensor) -> Tensor:
     top.scatter_reduce_(0, targets[:, None].expand_as(logits), logits.detach(), "amax")
     weights = (logits - top.index_select(0, targets)).exp()
     totals = torch.zeros_like(top).index_add(0, targets, weights)
+    weights = weights if block.mask is None else weights * block.mask[:, None]
     return _WeightedSum.apply(weights, values, block) / torch.where(totals > 0, totals, 1)[..., None]
 
 

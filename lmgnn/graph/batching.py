@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lmgnn.graph.csr import Graph, ranges
@@ -17,6 +18,21 @@ class GraphBatch:
     src: Tensor  # [edges]
     dst: Tensor
     edge_features: Tensor | None = None
+    edge_weights: Tensor | None = None  # [edges], on their messages
+
+    def only(self, edges: Tensor, weights: Tensor) -> tuple["GraphBatch", Tensor]:
+        """With the edges where `edges` holds, and the nodes that they touch, which it also returns."""
+        nodes, (src, dst) = torch.stack([self.src[edges], self.dst[edges]]).unique(return_inverse=True)
+        features = None if self.edge_features is None else self.edge_features[edges]
+        return GraphBatch(
+            self.x.index_select(0, nodes),
+            self.graph_of[nodes],
+            self.count,
+            src,
+            dst,
+            features,
+            weights[edges],
+        ), nodes
 
 
 @dataclass(frozen=True)

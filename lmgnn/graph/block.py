@@ -22,6 +22,7 @@ class Block:
     degrees: Tensor  # [sources] float32, in the whole graph
     edge_features: Tensor | None = None  # [edges, width] float16
     share: Tensor | None = None  # [targets], for BatchNorm: 1/k for a node that k workers have sampled
+    mask: Tensor | None = None  # [edges], on their messages, when a prediction is explained
 
     @classmethod
     def self_loops(cls, count: int, device: torch.device) -> "Block":
@@ -59,12 +60,20 @@ class Block:
         loops = Block.self_loops(self.num_targets, self.sources.device)
         offsets = self.offsets + loops.offsets
         sources = self.sources.new_empty(len(self.sources) + self.num_targets)
-        sources[torch.arange(len(self.sources), device=sources.device) + self.targets] = self.sources
+        sources[others := torch.arange(len(self.sources), device=sources.device) + self.targets] = (
+            self.sources
+        )
         sources[offsets[1:] - 1] = loops.sources
-        return Block(offsets, sources, self.degrees)
+        mask = (
+            None if self.mask is None else self.mask.new_ones(len(sources)).index_copy(0, others, self.mask)
+        )
+        return Block(offsets, sources, self.degrees, mask=mask)
 
     def sum(self, x: Tensor) -> Tensor:
         """[sources, width] -> [targets, width]: the sum over each target's edges."""
+        if self.mask is not None:
+            messages = x.index_select(0, self.sources) * self.mask[:, None]
+            return x.new_zeros(self.num_targets, x.shape[1]).index_add(0, self.targets, messages)
         total: Tensor = _Sum.apply(x, self)
         return total
 

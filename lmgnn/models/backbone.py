@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.config import GNNConfig
+from lmgnn.errors import UserError
 from lmgnn.graph.block import Block
 from lmgnn.graph.propagation import propagate_sampled
 from lmgnn.models.layers import mlp
@@ -58,6 +59,10 @@ class Backbone(nn.Module, ABC):
 
     def remove_head(self) -> None:
         """From now on, give the last hidden layer in place of the outputs, if there is one."""
+
+    def last_hidden(self) -> tuple[nn.Module, nn.Linear]:
+        """The dropout whose input is the last hidden layer, and the linear map that goes on from there."""
+        raise UserError(f"This debias.name needs {type(self).__name__} to have a method last_hidden().")
 
     def alone(self, x: Tensor) -> Tensor:
         """The pass without message passing: the same weights, as if a node's only neighbour were itself."""

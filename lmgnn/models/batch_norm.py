@@ -1,5 +1,7 @@
 """BatchNorm over the global batch, on CPUs too, where torch's SyncBatchNorm does not run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -19,7 +21,7 @@ class BatchNorm(nn.BatchNorm1d):
             return super().forward(x)
         share = x.new_ones(len(x)) if share is None else share
         totals = self._total(torch.cat([share @ x, share.sum()[None]]))
-        count = totals[-1].detach()
+        count = totals[-1].detach().clamp(min=1)
         mean = totals[:-1] / count
         centred = x - mean
         variance = self._total(share @ centred.square()) / count
@@ -30,14 +32,25 @@ class BatchNorm(nn.BatchNorm1d):
         return centred * ((variance + self.eps).rsqrt() * self.weight) + self.bias
 
     def _total(self, x: Tensor) -> Tensor:
-        return _SumOverWorkers.apply(x) if self.across_workers else x
+        return SumOverWorkers.apply(x) if self.across_workers else x
 
 
 def batch_norms(module: nn.Module) -> list[BatchNorm]:
     return [part for part in module.modules() if isinstance(part, BatchNorm)]
 
 
-class _SumOverWorkers(torch.autograd.Function):
+@contextmanager
+def measuring(module: nn.Module) -> Iterator[None]:
+    """Within it, one pass in eval mode replaces the running statistics by its own."""
+    momenta = {norm: norm.momentum for norm in batch_norms(module)}
+    for norm in momenta:
+        norm.train().momentum = 1.0
+    yield
+    for norm, momentum in momenta.items():
+        norm.eval().momentum = momentum
+
+
+class SumOverWorkers(torch.autograd.Function):
     """Every worker's loss depends on the sum, so its gradient is summed too."""
 
     @staticmethod
@@ -47,4 +60,4 @@ class _SumOverWorkers(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        return _SumOverWorkers.apply(gradients[0].contiguous())
+        return SumOverWorkers.apply(gradients[0].contiguous())

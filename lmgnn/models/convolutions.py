@@ -8,7 +8,7 @@ from lmgnn.config import GNNConfig
 from lmgnn.graph.block import Block
 from lmgnn.models.backbone import LayeredBackbone, Shape
 from lmgnn.models.dropout import Dropout
-from lmgnn.models.layers import Activation
+from lmgnn.models.layers import Activation, last_dropout, last_linear
 
 
 class SAGELayer(nn.Module):
@@ -56,3 +56,6 @@ class Convolutions(LayeredBackbone):
 
     def remove_head(self) -> None:
         self.depth = max(len(self.activations), 1)
+
+    def last_hidden(self) -> tuple[nn.Module, nn.Linear]:
+        return last_dropout(self), last_linear(self.layers[-1])

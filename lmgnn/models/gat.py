@@ -1,10 +1,11 @@
 """GAT (Veličković et al., 2018) with edge features, as used on ogbn-proteins."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu
+from torch.nn.functional import elu, leaky_relu
 from torch.utils.checkpoint import checkpoint
 
 from lmgnn.config import GNNConfig
@@ -12,7 +13,7 @@ from lmgnn.graph.attention import attend
 from lmgnn.graph.block import Block
 from lmgnn.models.backbone import LayeredBackbone, Shape
 from lmgnn.models.dropout import Dropout
-from lmgnn.models.layers import Activation
+from lmgnn.models.layers import Activation, last_dropout, last_linear
 
 EDGE_ENCODING = 16
 
@@ -92,3 +93,30 @@ class GAT(LayeredBackbone):
 
     def remove_head(self) -> None:
         self.output = nn.Identity()
+
+    def last_hidden(self) -> tuple[nn.Module, nn.Linear]:
+        return last_dropout(self), last_linear(self.output)
+
+
+class PlainGAT(LayeredBackbone):
+    """As first published: dropout, attention over the neighbours and the node itself, and ELU. The last has one head."""
+
+    def __init__(self, shape: Shape, config: GNNConfig) -> None:
+        super().__init__(shape, config)
+        self.depth, inner = config.layers, config.layers - 1
+        widths, heads = [shape.inputs, *[config.hidden] * inner, shape.outputs], [*[config.heads] * inner, 1]
+        self.dropouts = nn.ModuleList(map(Dropout, [config.input_dropout, *[config.dropout] * inner]))
+        self.layers = nn.ModuleList(
+            Attention(a, b, count, config.edge_dropout)
+            for (a, b), count in zip(pairwise(widths), heads, strict=True)
+        )
+
+    def layer(self, index: int, x: Tensor, block: Block) -> Tensor:
+        x = self.layers[index](self.dropouts[index](x), block.with_self_loops)
+        return elu(x) if index < len(self.layers) - 1 else x
+
+    def remove_head(self) -> None:
+        self.depth = max(len(self.layers) - 1, 1)
+
+    def last_hidden(self) -> tuple[nn.Module, nn.Linear]:
+        return self.dropouts[-1], last_linear(self.layers[-1].get_submodule("values"))

@@ -20,9 +20,9 @@ class Messages(nn.Module):
         messages = x.index_select(0, batch.src)
         if self.edge is not None:
             messages = (messages + self.edge(batch.edge_features)).relu()
-        return torch.zeros_like(x).index_add(
-            0, batch.dst, messages if weights is None else messages * weights[:, None]
-        )
+        for each in (weights, batch.edge_weights):
+            messages = messages if each is None else messages * each[:, None]
+        return torch.zeros_like(x).index_add(0, batch.dst, messages)
 
 
 class GIN(nn.Module):
@@ -41,7 +41,7 @@ class GIN(nn.Module):
 
 
 class GCN(nn.Module):
-    """t_i / g_i + sum_j m_ij / sqrt(g_i g_j), with messages from t = W x + b, and g one more than the degree."""
+    """t_i / g_i + sum_j m_ij / sqrt(g_i g_j), with messages from t = W x + b, and g the out-degree + 1."""
 
     def __init__(self, edge_features: int, config: GNNConfig) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class GCN(nn.Module):
         )
 
     def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
-        x, scale = self.linear(x), (_degrees(batch) + 1).rsqrt()
+        x, scale = self.linear(x), (_count(batch.src, x) + 1).rsqrt()
         return x * scale.square()[:, None] + self.messages(x, batch, scale[batch.src] * scale[batch.dst])
 
 
@@ -65,7 +65,7 @@ class SAGE(nn.Module):
 
     def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
         return self.linear(
-            torch.cat([x, self.messages(x, batch) / _degrees(batch).clamp(min=1)[:, None]], dim=1)
+            torch.cat([x, self.messages(x, batch) / _count(batch.dst, x).clamp(min=1)[:, None]], dim=1)
         )
 
 
@@ -89,5 +89,5 @@ class NodeStates(nn.Module):
         return x
 
 
-def _degrees(batch: GraphBatch) -> Tensor:
-    return torch.bincount(batch.dst, minlength=len(batch.x)).to(batch.x)
+def _count(ends: Tensor, x: Tensor) -> Tensor:
+    return torch.bincount(ends, minlength=len(x)).to(x)

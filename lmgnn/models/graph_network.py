@@ -1,6 +1,6 @@
 """A model of whole graphs: states of the nodes, pooled, and a linear map. PyG is slow to import, so it waits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ class Readout:
     logits: Tensor  # [graphs, outputs]
     vectors: Tensor  # [graphs, width], from which they come
     penalty: Tensor  # [graphs], which the model adds to each one's loss
+    extras: dict[str, Tensor] = field(default_factory=dict)  # each [graphs, any width], for a method's loss
 
 
 class GraphNetwork(nn.Module):
@@ -38,6 +39,25 @@ class GraphNetwork(nn.Module):
                 [pool(states, batch, "mean"), *(level.amax(dim=1) for level in levels)], dim=1
             )
         return Readout(self.output(vectors), vectors, self.config.cluster_loss * penalty)
+
+
+class ClusterNetwork(nn.Module):
+    """StableGNN's: one level of DiffPool, whose clusters lie side by side, so that each has columns of its own."""
+
+    def __init__(self, shape: Shape, config: GNNConfig, clusters: int) -> None:
+        super().__init__()
+        self.states = NodeStates(shape.inputs, shape.edge_features, config)
+        self.layer, self.assignment = (
+            LAYERS[config.name](shape.edge_features, config),
+            nn.Linear(config.hidden, clusters),
+        )
+        self.output = nn.Linear(clusters * config.hidden, shape.outputs)
+
+    def forward(self, batch: GraphBatch) -> Readout:
+        states = self.states(batch)
+        shares = self.assignment(self.layer(states, batch).relu()).softmax(dim=1)
+        vectors = (_padded(shares, batch).mT @ _padded(states, batch)).flatten(1) * shares.shape[1] ** -0.5
+        return Readout(self.output(vectors), vectors, vectors.new_zeros(batch.count))
 
 
 class DiffPool(nn.Module):

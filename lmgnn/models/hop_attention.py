@@ -9,7 +9,7 @@ from torch.nn.functional import leaky_relu
 from lmgnn.config import GNNConfig
 from lmgnn.models.backbone import HopBackbone, Shape
 from lmgnn.models.dropout import Dropout
-from lmgnn.models.layers import Activation, mlp
+from lmgnn.models.layers import Activation, last_dropout, last_linear, mlp
 
 
 class HopAttention(HopBackbone):
@@ -43,6 +43,9 @@ class HopAttention(HopBackbone):
 
     def remove_head(self) -> None:
         del self.output[-1]
+
+    def last_hidden(self) -> tuple[nn.Module, nn.Linear]:
+        return last_dropout(self), last_linear(self.output)
 
     def _alone(self, x: Tensor) -> Tensor:
         """The hop-0 branch only."""

@@ -30,3 +30,11 @@ def mlp(inputs: int, outputs: int, layers: int, config: GNNConfig) -> nn.Sequent
     widths = [inputs, *[config.hidden] * (layers - 1)]
     hidden = [part for a, b in pairwise(widths) for part in (nn.Linear(a, b), Activation(b, config))]
     return nn.Sequential(*hidden, nn.Linear(widths[-1], outputs))
+
+
+def last_dropout(module: nn.Module) -> nn.Module:
+    return [part for part in module.modules() if isinstance(part, Activation)][-1].dropout
+
+
+def last_linear(module: nn.Module) -> nn.Linear:
+    return [part for part in module.modules() if isinstance(part, nn.Linear)][-1]

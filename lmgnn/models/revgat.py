@@ -15,7 +15,7 @@ from lmgnn.graph.block import Block
 from lmgnn.models.backbone import LayeredBackbone, Shape
 from lmgnn.models.dropout import Dropout
 from lmgnn.models.gat import Attention
-from lmgnn.models.layers import Activation, norm
+from lmgnn.models.layers import Activation, last_dropout, norm
 
 
 class Convolution(nn.Module):
@@ -55,6 +55,9 @@ class RevGAT(LayeredBackbone):
 
     def remove_head(self) -> None:
         self.depth = len(self.steps) + 1
+
+    def last_hidden(self) -> tuple[nn.Module, nn.Linear]:
+        return last_dropout(self.last), self.last.attention.values
 
     def forward(self, x: Tensor, blocks: Sequence[Block]) -> Tensor:
         block = blocks[0]

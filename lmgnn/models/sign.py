@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from lmgnn.config import GNNConfig
 from lmgnn.models.backbone import HopBackbone, Shape
 from lmgnn.models.dropout import Dropout
-from lmgnn.models.layers import Activation, mlp
+from lmgnn.models.layers import Activation, last_dropout, last_linear, mlp
 
 
 class SIGN(HopBackbone):
@@ -26,3 +26,6 @@ class SIGN(HopBackbone):
 
     def remove_head(self) -> None:
         del self.output[-1]
+
+    def last_hidden(self) -> tuple[nn.Module, nn.Linear]:
+        return last_dropout(self), last_linear(self.output)

@@ -108,10 +108,12 @@ class OfGraphs(Request):
             each.values
             if isinstance(each, Features)
             else Features.like(each, model.scalings[key]).values
-            if each
+            if each and len(each[0])
             else None
             for each, key in ((raw.node_features, "node_scaling"), (raw.edge_features, "edge_scaling"))
         )
+        if not len(raw.src) and model.shape.edge_features:
+            of_edges = np.empty((0, model.shape.edge_features), np.float16)
         graph = Graph.from_edges(raw.src, raw.dst, len(raw.ids), model.config.data.directed, of_edges)
         parts = [
             each

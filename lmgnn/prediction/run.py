@@ -65,9 +65,9 @@ class Run:
         with torch.random.fork_rng():  # building a model draws numbers, and the caller's must not change
             self.model = SavedModel.read(model, backbone)
             config = self.model.config.model_copy(update={"workers": 0})
-            self._here = InProcess(allot(config, torch.get_num_threads(), torch.cuda.device_count()))
+            self.here = InProcess(allot(config, torch.get_num_threads(), torch.cuda.device_count()))
             if config.encoder.name is not None:  # now, since the run may be overwritten later
-                self._here.worker.encoder(None)
+                self.here.worker.encoder(None)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -185,14 +185,14 @@ class Run:
     @contextmanager
     def _group(self, encodes: int, options: Options, display: Display) -> Iterator[Group]:
         if (workers := options.get("workers")) == 0 or (workers is None and encodes <= MOST_WITHOUT_RAY):
-            yield self._here
+            yield self.here
             return
         resources = {"workers": workers, "cpus_per_worker": options.get("cpus_per_worker")}
         try:
             with connect(self.model.config.model_copy(update=resources)) as form, form(False) as group:
                 display.say(group.describe())
                 if encodes:
-                    files = group.put(inference.encoder_files(self._here.worker, None))
+                    files = group.put(inference.encoder_files(self.here.worker, None))
                     group.deal(inference.receive_encoder, range(group.size), files)
                 yield group
         except WorkerLost as lost:

@@ -18,8 +18,7 @@ from lmgnn.graph.csr import Graph
 from lmgnn.methods.pooling import Mixture
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Backbone, Shape
-from lmgnn.models.graph_network import GraphNetwork
-from lmgnn.models.registry import build_backbone
+from lmgnn.models.registry import build_backbone, build_network
 from lmgnn.recipes import changed
 from lmgnn.results.node_file import NodeFile
 from lmgnn.results.phase import Predictor
@@ -77,7 +76,7 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
         Path(encoder, "config.json").exists() and any(Path(encoder).glob("model*.safetensors"))
     ):
         raise FileNotFoundError(f"no encoder in safetensors in {encoder}")
-    settings = {key: about[key] for key in ("task", "encoder", "gnn", "seed")}
+    settings = {key: about[key] for key in ("task", "encoder", "gnn", "debias", "seed")}
     settings["data"] = {key: about["data"][key] for key in MODEL_DATA_KEYS} | {
         "name": "python",
         "label": "",
@@ -88,9 +87,8 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
     weights = {name: _mapped(folder / f"{name}.safetensors") for name in needed}
     shape, arrays = Shape(**about["shape"]), _mapped(folder / "graph.safetensors")
     if "gnn" in weights:
-        _check_fit(
-            (GraphNetwork if config.task == "graph" else build_backbone)(shape, config.gnn), weights["gnn"]
-        )
+        gnn = build_network(shape, config) if config.task == "graph" else build_backbone(shape, config.gnn)
+        _check_fit(gnn, weights["gnn"])
     classes = parquet.read_table(folder / "classes.parquet")["label"].combine_chunks()
     task = (Regression if "scale" in about["outputs"] else Classification)(**about["outputs"])
     parts = config, about["predictor"], shape, weights, task, classes, arrays

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from lmgnn import forward
+from lmgnn.data import structure
 from lmgnn.errors import UserError
 from lmgnn.methods.linear import Linear
 from lmgnn.methods.pooling import EMBEDDINGS, MODEL, PATTERN, WORDS, Terms
@@ -32,7 +33,8 @@ def encode(group: Group, texts: pa.Array) -> Array:
 class Scorer:
     def __init__(self, model: NodeModel, query: Query, group: Group) -> None:
         self.model, self.query, self.group = model, query, group
-        self.count = len(query.nodes)
+        self.count, config = len(query.nodes), model.config
+        self._reads_degrees = not (config.of_pairs or config.encoder.name or config.data.node_features)
 
     @cached_property
     def vectors(self) -> Array:
@@ -44,6 +46,8 @@ class Scorer:
             vectors[unseen, width:] = query.features[unseen]
             if query.texts is not None:
                 vectors[unseen, :width] = encode(self.group, query.texts.take(unseen))
+        if self._reads_degrees and width == 0:
+            vectors[: len(query.ids)] = query.features
         return vectors
 
     def hidden(self) -> Rows:
@@ -99,6 +103,8 @@ class Scorer:
             gnn.remove_head()
         region = self.query.graph.around(self.query.nodes, gnn.depth)
         vectors = np.concatenate([self.vectors, self.model.nodes.take(EMBEDDING, region.nodes[self.count :])])
+        if self._reads_degrees:  # which new edges change for old nodes too
+            vectors = structure.of_degrees(region.graph.degrees)
         graph, x = group.put(region.graph), Rows.of(vectors, group.put)
         return forward.of_nodes(group, state, graph, x, votes and self._shared(votes), region.within[-2::-1])
 

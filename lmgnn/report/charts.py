@@ -71,6 +71,13 @@ def roc(found: Sequence[float]) -> str:
     return _address(figure)
 
 
+def weights(counts: Sequence[int], edges: Sequence[float]) -> str:
+    figure, (axes,) = _figure(1, 2.5)
+    axes.stairs(counts, edges, fill=True, color=COLOURS[0])
+    axes.set(xlabel="weight", ylabel="training examples")
+    return _address(figure)
+
+
 def fits(truth: Array, said: Array) -> str:
     """Both are [targets, examples]."""
     figure, panels = _figure(len(truth), 3.2)

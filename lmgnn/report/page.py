@@ -42,6 +42,10 @@ def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evi
         unit="" if is_error else ", %",
         curves=charts.curves(trained, is_error),
         roc=(curve := metrics["roc_curve"].get("valid")) and charts.roc(curve),
+        weighting=(
+            weighting := next((each["weighting"] for each in trained[::-1] if each["weighting"]), None)
+        ),
+        weights=weighting and charts.weights(weighting["counts"], weighting["edges"]),
         fits=data.regression and _fits(data, evidence),
         hop_weights=deconvolved and charts.hop_weights(deconvolved),
         predictors=list(evidence.logits),

@@ -58,6 +58,8 @@ class Display:
         for name, each in ({metrics["metric"]: metrics} | scores).items():
             test = "no test score" if each["test"] is None else f"test {each['test']:.4f}"
             self.say(f"{name}: valid {each['valid']:.4f}, {test}")
+        if metrics.get("in_distribution") is not None:
+            self.say(f"  in the training distribution: {metrics['in_distribution']:.4f}")
         self.say(f"Saved in {output}")
 
     @contextmanager

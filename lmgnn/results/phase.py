@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from lmgnn.methods.pooling import Mixture
 from lmgnn.store import Rows, Stored
 from lmgnn.training.progress import Epoch, Moment
@@ -11,6 +13,7 @@ from lmgnn.training.worker import GNNState
 
 # What turns embeddings into logits: the GNN, the GNN without message passing, or a linear head.
 Predictor = Literal["gnn", "gnn_alone", "linear"]
+BINS = 30
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,32 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Weighting:
+    """The weights that a method gave the training examples, at the best epoch."""
+
+    mean: float
+    std: float
+    edges: list[float]  # of a histogram
+    counts: list[int]
+    correlation: list[float]  # in the last hidden layer, before and after weighting
+
+    @classmethod
+    def of(cls, state: Weights) -> "Weighting | None":
+        if "weights" not in state:
+            return None
+        counts, edges = np.histogram(
+            weights := state["weights"].astype(float), BINS, (0, max(weights.max(), 1))
+        )
+        return cls(
+            float(weights.mean()),
+            float(weights.std()),
+            edges.tolist(),
+            counts.tolist(),
+            state["correlation"].tolist(),
+        )
+
+
+@dataclass(frozen=True)
 class PhaseRecord:
     """One entry of `phases` in metrics.json."""
 
@@ -42,6 +71,7 @@ class PhaseRecord:
     epochs: list[Epoch]
     trace: list[Moment]
     hop_weights: list[float] | None = None
+    weighting: Weighting | None = None
 
 
 @dataclass(frozen=True)

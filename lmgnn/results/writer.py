@@ -76,7 +76,10 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model, column
     save_file(arrays | known, folder / "graph.safetensors")
     parquet.write_table(pa.table({"label": data.classes}), folder / "classes.parquet")
 
-    include: Any = {**dict.fromkeys(["task", "encoder", "gnn", "seed"], True), "data": MODEL_DATA_KEYS}
+    include: Any = {
+        **dict.fromkeys(["task", "encoder", "gnn", "debias", "seed"], True),
+        "data": MODEL_DATA_KEYS,
+    }
     settings = group.config.model_dump(mode="json", include=include)
     settings["data"] |= {key: each for key, each in data.columns.items() if key in MODEL_DATA_KEYS}
     form = {"predictor": model.predictor, "shape": asdict(model.gnn.shape), "outputs": asdict(task_of(data))}

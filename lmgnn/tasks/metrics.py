@@ -19,17 +19,14 @@ def fitting_metrics(data: Dataset) -> list[Metric]:
     """Those that a run reports."""
     if data.level != "link":
         return list(ERRORS if data.regression else SCORES)
-    links = int(data.valid.labels.sum())  # MRR needs several negatives for each
-    return [
-        each
-        for each in OF_LINKS
-        if each != "mrr" or (len(data.valid) > 2 * links and not len(data.valid) % links)
-    ]
+    return [each for each in OF_LINKS if _has_negatives_for(each, data)]
 
 
 def choose_metric(asked: Metric | None, data: Dataset) -> Metric:
     usual = "rmse" if data.regression else "roc_auc" if data.multilabel else "accuracy"
     metric, fitting = asked or data.metric or usual, fitting_metrics(data)
+    if data.level == "link" and not data.metric and not _has_negatives_for(metric, data):
+        raise UserError(f"There are too few negatives for {metric}. Raise link.eval_negatives.")
     if metric not in fitting and not (data.level == "link" and (metric in SCORES or "@" in metric)):
         raise UserError(f"The metric {metric} does not fit these labels. Choose from {', '.join(fitting)}.")
     if metric in ("roc_auc", "average_precision") and not _rankable(_indicators(data.valid.labels)).any():
@@ -66,6 +63,15 @@ def roc_curve(logits: Array, labels: Array) -> list[float] | None:
     steps = np.linspace(0, 1, CURVE_POINTS)
     curves = [np.interp(steps, *metrics.roc_curve(y, z)[:2]) for y, z in _columns(*_ranked(logits, labels))]
     return np.mean(curves, axis=0).round(4).tolist() if curves else None
+
+
+def _has_negatives_for(metric: Metric, data: Dataset) -> bool:
+    """With fewer than K, every link is a hit."""
+    links = int(data.valid.labels.sum())
+    if metric == "mrr":
+        return len(data.valid) > 2 * links and not len(data.valid) % links
+    fewest = min(int((~part.labels).sum()) for part in (data.valid, data.test) if len(part))
+    return not metric.startswith("hits@") or fewest >= int(metric.removeprefix("hits@"))
 
 
 def _error(metric: Metric, numbers: Array, labels: Array) -> float:

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from lmgnn.graph.batching import Cut, GraphBatch
 from lmgnn.graph.devices import to_device
-from lmgnn.models.graph_network import GraphNetwork
+from lmgnn.models.batch_norm import batch_norms, measuring
 from lmgnn.store import Array, Rows, indices
+from lmgnn.training.debiasing import build_debiaser, debiased_loss
 from lmgnn.training.loop import Objective, Step, even_batches
 from lmgnn.training.worker import GNNJob, GNNState, Inputs, Worker
 
@@ -20,25 +21,43 @@ class GraphObjective(Objective):
     def __init__(self, worker: Worker, job: GNNJob) -> None:
         super().__init__()
         self.worker, self.job, self.gnn = worker, job, worker.network(job.gnn)
+        self.debiaser = None if worker.config.debias.name == "none" else build_debiaser(worker, job)
 
     def batches(self, random: np.random.Generator) -> list[Array]:
         return even_batches(random.permutation(self.job.labels.rows()), self.worker.config.gnn.batch_size)
 
     def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
-        labels, mine = self.job.labels, batch[self.worker.ranks.share(len(batch))]
-        read = self.gnn(batch_of(self.worker, self.job.inputs, self.job.features, mine))
-        yield (labels.task.losses(read.logits, labels.take(mine).to(read.logits)) + read.penalty).sum() / len(
-            batch
-        )
+        worker, labels, mine = self.worker, self.job.labels, self.worker.ranks.share(len(batch))
+        read = self.gnn(batch_of(worker, self.job.inputs, self.job.features, batch[mine]))
+        if self.debiaser is None:
+            loss = labels.task.losses(read.logits, labels.take(batch[mine]).to(read.logits)).sum() / len(
+                batch
+            )
+        else:
+            outputs = {"logits": read.logits, "hidden": read.vectors} | read.extras
+            loss = debiased_loss(self.debiaser, worker, self.job, batch, mine, outputs, step)
+        yield loss + read.penalty.sum() / len(batch)
 
     def validate(self) -> float | None:
         worker, valid, task = self.worker, self.job.valid.get(), self.job.labels.task
+        self._measure_statistics()
         logits = torch.zeros(len(valid), task.width, device=worker.device)
         if len(mine := worker.ranks.share(len(valid))):
             logits[mine] = _read(
                 worker, self.gnn, self.job.inputs, self.job.features, valid.rows[mine], False
             )
         return task.score(worker.config.metric, worker.ranks.sum_(logits).cpu().numpy(), valid.labels)
+
+    def _measure_statistics(self) -> None:
+        """BatchNorm's moving means lag behind the weights. Where graphs differ little, that spoils predictions."""
+        if batch_norms(self.gnn):
+            assert self.job.inputs.graph_starts is not None
+            graphs = np.random.default_rng(0).permutation(self.job.labels.rows())
+            sizes = np.diff(self.job.inputs.graph_starts.get())[graphs]
+            count = max(int((sizes.cumsum() <= NODES_AT_ONCE).sum()), self.worker.config.gnn.batch_size)
+            mine = graphs[self.worker.ranks.share(min(count, len(graphs)))]
+            with measuring(self.gnn):
+                self.gnn(batch_of(self.worker, self.job.inputs, self.job.features, mine))
 
 
 def batch_of(worker: Worker, inputs: Inputs, x: Rows, graphs: Array) -> GraphBatch:
@@ -56,7 +75,7 @@ def graph_outputs(worker: Worker, shard: range, state: GNNState, inputs: Inputs,
 
 
 def _read(
-    worker: Worker, gnn: GraphNetwork, inputs: Inputs, x: Rows, graphs: Array, headless: bool
+    worker: Worker, gnn: torch.nn.Module, inputs: Inputs, x: Rows, graphs: Array, headless: bool
 ) -> Tensor:
     assert inputs.graph_starts is not None
     starts = inputs.graph_starts.get()

@@ -24,6 +24,7 @@ BLAS_LIMIT = 2**30  # elements in one dot product
 class Step:
     number: int  # within the phase, from 0
     key: int  # for sampling; the same on every rank
+    epoch: int = 0
 
 
 class Objective(nn.Module, ABC):
@@ -62,6 +63,7 @@ class Plan:
     clip: float | None = None
     patience: int | None = None
     moments: int = 0  # how many to trace, at most
+    preparation: int = 0  # epochs, after which the optimiser and the choice of the best epoch start anew
     lr_key: str = "gnn.lr"  # for messages
 
 
@@ -92,6 +94,9 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
         objective.train()
         batches = objective.batches(np.random.default_rng(worker.key(plan.phase, epoch)))
         steps, first = plan.epochs * len(batches), epoch * len(batches)
+        if 0 < epoch == plan.preparation and at.step == first:
+            plan.optimizer.state.clear()
+            at.best, best = -math.inf, {}
         for step in range(at.step, first + len(batches)):
             if pause:
                 at.seconds += time.monotonic() - began
@@ -100,7 +105,7 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
                 return Progress.paused(at, objective.changing(), best, plan.optimizer)
             torch.manual_seed(worker.key(plan.phase, epoch, step, worker.ranks.rank))
             shared.zero_()
-            now, following = (Step(n, worker.key(plan.phase, epoch, n)) for n in (step, step + 1))
+            now, following = (Step(n, worker.key(plan.phase, epoch, n), epoch) for n in (step, step + 1))
             for number, piece in enumerate(objective.losses(batches[step - first], now)):
                 if number == 0 and step + 1 < first + len(batches):
                     objective.expect(batches[step + 1 - first], following)
@@ -126,7 +131,7 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
 
         judge(epoch + 1)
         at.history, at.loss = [*at.history, Epoch(at.loss / len(batches), at.valid)], 0.0
-        if plan.patience is not None and epoch + 1 - at.improved >= plan.patience:
+        if plan.patience is not None and epoch + 1 - max(at.improved, plan.preparation) >= plan.patience:
             break
 
     restore(objective.changing(), best)

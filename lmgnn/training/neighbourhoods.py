@@ -47,11 +47,17 @@ class Neighbourhoods:
         if isinstance(gnn, HopBackbone) and config.precomputes_hops:
             return gnn.from_hops(x)
         if config.gnn.whole_graph:
-            return gnn(x, blocks * gnn.depth)[np.searchsorted(loaded.subgraph.nodes, nodes)]
+            return self.rows(gnn(x, blocks * gnn.depth), nodes)
         if gnn.training and config.gnn.norm == "batch" and worker.ranks.size > 1:
             sources = torch.from_numpy(loaded.subgraph.nodes).to(worker.device)
             blocks = [replace(b, share=1 / worker.ranks.holders(sources[: b.num_targets])) for b in blocks]
         return gnn(x, blocks)
+
+    def rows(self, layer: Tensor, nodes: Array) -> Tensor:
+        """Those of `nodes` in any layer of the pass that `outputs` makes for them."""
+        if not self.worker.config.gnn.whole_graph:
+            return layer[: len(nodes)]
+        return layer[nodes.copy() if self.visible is None else np.searchsorted(self.visible, nodes)]
 
     def evaluated(self, gnn: Backbone, nodes: Array) -> Tensor:
         """On every rank, from one fixed sample of wide neighbourhoods. A phase's reported score is exact."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from lmgnn.methods.consistency import Consistency
 from lmgnn.models.backbone import Backbone
 from lmgnn.store import Array, Rows
+from lmgnn.training.debiasing import build_debiaser, debiased_loss
 from lmgnn.training.loading import Loaded, Loader
 from lmgnn.training.loop import Objective, Step, even_batches
 from lmgnn.training.neighbourhoods import Neighbourhoods
@@ -23,12 +24,17 @@ class NodeObjective(Objective):
         self.worker, self.job, self.config = worker, job, worker.config.gnn
         self.gnn = worker.gnn(job.gnn)
         self.judging = Neighbourhoods(worker, Loader(worker, job.features), job.inputs.graph.get())
-        self.seen = (
-            replace(self.judging, visible=job.inputs.visible.get()) if job.inputs.visible else self.judging
-        )
+        visible, graph = job.inputs.visible, job.inputs.graph_for("train").get()
+        self.seen = replace(self.judging, graph=graph, visible=visible.get()) if visible else self.judging
         self._expected: dict[Step, Future[Loaded]] = {}
         scr = worker.config.scr
         self.consistency = Consistency(self.gnn, job.labels.task, scr) if scr.weight else None
+        self.debiaser, self._hidden = None, list[Tensor]()
+        if (name := worker.config.debias.name) != "none":
+            dropout, output = self.gnn.last_hidden() if name in ("vd", "dvd", "ibirm") else (None, None)
+            self.debiaser = build_debiaser(worker, job, output)
+            if dropout is not None:
+                dropout.register_forward_pre_hook(self._note_hidden)
 
     def batches(self, random: np.random.Generator) -> list[Array]:
         nodes = random.permutation(self.job.labels.rows())
@@ -43,9 +49,22 @@ class NodeObjective(Objective):
         if step not in self._expected:
             self.expect(batch, step)
         labels, mine = self.job.labels, self.seen.mine(batch)
+        self._hidden.clear()
         logits = self._logits(self.gnn, batch[mine], self._expected.pop(step))
-        losses = labels.task.losses(logits, labels.take(batch[mine]).to(logits))
-        yield losses @ labels.weights(batch)[mine].to(logits)
+        losses, weights = (
+            labels.task.losses(logits, labels.take(batch[mine]).to(logits)),
+            labels.weights(batch)[mine].to(logits),
+        )
+        if self.debiaser is None:
+            yield losses @ weights
+        else:  # in place of the mean over the nodes with a label of their own
+            outputs = {
+                "logits": logits,
+                "hidden": self.seen.rows(self._hidden[0], batch[mine]) if self._hidden else logits,
+            }
+            own = debiased_loss(self.debiaser, self.worker, self.job, batch, mine, outputs, step)
+            is_pseudo = torch.from_numpy(~labels.is_gold(batch[mine])).to(logits)
+            yield (1 - labels.pseudo_weight) * own + losses @ (weights * is_pseudo)
         if self.consistency is not None and step.number >= self.consistency.config.start:
             yield from self._disagreement(self.consistency, step)
 
@@ -84,6 +103,10 @@ class NodeObjective(Objective):
             nodes = nodes[confident.cpu().numpy()]
             logits = self._logits(self.gnn, nodes, self._start(nodes, step.key))
             yield consistency.divergences(logits, taught[confident]).sum() / total
+
+    def _note_hidden(self, dropout: torch.nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if dropout.training:
+            self._hidden.append(inputs[0])
 
     def _start(self, nodes: Array, key: int) -> Future[Loaded]:
         return self.seen.start(self.gnn, nodes, self.config.fanout, key)

@@ -34,7 +34,7 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 
 
 def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Progress | None:
-    """The weights are `gnn.*`."""
+    """The weights are `gnn.*`, and any `debiaser.*`."""
     config = worker.config.gnn
     worker.park_encoder()
     if config.whole_graph:  # one batch of every node cannot be shared out, so rank 0 trains alone
@@ -46,14 +46,22 @@ def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Pr
     objective = BY_TASK[worker.config.task](worker, job)
     for norm in batch_norms(objective.get_submodule("gnn")):
         norm.across_workers = worker.ranks.size > 1
-    optimizer = OPTIMIZERS[config.optimizer](
-        objective.parameters(), config.lr, weight_decay=config.weight_decay
-    )
+    groups: list[dict[str, Any]] = [{"params": list(objective.get_submodule("gnn").parameters())}]
+    if own := [each for name, each in objective.named_parameters() if name.startswith("debiaser.")]:
+        groups.append({"params": own, "lr": worker.config.debias.lr or config.lr, "weight_decay": 0.0})
+    optimizer = OPTIMIZERS[config.optimizer](groups, config.lr, weight_decay=config.weight_decay)
 
     def warm_up(step: int, steps: int) -> float:
         return min((step + 1) / max(config.warmup_steps, 1), 1.0)
 
-    plan = Plan(job.phase, config.epochs, optimizer, warm_up, patience=config.patience)
+    plan = Plan(
+        job.phase,
+        config.epochs,
+        optimizer,
+        warm_up,
+        patience=config.patience,
+        preparation=worker.config.unweighted_epochs,
+    )
     progress = fit(worker, objective, plan, start.get() if start else None)
     if progress.position.finished and isinstance(objective, NodeObjective) and job.inputs.votes is not None:
         progress.arrays["gnn.mean_vote_term"] = objective.mean_vote_term(job.inputs.votes)

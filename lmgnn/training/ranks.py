@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lmgnn.models.batch_norm import SumOverWorkers
 from lmgnn.store import Array
 
 
@@ -24,6 +25,13 @@ class Ranks:
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
+
+    def gathered(self, rows: Tensor, mine: Array, count: int) -> Tensor:
+        """All `count` rows, from each rank's own, with gradients. Every rank must call this."""
+        whole = rows.new_zeros(count, rows.shape[1]).index_copy(
+            0, torch.tensor(mine, device=rows.device), rows
+        )
+        return SumOverWorkers.apply(whole) if self.size > 1 else whole
 
     def holders(self, nodes: Tensor) -> Tensor:
         """For each of this rank's distinct `nodes`, how many ranks have it. Every rank must call this."""

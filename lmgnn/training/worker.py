@@ -21,8 +21,7 @@ from lmgnn.graph.devices import to_device
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Backbone, Shape
 from lmgnn.models.encoder import Encoder
-from lmgnn.models.graph_network import GraphNetwork
-from lmgnn.models.registry import build_backbone
+from lmgnn.models.registry import build_backbone, build_network
 from lmgnn.models.tokens import Tokens
 from lmgnn.store import Array, Rows, Stored
 from lmgnn.training.ranks import Ranks
@@ -51,6 +50,7 @@ class Inputs:
     graph_starts: Stored[Array] | None = None
     messages: Mapping[str, Stored[Graph]] = field(default_factory=dict)
     visible: Stored[Array] | None = None
+    environments: Stored[Array] | None = None
 
     def graph_for(self, split: str) -> Stored[Graph]:
         return self.messages.get(split, self.graph)
@@ -111,8 +111,8 @@ class Worker:
             gnn.remove_head()
         return gnn
 
-    def network(self, state: GNNState) -> GraphNetwork:
-        return self._built(GraphNetwork, state)
+    def network(self, state: GNNState) -> torch.nn.Module:
+        return self._built(lambda shape, _: build_network(shape, self.config), state)
 
     def key(self, *path: int) -> int:
         """A random number that depends on the run's seed and `path` alone."""

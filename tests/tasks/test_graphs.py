@@ -10,10 +10,9 @@ from torch_geometric.nn import GCNConv, GINEConv, dense_diff_pool
 
 import lmgnn
 from lmgnn.config import GNNConfig
-from lmgnn.graph.batching import GraphBatch
 from lmgnn.models.graph_layers import GCN, GIN
 from lmgnn.models.graph_network import DiffPool
-from tests.support import TOPICS, adjacency, random_graph, rings_and_paths, rows, scores
+from tests.support import TOPICS, adjacency, one_graph, rings_and_paths, rows, scores
 
 ALCOHOLS = [f"{'C' * n}{end}" for n in range(1, 16) for end in ("O", "N", "(C)CO", "(C)CN")]
 
@@ -24,8 +23,7 @@ def test_a_prediction_depends_on_neither_the_batch_nor_the_order_of_nodes(fit, n
     nodes, edges = rings_and_paths()
     gnn = {"name": name, "pooling": pooling, "layers": 2, "epochs": 8, "batch_size": 12, "dropout": 0}
     run = fit(gnn, task="graph", nodes=nodes, edges=edges, data={"edge_features": "length"})
-    first, *_, last = run.metrics["phases"][0]["epochs"]
-    assert last["loss"] < 0.8 * first["loss"] and scores(run.predictions)[:, 0].std() > 0.01
+    assert run.metrics["valid"] > 0.8
 
     random = np.random.default_rng(0)
     for chosen in ([17], [40, 3, 8]):
@@ -38,14 +36,6 @@ def test_a_prediction_depends_on_neither_the_batch_nor_the_order_of_nodes(fit, n
         run.embed(*parts)["embedding"].to_pylist(),
         np.array(run.embed()["embedding"].to_pylist())[found["id"].to_pylist()],
         atol=1e-3,
-    )
-
-
-def one_graph(width=8):
-    graph = random_graph(12, 25)
-    src, dst = (torch.tensor(each).long() for each in (graph.neighbours, graph.targets))
-    return graph, GraphBatch(
-        torch.randn(12, width), torch.zeros(12, dtype=torch.long), 1, src, dst, torch.randn(len(src), 3)
     )
 
 

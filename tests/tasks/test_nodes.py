@@ -6,8 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from lmgnn.data import structure
+from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
-from tests.support import TOPICS, random_graph, scores, topic_graph
+from tests.support import TOPICS, dataset_of, random_graph, scores, topic_graph
 
 
 def test_several_numbers_with_some_missing(fit, communities):
@@ -101,3 +102,25 @@ def test_nothing_that_is_held_out_reaches_inductive_training(fit, tiny_bert, set
     graph, split = runs[0].model.graph, np.char.replace(nodes["split"], "none", "train")
     assert graph.num_edges > 100
     assert_array_equal(split[graph.neighbours], split[graph.targets])
+
+
+@pytest.mark.parametrize(("by", "cells"), [("time", np.arange(120)), ("group", np.arange(120) % 7)])
+def test_unlabelled_nodes_follow_their_time_or_group(communities, by, cells):
+    nodes = communities[0] | {"key": cells, "label": [*np.arange(100) % 2, *[None] * 20]}
+    data = dataset_of(nodes, communities[1], inductive=True, split_by=by, split="key")
+    assert not set(cells[data.visible]) & set(cells[data.test.rows])
+    assert data.visible.max() == 59 if by == "time" else data.visible.max() > 100
+
+
+def test_a_stray_cell_among_numbers_is_named(communities):
+    nodes, edges = communities
+    with pytest.raises(UserError, match="row 120: label is '\\?', not a number"):
+        dataset_of(nodes | {"label": [*map(str, nodes["value"][1:]), "?"]}, edges)
+
+
+def test_new_edges_change_the_degree_that_a_model_reads(fit, communities):
+    nodes, edges = {"id": communities[0]["id"]}, communities[1]
+    run = fit(nodes=nodes, edges=edges, data={"targets": "pagerank"}, blend=False)
+    more = {"src": np.r_[edges["src"], [0] * 9], "dst": np.r_[edges["dst"], 1:10]}
+    anew = run.predict(nodes, more, known_ids="separate")["prediction"][0].as_py()
+    assert run.predict({"id": [0]}, more)["prediction"][0].as_py() == pytest.approx(anew, abs=1e-4)

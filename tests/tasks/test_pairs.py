@@ -8,8 +8,6 @@ from torch.testing import assert_close
 
 import lmgnn
 from lmgnn.config import GNNConfig
-from lmgnn.data.given import given_tables
-from lmgnn.data.sources import load_dataset
 from lmgnn.graph.csr import Graph, pair_numbers
 from lmgnn.graph.negatives import corrupt
 from lmgnn.graph.sampling import Sampler
@@ -17,14 +15,9 @@ from lmgnn.models.pair_heads import PairHead
 from lmgnn.models.registry import BACKBONES
 from lmgnn.recipes import validate
 from lmgnn.training.supervision import Links
-from tests.support import scores, topic_graph
+from tests.support import dataset_of, scores, topic_graph
 
 X = {"node_features": "x"}
-
-
-def links_of(nodes, edges, **data):
-    config = validate({"task": "link", "encoder": None, "data": {"name": "python"} | data})
-    return load_dataset(config, given_tables(config.data, nodes, edges))
 
 
 def joined(graph):
@@ -45,7 +38,7 @@ def test_held_out_links_pass_no_messages_in_either_direction(communities, direct
     nodes, edges = communities[0], both_ways(communities[1])
     if column:  # which puts the two directions of many pairs in different splits
         edges["split"] = np.random.default_rng(0).choice(["train", "valid", "test"], len(edges["src"]))
-    data = links_of(nodes, edges, directed=directed)
+    data = dataset_of(nodes, edges, "link", directed=directed)
     train, valid, test = (
         joined(data.graph_for("train")),
         pairs_in(data, data.valid),
@@ -59,7 +52,7 @@ def test_held_out_links_pass_no_messages_in_either_direction(communities, direct
 
 
 def test_an_inductive_split_of_links(communities):
-    data = links_of(*communities, inductive=True, split_shares=[0.3, 0.3])
+    data = dataset_of(*communities, "link", inductive=True, split_shares=[0.3, 0.3])
     messages = data.graph_for("test")
     assert not joined(messages) & (pairs_in(data, data.valid) | pairs_in(data, data.test))
     valid, test = (set(data.pairs.ends[part.rows].ravel()) for part in (data.valid, data.test))
@@ -204,6 +197,7 @@ def test_the_encoder_is_tuned_on_pairs(fit, tiny_bert, task):
     edges["label"] = [
         nodes["text"][int(each)].split()[0] in ("bread", "cheese", "soup") for each in edges["src"]
     ]
+    edges = edges if task == "edge" else {end: edges[end] for end in ("src", "dst")}
     encoder = {"name": tiny_bert, "max_length": 12, "lr": 5e-4, "epochs": 4, "precision": "fp32"}
     run = fit(
         {"epochs": 1},
@@ -242,3 +236,37 @@ def test_negatives_in_dense_graphs():
         corrupt(
             Graph.from_edges(*np.triu_indices(4, 1), 4), np.array([[0, 1]]), None, np.random.default_rng(0)
         )
+
+
+def test_held_out_links_do_not_scale_the_features(communities):
+    nodes, edges = communities
+    split = np.resize(["train", "train", "valid", "test"], len(edges["src"]))
+    data = dataset_of(
+        nodes, edges | {"split": split, "w": np.where(split == "train", 2, 50)}, "link", edge_features="w"
+    )
+    assert data.edge_scaling[0, 0] == 2
+
+
+@pytest.mark.parametrize(
+    ("column", "settings", "reason"),
+    [
+        ({"label": [1, 0]}, {}, "takes every row for an edge"),
+        ({}, {"metric": "hits@100"}, "too few negatives"),
+        ({"split": ["train", "test"]}, {"data": {"inductive": True}}, "An inductive split is of the nodes"),
+        (
+            {"split": ["train", "test"]},
+            {"data": {"split_shares": [0.1, 0.1]}},
+            "leaves data.split_shares no say",
+        ),
+        ({"lab": ["a"]}, {"data": {"split_by": "group", "split": "lab"}}, "too few groups differ"),
+    ],
+)
+def test_links_that_would_mislead_are_refused(fit, communities, column, settings, reason):
+    nodes, edges = communities
+    edges |= {name: np.resize(cells, len(edges["src"])) for name, cells in column.items()}
+    with pytest.raises(lmgnn.UserError, match=reason):
+        fit(task="link", nodes=nodes, edges=edges, **settings)
+
+
+def test_directed_links_get_a_head_that_tells_the_direction():
+    assert validate({"task": "link", "data": {"name": "python", "directed": "true"}}).gnn.head == "bilinear"

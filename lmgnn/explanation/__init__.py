@@ -1,0 +1,1 @@
+"""`lmgnn explain`: the edges behind a prediction."""

@@ -1,0 +1,89 @@
+"""What the command does: draw one explanation, or score many against the true motifs."""
+
+from collections.abc import Iterator, Sequence
+from statistics import mean
+
+import numpy as np
+import yaml
+
+from lmgnn.config import Config
+from lmgnn.data.given import given_tables
+from lmgnn.data.raw import Raw
+from lmgnn.data.sources import read_raw
+from lmgnn.data.tables import from_tables
+from lmgnn.errors import UserError
+from lmgnn.explanation.drawing import draw, molecule_of
+from lmgnn.explanation.subjects import WholeGraphs, explain_nodes
+from lmgnn.prediction.run import Run
+from lmgnn.prediction.saved import NodeModel
+from lmgnn.recipes import validate
+from lmgnn.results.display import Display
+from lmgnn.storage.places import Place, explained, write_whole
+from lmgnn.tasks.metrics import score
+
+TOP = 6
+
+
+def explain(
+    run: Run, ids: Sequence[str], files: Sequence[str | None], top: int | None, out: Place
+) -> Iterator[str]:
+    """`files` are new nodes, edges and graphs. Without any, the ids are those of training."""
+    molecule = None
+    if isinstance(run.model, NodeModel):
+        if any(files):
+            raise UserError("Nodes and pairs are explained within the training graph, so no table is read.")
+        found = explain_nodes(run.model, ids, run.here)
+    else:
+        if len(ids) != 1:
+            raise UserError("task=graph needs one id.")
+        config, raw = _new_graphs(run, files) if any(files) else _training_graphs(run)
+        graphs = WholeGraphs(run.model, raw, run.here)
+        found = graphs.explain(number := graphs.find(ids[0]))
+        molecule = molecule_of(config.data.name, config.data.smiles, graphs.raw, number, found)
+    top, title = top or found.chosen or TOP, f"{' and '.join(ids)}: predicted {found.prediction}"
+    with explained("write", out):
+        write_whole(out, draw(found, top, title, molecule))
+    yield f"{title}. By {'GNNExplainer' if found.chosen is None else 'CIGA'}, from these edges:"
+    for (src, dst), value in zip(found.ends[:top], found.scores, strict=False):
+        yield f"  {value:.3f}  {found.ids[src].as_py()!r} - {found.ids[dst].as_py()!r}"
+    yield f"Drawn in {out}"
+
+
+def score_explanations(run: Run, count: int, display: Display) -> Iterator[str]:
+    """On the first test graphs that have edges both in a motif and outside it."""
+    if isinstance(run.model, NodeModel) or (raw := _training_graphs(run)[1]).motifs is None:
+        raise UserError(
+            "The true motifs are known for spmotif-struc, spmotif-mixed, house-star and tu/Mutagenicity."
+        )
+    assert raw.graph_of is not None
+    graphs, rows = WholeGraphs(run.model, raw, run.here), []
+    tested = np.flatnonzero(np.array(run.predictions["split"]) == "test")
+    with display.stage("explain") as watch:
+        for number in np.intersect1d(tested, raw.graph_of[raw.motifs[0]])[:count]:
+            truth = graphs.in_motif(found := graphs.explain(number))
+            if truth is not None and not truth.all():
+                area = score("roc_auc", found.scores[:, None], truth[:, None])
+                rows.append((area or 0.0, float(truth[: truth.sum()].mean()), float(truth.mean())))
+            watch(len(rows) / count, "")
+    if not rows:
+        raise UserError("No test graph has a motif.")
+    area, precision, chance = map(mean, zip(*rows, strict=True))
+    yield f"Over {len(rows)} test graphs, the edges' scores have a ROC-AUC of {area:.3f} against the motif."
+    yield f"Of as many top edges as the motif has, {precision:.1%} are in it; by chance, {chance:.1%}."
+
+
+def _training_graphs(run: Run) -> tuple[Config, Raw]:
+    """A run does not store them, so they are read again."""
+    with explained("read", file := run.folder / "config.yaml"):
+        config = validate(yaml.safe_load(file.read_bytes()))
+    raw = read_raw(config)
+    if raw.graph_ids is None or raw.graph_ids.to_pylist() != run.predictions["id"].to_pylist():
+        raise UserError(
+            f"The data that {run.folder} names has changed since it was trained. Give the graph as tables."
+        )
+    return config, raw
+
+
+def _new_graphs(run: Run, files: Sequence[str | None]) -> tuple[Config, Raw]:
+    config, (nodes, edges, graphs) = run.model.config, files
+    return config, from_tables(given_tables(config.data, nodes, edges, graphs), config, labelled=False)

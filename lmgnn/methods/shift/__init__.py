@@ -1,0 +1,1 @@
+"""Training under distribution shift. docs/shift.md has the formulas."""

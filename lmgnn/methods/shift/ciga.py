@@ -1,0 +1,34 @@
+"""CIGA's loss (Chen et al., 2022). models/subgraph_network.py chooses the subgraphs."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from lmgnn.methods.shift.debiaser import Debiaser, Seen
+
+
+def contrast(vectors: Tensor, classes: Tensor) -> Tensor:
+    """The supervised contrastive loss at temperature 1, over the graphs that have another of their class."""
+    units, others = normalize(vectors), ~torch.eye(len(vectors), dtype=torch.bool, device=vectors.device)
+    alike = (classes[:, None] == classes) & others
+    logs = (units @ units.T).masked_fill(~others, -1e4).log_softmax(dim=1)
+    return -((logs * alike).sum(dim=1) / alike.sum(dim=1).clamp(min=1)).sum() / alike.any(dim=1).sum().clamp(
+        min=1
+    )
+
+
+def hinge(invariant: Tensor, spurious: Tensor) -> Tensor:
+    """The mean loss of the rest of each graph, where that predicts worse than the chosen subgraph."""
+    worse = spurious > invariant
+    return (spurious * worse).sum() / (worse.sum() + 1e-6)
+
+
+class CIGA(Debiaser):
+    def forward(self, seen: Seen) -> Tensor:
+        config, losses = self.config, self.task.losses(seen.logits, seen.targets)
+        penalty = config.alpha * contrast(seen.extras["contrasted"], seen.targets.argmax(dim=1))
+        if config.version == 2:
+            penalty = penalty + config.beta * hinge(
+                losses, self.task.losses(seen.extras["spurious"], seen.targets)
+            )
+        return losses.mean() + config.penalty * penalty

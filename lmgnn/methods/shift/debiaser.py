@@ -1,0 +1,62 @@
+"""What the methods share: each turns a global batch into its loss."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from lmgnn.config import DebiasConfig
+from lmgnn.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A global batch, with gradients, and the same on every worker."""
+
+    places: Tensor  # [examples], among the training examples
+    logits: Tensor
+    targets: Tensor
+    hidden: Tensor  # [examples, width]: what the last linear map reads
+    epoch: int = 0
+    extras: dict[str, Tensor] = field(default_factory=dict)  # further outputs of a method's own network
+
+
+class Debiaser(nn.Module, ABC):
+    def __init__(self, config: DebiasConfig, task: Task) -> None:
+        super().__init__()
+        self.config, self.task = config, task
+
+    @abstractmethod
+    def forward(self, seen: Seen) -> Tensor: ...
+
+
+class Reweighter(Debiaser):
+    """It keeps, for the report, each example's latest weight and what the weights did to the correlations."""
+
+    weights: Tensor  # [training examples]
+    correlation: Tensor  # [2]: without the weights and with them, as a moving mean over the steps
+
+    def __init__(self, config: DebiasConfig, task: Task, count: int) -> None:
+        super().__init__(config, task)
+        self.register_buffer("weights", torch.ones(count))
+        self.register_buffer("correlation", torch.zeros(2))
+
+    @torch.no_grad()
+    def note(self, seen: Seen, weights: Tensor, blocks: int) -> None:
+        self.weights[seen.places] = weights
+        now = torch.stack(
+            [mean_correlation(seen.hidden, w, blocks) for w in (torch.ones_like(weights), weights)]
+        )
+        self.correlation.lerp_(now, 0.1 if self.correlation.any() else 1.0)
+
+
+def mean_correlation(hidden: Tensor, weights: Tensor, blocks: int) -> Tensor:
+    """The mean absolute Pearson correlation of the columns that vary and lie in different blocks."""
+    shares = weights / weights.sum().clamp(min=1e-12)
+    centred = (hidden - shares @ hidden) * shares.sqrt()[:, None]
+    lengths = centred.norm(dim=0)
+    units, varies = centred / lengths.clamp(min=1e-12), lengths > 1e-6
+    block = torch.arange(hidden.shape[1], device=hidden.device) * blocks // hidden.shape[1]
+    counted = (block[:, None] != block) & varies[:, None] & varies
+    return ((units.T @ units).abs() * counted).sum() / counted.sum().clamp(min=1)

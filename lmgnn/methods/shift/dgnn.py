@@ -1,0 +1,49 @@
+"""DGNN (Fan et al., 2022): a weight for each labelled node, learned so that the hidden dimensions decorrelate."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from lmgnn.config import DebiasConfig
+from lmgnn.methods.shift.debiaser import Reweighter, Seen
+from lmgnn.tasks.task import Task
+
+
+def decorrelation(hidden: Tensor, weights: Tensor, importance: Tensor | None = None) -> Tensor:
+    """VD is sum_jk C_jk^2. With each dimension's `importance` a, DVD is sum_j (sum_k a_k |C_jk|)^2.
+
+    C_jk = mean(w H_j H_k) - mean(w H_j) mean(w H_k), for j other than k.
+    """
+    weighted = hidden * weights[:, None] / len(hidden)
+    means = weighted.sum(dim=0)
+    moments = (weighted.T @ hidden - means.outer(means)) * (1 - torch.eye(len(means), device=means.device))
+    return (moments if importance is None else moments.abs() @ importance).square().sum()
+
+
+def importance_of(output: Tensor) -> Tensor:
+    """From the output layer's [classes, width] matrix: how much each dimension tells the classes apart."""
+    return output.detach().var(dim=0, correction=0)
+
+
+class DGNN(Reweighter):
+    """The two losses are added, but each reaches only its own parameters, so one Adam acts as two."""
+
+    def __init__(
+        self, config: DebiasConfig, task: Task, count: int, importance: Callable[[], Tensor]
+    ) -> None:
+        super().__init__(config, task, count)
+        self.roots, self.importance = nn.Parameter(torch.ones(count)), importance
+
+    def forward(self, seen: Seen) -> Tensor:
+        config, weights = self.config, self.roots[seen.places].square()
+        self.note(seen, weights, blocks=seen.hidden.shape[1])
+        dependence = decorrelation(
+            seen.hidden.detach(), weights, self.importance() if config.name == "dvd" else None
+        )
+        own = (
+            config.penalty * dependence
+            + config.lambda1 * weights.square().mean()
+            + config.lambda2 * (weights.mean() - 1) ** 2
+        )
+        return (weights.detach() * self.task.losses(seen.logits, seen.targets)).mean() + (own - own.detach())

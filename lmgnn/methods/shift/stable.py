@@ -1,0 +1,73 @@
+"""StableGNN (Fan et al., 2023): weights for the graphs of each batch, under which their clusters are independent."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from lmgnn.config import DebiasConfig
+from lmgnn.methods.shift.debiaser import Reweighter, Seen
+from lmgnn.tasks.task import Task
+
+STRENGTH = 500  # of HSIC against sum q^2: the authors' 1000 / lambda_p
+
+
+def kernels(blocks: Tensor, sigma: float | None = 1.0) -> Tensor:
+    """[blocks, graphs, width] -> [blocks, graphs, graphs]. Without `sigma`, each block's median distance."""
+    lengths = blocks.square().sum(dim=2)
+    squares = (lengths[:, :, None] + lengths[:, None] - 2 * blocks @ blocks.mT).clamp(min=0)
+    if sigma is not None:
+        return (-squares / (2 * sigma**2)).exp()
+    first, second = torch.triu_indices(blocks.shape[1], blocks.shape[1], 1)
+    return (
+        -squares / (2 * squares[:, first, second].median(dim=1).values.clamp(min=1e-12)[:, None, None])
+    ).exp()
+
+
+def hsic(grams: Tensor, shares: Tensor | None = None) -> Tensor:
+    """The sum over all pairs of kernels, of graphs that are drawn by `shares`, or else evenly."""
+    count = grams.shape[1]
+    shares = grams.new_full((count,), 1 / count) if shares is None else shares
+    means = grams @ shares
+    centred = grams - means[:, :, None] - means[:, None] + (means @ shares)[:, None, None]
+    products = (centred.sum(dim=0).square() - centred.square().sum(dim=0)) / 2
+    return shares @ products @ shares * (count / (count - 1)) ** 2
+
+
+def dependence_of(blocks: Tensor, estimator: str) -> Callable[[Tensor], Tensor]:
+    """As a function of the shares. The published one scales each graph's features, and the other draws by them."""
+    if estimator == "published":
+        return lambda shares: hsic(kernels(blocks * shares[:, None]))
+    grams = kernels(blocks, None)
+    return lambda shares: hsic(grams, shares)
+
+
+def balance(blocks: Tensor, config: DebiasConfig) -> Tensor:
+    """[graphs], summing to 1."""
+    dependence, logits = (
+        dependence_of(blocks, config.estimator),
+        blocks.new_ones(blocks.shape[1], requires_grad=True),
+    )
+    optimizer = torch.optim.Adam([logits], config.lr or 0.3, fused=True)
+    for _ in range(config.steps):
+        optimizer.zero_grad()
+        shares = logits.softmax(dim=0)
+        (STRENGTH * config.penalty * dependence(shares) + shares.square().sum()).backward()
+        optimizer.step()
+    return logits.detach().softmax(dim=0)
+
+
+class StableGNN(Reweighter):
+    def __init__(self, config: DebiasConfig, task: Task, count: int, first_epoch: int) -> None:
+        super().__init__(config, task, count)
+        self.first_epoch = first_epoch
+
+    def forward(self, seen: Seen) -> Tensor:
+        config, losses = self.config, self.task.losses(seen.logits, seen.targets)
+        if seen.epoch < self.first_epoch:
+            return losses.mean()
+        shares = torch.full_like(losses, 1 / len(losses))
+        if config.penalty and len(losses) > 1:
+            shares = balance(seen.hidden.detach().unflatten(1, (config.clusters, -1)).transpose(0, 1), config)
+        self.note(seen, shares * len(shares), config.clusters)
+        return shares @ losses

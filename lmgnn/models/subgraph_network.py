@@ -1,0 +1,67 @@
+"""CIGA's network (Chen et al., 2022): one GNN scores the edges, and another predicts from the best of them."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from lmgnn.config import DebiasConfig, GNNConfig
+from lmgnn.graph.batching import GraphBatch
+from lmgnn.models.backbone import Shape
+from lmgnn.models.graph_layers import NodeStates
+from lmgnn.models.graph_network import Readout, pool
+
+
+class SubgraphNetwork(nn.Module):
+    def __init__(self, shape: Shape, config: GNNConfig, debias: DebiasConfig) -> None:
+        super().__init__()
+        width, self.pooling, self.debias = config.hidden, config.pooling, debias
+        self.featuriser = NodeStates(shape.inputs, shape.edge_features, config)
+        self.scorer = _mlp(2 * width, 1)
+        inputs = shape.inputs if debias.input == "raw" else width
+        self.classifier, self.output = (
+            NodeStates(inputs, shape.edge_features, config),
+            _mlp(width, shape.outputs),
+        )
+        if debias.version == 2:
+            one_layer = config.model_copy(update={"layers": 1})
+            self.rest = None if debias.detach else NodeStates(inputs, shape.edge_features, one_layer)
+            self.spurious = nn.Sequential(_mlp(width, shape.outputs), nn.Linear(shape.outputs, shape.outputs))
+
+    def edge_scores(self, batch: GraphBatch, states: Tensor | None = None) -> Tensor:
+        states = self.featuriser(batch) if states is None else states
+        return self.scorer(torch.cat([states.index_select(0, end) for end in (batch.src, batch.dst)], dim=1))[
+            :, 0
+        ]
+
+    def forward(self, batch: GraphBatch) -> Readout:
+        """The choice of edges has no gradient. The scorer learns since it also weighs their messages."""
+        states = self.featuriser(batch)
+        scores = self.edge_scores(batch, states)
+        chosen = best_edges(scores, batch.graph_of[batch.dst], self.debias.ratio)
+        batch = batch if self.debias.input == "raw" else replace(batch, x=states)
+        invariant, nodes = batch.only(chosen, scores.sigmoid())
+        vectors, extras = pool(self.classifier(invariant), invariant, self.pooling), {}
+        if self.training:
+            extras["contrasted"] = (
+                pool(states[nodes], invariant, "sum") if self.debias.contrast == "feat" else vectors
+            )
+        if self.training and self.debias.version == 2:
+            spurious = batch.only(~chosen, (-scores).sigmoid())[0]
+            rest = pool((self.rest or self.classifier)(spurious), spurious, self.pooling)
+            extras["spurious"] = self.spurious(rest.detach() if self.debias.detach else rest)
+        return Readout(self.output(vectors), vectors, vectors.new_zeros(batch.count), extras)
+
+
+def best_edges(scores: Tensor, graphs: Tensor, ratio: float) -> Tensor:
+    """Which edges are among the ceil(ratio * edges) highest of their graph. `graphs` ascends."""
+    order = scores.detach().argsort(descending=True, stable=True)
+    order, counts = order[graphs[order].argsort(stable=True)], graphs.bincount()
+    ranks = torch.arange(len(order), device=order.device) - (counts.cumsum(0) - counts)[graphs]
+    return torch.zeros_like(order, dtype=torch.bool).index_put_(
+        (order,), ranks < (ratio * counts.double() - 1e-9)[graphs]
+    )
+
+
+def _mlp(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, 2 * inputs), nn.ReLU(), nn.Linear(2 * inputs, outputs))

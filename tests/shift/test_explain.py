@@ -1,0 +1,89 @@
+import re
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from typer.testing import CliRunner
+
+import lmgnn
+from lmgnn.cli import app
+from lmgnn.explanation.subjects import explain_nodes
+from tests.support import QUICK
+
+
+def explain(*arguments):
+    return CliRunner().invoke(app, ["explain", *map(str, arguments)], catch_exceptions=False).output
+
+
+def fit(folder, recipe=None, gnn=None, **settings):
+    return lmgnn.train(
+        recipe, output=folder / "run", **QUICK | {"gnn": QUICK["gnn"] | (gnn or {})} | settings
+    )
+
+
+@pytest.mark.parametrize(
+    "gnn", [{"name": "sage"}, {"name": "plain-gat", "dropout": 0}, {"name": "sign", "label_hops": [1]}]
+)
+def test_the_edge_that_decides_a_node_comes_first(tmp_path, gnn):
+    """Each labelled node has three blank neighbours, and a last one with its class."""
+    count, leaves = 90, np.arange(360)
+    x = np.zeros((450, 2))
+    x[count + leaves[3::4], np.arange(count) % 2] = 1
+    nodes = {"id": np.arange(450), "x": x, "label": [*np.arange(count) % 2, *[None] * 360]}
+    edges = {"src": count + leaves, "dst": leaves // 4}
+    run = fit(
+        tmp_path,
+        gnn=gnn,
+        nodes=nodes,
+        edges=edges,
+        encoder=None,
+        data={"node_features": "x", "directed": True},
+        blend=False,
+    )
+    found = [explain_nodes(run.model, [str(node)], run.here) for node in (0, 1)]
+    assert [each.prediction for each in found] == [0, 1]
+    assert any(each.ids[each.ends[0, 0]].as_py() == count + 4 * node + 3 for node, each in enumerate(found))
+    assert (
+        "By GNNExplainer" in explain(run.folder, 1, "--out", tmp_path / "e.png")
+        and imread(tmp_path / "e.png").std() > 0
+    )
+    assert "has no node 'x'" in explain(run.folder, "x")
+
+
+def test_a_link(tmp_path):
+    edges = {"src": np.arange(60), "dst": (np.arange(60) + 1) % 60}
+    run = fit(
+        tmp_path, gnn={"epochs": 1}, task="link", nodes={"id": np.arange(60)}, edges=edges, encoder=None
+    )
+    assert len(explain_nodes(run.model, ["3", "30"], run.here).ends) == 8
+    assert "needs two different ids" in explain(run.folder, 3)
+
+
+def test_ciga_shows_its_own_edges_and_is_scored(tmp_path):
+    run = fit(tmp_path, "spmotif", {"epochs": 1}, data={"scale": 0.01})
+    shown = explain(run.folder, 0, "--out", tmp_path / "e.png")
+    assert "By CIGA" in shown and 4 <= shown.count(" - ") <= 16
+    area, _, chance = map(float, re.findall(r"\d+\.\d+(?![ \d]*s\b)", explain(run.folder, "--score", 10)))
+    assert 0 <= area <= 1 and 3 < chance < 25
+
+
+def test_gnnexplainer_is_scored_on_houses(tmp_path):
+    run = fit(
+        tmp_path, "house-star", {"epochs": 1, "hidden": 8}, data={"scale": 0.02}, debias={"name": "none"}
+    )
+    assert "Over 2 test graphs" in explain(run.folder, "--score", 2)
+
+
+def test_molecules_are_drawn_as_molecules(tmp_path):
+    (file := tmp_path / "m.csv").write_text(
+        "smiles,label\n" + "".join(f"{'C' * n}O,{n / 3}\n" for n in range(1, 21))
+    )
+    run = fit(tmp_path, gnn={"epochs": 1}, graphs=file, data={"split_by": "random"})
+    (new := tmp_path / "new.csv").write_text("smiles\nNc1ccccc1\n")
+    assert "CCO: predicted" in explain(run.folder, "CCO", "--out", tmp_path / "old.png")
+    explain(run.folder, "Nc1ccccc1", "--graphs", new, "--top", 1, "--out", tmp_path / "e.png")
+    red, green, blue, _ = imread(tmp_path / "e.png").reshape(-1, 4).T
+    assert (
+        (red > 0.95) & (abs(green - 0.5) < 0.05) & (abs(blue - 0.5) < 0.05)
+    ).sum() > 500  # RDKit's highlight
+    assert "The true motifs are known for" in explain(run.folder, "--score", 1)
