@@ -24,7 +24,7 @@ def fit(folder, recipe=None, gnn=None, **settings):
 @pytest.mark.parametrize(
     "gnn", [{"name": "sage"}, {"name": "plain-gat", "dropout": 0}, {"name": "sign", "label_hops": [1]}]
 )
-def test_the_edge_that_decides_a_node_comes_first(tmp_path, gnn):
+def test_the_edge_that_decides_a_node_is_kept(tmp_path, gnn):
     """Each labelled node has three blank neighbours, and a last one with its class."""
     count, leaves = 90, np.arange(360)
     x = np.zeros((450, 2))

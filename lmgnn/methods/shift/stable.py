@@ -10,6 +10,7 @@ from lmgnn.methods.shift.debiaser import Reweighter, Seen
 from lmgnn.tasks.task import Task
 
 STRENGTH = 500  # of HSIC against sum q^2: the authors' 1000 / lambda_p
+RATE = 0.1
 
 
 def kernels(blocks: Tensor, sigma: float | None = 1.0) -> Tensor:
@@ -48,7 +49,7 @@ def balance(blocks: Tensor, config: DebiasConfig) -> Tensor:
         dependence_of(blocks, config.estimator),
         blocks.new_ones(blocks.shape[1], requires_grad=True),
     )
-    optimizer = torch.optim.Adam([logits], config.lr or 0.3, fused=True)
+    optimizer = torch.optim.Adam([logits], config.lr or RATE, fused=True)
     for _ in range(config.steps):
         optimizer.zero_grad()
         shares = logits.softmax(dim=0)
