@@ -101,14 +101,12 @@ class Arrays:
     def logits_alone(self, state: GNNState, vectors: Rows) -> Rows:
         """Those without message passing."""
         outputs = forward.alone(self.group, state, vectors)
-        return (
-            forward.of_pairs(self.group, state, self.inputs.pairs, [outputs])
-            if self.inputs.pairs
-            else outputs
-        )
+        if self.inputs.pairs:
+            return forward.of_pairs(self.group, state, self.inputs.pairs, [outputs])
+        return outputs
 
     def to_save(self, model: Model, gold: Labels) -> dict[str, Rows]:
-        """What prediction needs beside the embeddings, by its column in nodes.arrow; or the graphs' vectors."""
+        """What prediction needs beside the embeddings, by column of nodes.arrow; or the graphs' vectors."""
         if self.data.level == "graph":
             return {
                 EMBEDDING: forward.of_graphs(

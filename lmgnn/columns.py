@@ -31,10 +31,8 @@ def votes_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -
 
 def passed_on_of(group: Group, graph: Stored[Graph], gold: Labels, num_nodes: int) -> Rows:
     """[nodes, label hops, classes + 1]: the votes that a new neighbour would hear from each node."""
-    blocks, cut = (
-        _blocks(gold.task.width + 1, columns_at_once(num_nodes, itemsize=4)),
-        Rows.cut(num_nodes),
-    )
+    blocks = _blocks(gold.task.width + 1, columns_at_once(num_nodes, itemsize=4))
+    cut = Rows.cut(num_nodes)
     tiles = group.scatter(inference.passed_on_columns, len(cut), blocks, graph, gold, cut)
     return Rows(group.deal(inference.join_columns, _transposed(tiles)), num_nodes)
 

@@ -48,13 +48,9 @@ class Inspection:
             key: dict(each) if isinstance(each, dict) else each for key, each in self.settings.items()
         }
         for section, key in INPUT_PATHS:
-            path = (
-                Path((settings.get(section) or {}).get(key) or "")
-                if isinstance(settings.get(section), dict)
-                else Path()
-            )
-            if path.is_absolute():
-                settings[section][key] = os.path.relpath(path, folder)
+            given = settings.get(section)
+            if isinstance(given, dict) and (path := Path(given.get(key) or "")).is_absolute():
+                given[key] = os.path.relpath(path, folder)
         encoder, of_classes = self.config.encoder, self.data.train.labels.ndim == 1
         usual = {
             "encoder": f"{{name: {encoder.name}, max_length: {encoder.max_length}}}",
@@ -121,7 +117,8 @@ class Inspection:
     def _targets(self) -> Iterator[str]:
         for name, values in zip(self.data.classes[:CLASSES_SHOWN], self.data.train.labels.T, strict=False):
             given = values[~np.isnan(values)]
-            yield f"{len(given):9,} train, mean {given.mean():.4g}, s.d. {given.std():.4g}  {repr(name.as_py())[:60]}"
+            spread = f"mean {given.mean():.4g}, s.d. {given.std():.4g}"
+            yield f"{len(given):9,} train, {spread}  {repr(name.as_py())[:60]}"
 
     def _lengths(self) -> Iterator[str]:
         encoder, texts = self.config.encoder, self.data.texts

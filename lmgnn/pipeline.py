@@ -66,16 +66,7 @@ def read_data(config: Config, display: Display, tables: Tables | None = None) ->
         data = replace(
             data, graph=graphs[id(data.graph)], messages={k: graphs[id(g)] for k, g in data.messages.items()}
         )
-    if (
-        config.debias.name in ("ciga", "dvd")
-        and data.train.labels.ndim == 2
-        and (config.debias.name == "ciga" or len(data.classes) < 2)
-    ):
-        raise UserError(
-            f"debias.name={config.debias.name} compares classes, and these labels have none. Choose another."
-        )
-    if config.debias.name in BY_ENVIRONMENT and data.environments is None:
-        display.say("No data.environment is given, so the training examples get one of two at random.")
+    _check_debias(config.debias.name, data, display)
     if data.regression and config.scr.weight:
         raise UserError(
             "SCR needs the confidence of a class, so it does not fit regression. Set scr.weight=0."
@@ -131,6 +122,18 @@ def fill_cache(config: Config) -> None:
             _outlive_workers(
                 form, kept, display, lambda group: Stages(group, data, kept, display).pretrained()
             )
+
+
+def _check_debias(name: str, data: Dataset, display: Display) -> None:
+    if name == "ciga" and data.train.labels.ndim == 2:
+        raise UserError("debias.name=ciga compares classes, so it needs one class for each graph.")
+    if name == "dvd" and len(data.classes) < 2:
+        raise UserError("debias.name=dvd compares classes or targets, and there is only one. Use vd.")
+    if name in BY_ENVIRONMENT:
+        if data.environments is None:
+            display.say("No data.environment is given, so the training examples get one of two at random.")
+        elif not data.environments.any():
+            raise UserError(f"debias.name={name} compares environments, and training has only one.")
 
 
 def _outlive_workers(form: Former, kept: Kept, display: Display, work: Callable[[Group], T]) -> T:

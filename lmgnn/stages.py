@@ -36,10 +36,8 @@ class Stages:
     ) -> None:
         self.group, self.config, self.checkpoint, self.display = group, group.config, kept.checkpoint, display
         self.task, visible = task_of(data), None if data.visible is None else group.put(data.visible)
-        self.gold, self.valid = (
-            Labels(self.task, group.put(data.train), visible=visible),
-            group.put(data.valid),
-        )
+        self.gold = Labels(self.task, group.put(data.train), visible=visible)
+        self.valid = group.put(data.valid)
         self.arrays = Arrays(group, data, self.gold, kept, display)
         self.inputs, self.trackers = self.arrays.inputs, trackers
         self.records: list[PhaseRecord] = []

@@ -53,10 +53,8 @@ def encoder_inputs(config: Config) -> dict[str, Any]:
 def _sample(config: Config, data: Dataset, scale: float) -> tuple[dict[str, Any], Any, str, float]:
     """The contestants' inputs, the sampled nodes, a title, and the operations of a forward pass."""
     assert data.texts is not None
-    inputs, encoder = (
-        encoder_inputs(config),
-        Encoder(EncoderConfig(name=config.encoder.name, max_length=config.encoder.max_length)),
-    )
+    inputs = encoder_inputs(config)
+    encoder = Encoder(EncoderConfig(name=config.encoder.name, max_length=config.encoder.max_length))
     weights = sum(p.numel() for p in encoder.parameters() if p.ndim == 2)
     weights -= sum(m.weight.numel() for m in encoder.modules() if isinstance(m, torch.nn.Embedding))
 

@@ -42,9 +42,8 @@ def benchmark(config: Config, display: Display) -> dict[str, Any]:
     def request(new: Array) -> tuple[pa.Table, pa.Table]:
         """Those nodes, with their edges to each other and to the training graph."""
         is_new = np.isin(ends, new)
-        return nodes.cells.take(new), edges.cells.filter(
-            is_new.any(axis=0) & (is_new | old[ends]).all(axis=0)
-        )
+        is_known = is_new.any(axis=0) & (is_new | old[ends]).all(axis=0)
+        return nodes.cells.take(new), edges.cells.filter(is_known)
 
     with TemporaryDirectory(prefix="lmgnn-") as folder:
         seen = (
@@ -54,9 +53,8 @@ def benchmark(config: Config, display: Display) -> dict[str, Any]:
         settings = {"output": Path(folder, "run"), "report": False}
         metric = pipeline.train(config.model_copy(update=settings), display, tables=Tables(*seen))["metric"]
         run, seconds = Run(Path(folder, "run"), display=Display.silent()), []
-        for new in np.array_split(
-            np.random.default_rng(0).permutation(data.test.rows), range(REQUEST, len(data.test), REQUEST)
-        )[:REQUESTS]:
+        shuffled = np.random.default_rng(0).permutation(data.test.rows)
+        for new in np.array_split(shuffled, range(REQUEST, len(shuffled), REQUEST))[:REQUESTS]:
             asked, start = request(new), time.perf_counter()
             run.predict(*asked)
             seconds.append(time.perf_counter() - start)

@@ -3,8 +3,9 @@
 from lmgnn.catalogue import Level
 from lmgnn.config.data import DataConfig, SyntheticConfig
 from lmgnn.config.methods import DebiasConfig, Range, SCRConfig
+from lmgnn.config.metrics import ERRORS, SCORES, Metric, direction
 from lmgnn.config.models import EncoderConfig, GNNConfig
-from lmgnn.config.run import ERRORS, SCORES, Config, Metric, direction
+from lmgnn.config.run import Config
 
 __all__ = [
     "ERRORS",

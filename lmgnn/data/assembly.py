@@ -1,4 +1,4 @@
-"""From what a reader found to a `Dataset` for the config's task: its labels, its split, and who may see what."""
+"""From what a reader found to a `Dataset` for the task: its labels, its split, and who may see what."""
 
 from dataclasses import replace
 
@@ -15,36 +15,21 @@ from lmgnn.data.labels import LabelColumn, LabelMatrix, read_labels
 from lmgnn.data.links import check_all_are_links, held_out_links
 from lmgnn.data.raw import Raw
 from lmgnn.data.selection import select
-from lmgnn.data.splits import Split, Splitter, in_distribution, read_groups
+from lmgnn.data.shares import FAMILIAR, NO_SPLIT, TRAIN, VALID, Split
+from lmgnn.data.splits import Splitter, read_groups
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph, pair_numbers
 from lmgnn.storage.digest import digest
 from lmgnn.store import Array
 
-TRAIN, VALID, TEST, NO_SPLIT = range(4)
-
 
 def assemble(raw: Raw, config: Config) -> Dataset:
     config = config.model_copy(update={"data": config.data.model_copy(update=raw.columns)})
-    builder = Builder(in_graph_order(raw), config)
-    data = {"node": builder.nodes, "edge": builder.edges, "link": builder.links, "graph": builder.graphs}[
-        config.task
-    ]()
+    builder = Builder(raw.in_graph_order(), config)
+    levels = {"node": builder.nodes, "edge": builder.edges, "link": builder.links, "graph": builder.graphs}
+    data = levels[config.task]()
     return replace(data, level=config.task, metric=raw.metric, columns=raw.columns, given=builder.digest())
-
-
-def in_graph_order(raw: Raw) -> Raw:
-    """With the nodes of each graph side by side."""
-    if raw.graph_of is None or (np.diff(raw.graph_of) >= 0).all():
-        return raw
-    order = np.argsort(raw.graph_of, kind="stable")
-    places, texts = np.argsort(order), None if raw.texts is None else raw.texts.take(order)
-    assert not isinstance(raw.node_features, Features)  # the readers that give those keep the order
-    moved = replace(
-        raw, ids=raw.ids.take(order), texts=texts, node_features=[x[order] for x in raw.node_features]
-    )
-    return replace(moved, src=places[raw.src], dst=places[raw.dst], graph_of=raw.graph_of[order])
 
 
 def spare_edges(loops: int, repeats: int) -> list[str]:
@@ -64,17 +49,19 @@ class Builder:
         labels = self._labels(self.raw.nodes)
         split = self._split(splitter := Splitter(self.raw.nodes, self.config, self.notes), labels)
         config, raw = self.config.data, self.raw
-        familiar, held_out = in_distribution(raw.nodes, config.split), np.concatenate(split[1:])
+        familiar = splitter.in_distribution()
+        is_visible = ~np.isin(np.arange(len(raw.ids)), np.r_[split.held_out, familiar])
         if config.selection_bias or config.labels_per_class:
-            split, familiar = self._selected(labels, split)
+            train, others = self._selected(labels, is_visible)
+            split, familiar = split._replace(train=train), familiar if len(familiar) else others
         if config.inductive:
-            self._cut(splitter.parts_of_all(split))
+            parts = splitter.parts_of_all(split)
+            parts[familiar] = FAMILIAR
+            self._cut(parts)
         data = self._shifted(self._dataset(*labels.encode(split)), raw.nodes, labels, split, familiar)
         if config.isolate_held_out:
-            apart = self._graph(~np.isin(raw.src, held_out) & ~np.isin(raw.dst, held_out))
-            data = replace(
-                data, messages={"train": apart}, visible=np.setdiff1d(np.arange(len(raw.ids)), held_out)
-            )
+            apart = self._graph(is_visible[raw.src] & is_visible[raw.dst])
+            data = replace(data, messages={"train": apart}, visible=np.flatnonzero(is_visible))
         if config.directed:
             return data
         return replace(data, graph=data.graph.with_directions(raw.src[self.kept], raw.dst[self.kept]))
@@ -85,7 +72,7 @@ class Builder:
         labels, same = self._labels(raw.edges), pair_numbers(raw.src, raw.dst)
         splitter = Splitter(raw.edges, self.config, self.notes, same)
         split = self._split(splitter, labels, self._split_of_ends() if self.config.data.inductive else None)
-        if repeated := np.isin(same[np.concatenate(split[1:])], same[split.train]).sum():
+        if repeated := np.isin(same[split.held_out], same[split.train]).sum():
             self.notes.append(f"{repeated:,} held-out edges join two nodes that a training edge joins too.")
         features = self._edge_features()
         pairs = Pairs(np.stack([raw.src, raw.dst], axis=1), features.values if features else None)
@@ -122,15 +109,10 @@ class Builder:
         raw = self.raw
         assert raw.graphs is not None and raw.graph_of is not None
         labels, sizes = self._labels(raw.graphs), np.bincount(raw.graph_of)
-        split = self._split(Splitter(raw.graphs, self.config, self.notes, sizes=sizes), labels)
-        data = replace(
-            self._dataset(*labels.encode(split)),
-            graph_ids=raw.graph_ids,
-            graph_starts=np.r_[0, sizes.cumsum()],
-        )
-        return self._shifted(
-            data, raw.graphs, labels, split, in_distribution(raw.graphs, self.config.data.split)
-        )
+        split = self._split(splitter := Splitter(raw.graphs, self.config, self.notes, sizes=sizes), labels)
+        data = self._dataset(*labels.encode(split))
+        data = replace(data, graph_ids=raw.graph_ids, graph_starts=np.r_[0, sizes.cumsum()])
+        return self._shifted(data, raw.graphs, labels, split, splitter.in_distribution())
 
     def digest(self) -> str:
         return digest(self.raw.digest(), *self._given)
@@ -144,32 +126,32 @@ class Builder:
         self._given += vars(labels).values()
         return labels
 
-    def _selected(self, labels: LabelColumn | LabelMatrix, split: Split) -> tuple[Split, Array]:
-        """Every labelled node that is not held out may be drawn."""
+    def _selected(self, labels: LabelColumn | LabelMatrix, is_free: Array) -> tuple[Array, Array]:
+        """Two draws from the labelled nodes that are not held out."""
         if not isinstance(labels, LabelColumn) or labels.multilabel:
             raise UserError("data.selection_bias and data.labels_per_class need one class for each node.")
-        names = labels.names.filter(free := ~np.isin(labels.rows, np.concatenate(split[1:])))
+        names = labels.names.filter(free := is_free[labels.rows])
         classes = np.asarray(pc.index_in(names, names))
         train, others = select(
             self._graph(self.kept), labels.rows[free], classes, self.config.data, self.config.split_seed
         )
         self.notes.append(f"{len(train):,} training labels are drawn from {len(names):,}.")
-        return split._replace(train=train), others
+        return train, others
 
     def _shifted(
         self, data: Dataset, table: Table, labels: LabelColumn | LabelMatrix, split: Split, familiar: Array
     ) -> Dataset:
-        """With any environments, and any `familiar` examples that are held out within the training distribution."""
+        """With any environments, and any `familiar` examples: held out, within the training distribution."""
         if column := self.config.data.environment:
             groups = read_groups(table, column, "data.environment", split.train)
             self._given.append(groups)
-            data = replace(data, environments=np.unique(groups[split.train], return_inverse=True)[1])
-        familiar = np.setdiff1d(np.intersect1d(familiar, labels.rows), np.concatenate(split))
-        return (
-            replace(data, in_distribution=labels.encode(split._replace(test=familiar))[1][2])
-            if len(familiar)
-            else data
-        )
+            names, environments = np.unique(groups[split.train], return_inverse=True)
+            self.notes.append(f"Environments among the training examples: {len(names):,}.")
+            data = replace(data, environments=environments)
+        familiar = np.intersect1d(familiar, labels.rows)
+        if len(familiar):
+            return replace(data, in_distribution=labels.encode(split._replace(test=familiar))[1][2])
+        return data
 
     def _watch(self, table: Table) -> None:
         """Count its split column in the digest."""
@@ -201,22 +183,16 @@ class Builder:
     def _split_of_ends(self) -> Split:
         """Split the nodes, and give each edge row the part that both its ends are in."""
         splitter = Splitter(self.raw.nodes, self.config, self.notes)
-        if (
-            self.raw.edges is not None
-            and "split" in self.raw.edges
-            and splitter.how == "random"
-            and not self.config.data.split_by
-        ):
+        edges, count = self.raw.edges, len(self.raw.ids)
+        assert edges is not None
+        if "split" in edges and splitter.how == "random" and not self.config.data.split_by:
             raise UserError(
-                f"An inductive split is of the nodes, so the column 'split' of {self.raw.edges.name} cannot be used. Give the nodes one, or set data.split_by."
+                f"An inductive split is of the nodes, so the column 'split' of {edges.name} cannot be used. "
+                "Give the nodes one, or set data.split_by."
             )
         self._watch(self.raw.nodes)
-        parts = self._cut(
-            splitter.with_validation(splitter(np.arange(len(self.raw.ids)))).parts(len(self.raw.ids))
-        )
-        return Split(
-            *(np.flatnonzero(self.kept & (parts[self.raw.src] == part)) for part in (TRAIN, VALID, TEST))
-        )
+        parts = self._cut(splitter.with_validation(splitter(np.arange(count))).parts(count))
+        return Split.of(np.flatnonzero(self.kept), parts[self.raw.src[self.kept]])
 
     def _cut(self, parts: Array) -> Array:
         """Nodes in no split stay with the training nodes."""
@@ -232,19 +208,10 @@ class Builder:
         if has_text(config.data.name) and not config.data.smiles:
             self.notes += spare_edges(loops, self.kept.sum() - loops - edges)
         visible = None if self.parts is None else np.flatnonzero(self.parts == TRAIN)
-        (train, valid, test), unit = parts, None if raw.weights is None else raw.weights.max(keepdims=True)
-        data = Dataset(
-            raw.ids,
-            raw.texts,
-            graph,
-            classes,
-            train,
-            valid,
-            test,
-            self.notes,
-            weight_unit=unit,
-            visible=visible,
-        )
+        train, valid, test = parts
+        data = Dataset(raw.ids, raw.texts, graph, classes, train, valid, test, self.notes, visible=visible)
+        if raw.weights is not None:
+            data = replace(data, weight_unit=raw.weights.max(keepdims=True))
         data = data.with_features(scaled(raw.node_features, visible), self._edge_features())
         if raw.texts is None and data.node_features is None:
             self.notes.append(structure.stand_in_note(config.task))

@@ -56,10 +56,8 @@ def _write(data: Dataset, folder: Path) -> None:
 
 
 def _read(folder: Path) -> Dataset:
-    nodes, arrays = (
-        feather.read_table(folder / "nodes.arrow", memory_map=True),
-        load_file(folder / "arrays.safetensors"),
-    )
+    nodes = feather.read_table(folder / "nodes.arrow", memory_map=True)
+    arrays = load_file(folder / "arrays.safetensors")
     train, valid, test = (Labelled(arrays[f"{part}_rows"], arrays[f"{part}_labels"]) for part in PARTS)
     return Dataset(
         ids=nodes["ids"].chunk(0),

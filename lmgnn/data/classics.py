@@ -41,7 +41,11 @@ def read_planetoid(name: str, path: Path) -> Raw:
     nodes = Table(name, pa.table({"label": labels, "split": split}))
     src, dst = data.edge_index.numpy()
     return Raw(
-        *(pa.array(np.arange(len(labels))), src, dst, nodes, Table(name, pa.table({"src": src}))),
+        pa.array(np.arange(len(labels))),
+        src,
+        dst,
+        nodes,
+        edges=Table(name, pa.table({"src": src})),
         node_features=Features.ready(features),
         columns={"node_features": ("x",)},
     )
@@ -63,16 +67,22 @@ def read_tu(name: str, path: Path, config: DataConfig) -> Raw:
     x, of_edges = ([] if each is None else list(each.numpy().T) for each in (data.x, data.edge_attr))
     y = data.y.numpy().reshape(len(sizes), -1)
     labels = {f"label{number or ''}": column for number, column in enumerate(y.T)}
-    return Raw(
-        *(pa.array(np.arange(sizes.sum()) - firsts.repeat(sizes)), src, dst, Table(name, pa.table({}))),
-        graphs=Table(name, pa.table(labels)),
+    columns = {
+        "label": tuple(labels),
+        "regression": y.dtype.kind == "f",
+        "node_features": ("x",) * bool(x),
+        "edge_features": ("edge_attr",) * bool(of_edges),
+    }
+    table = Table(name, pa.table(labels))
+    return Raw.of_graphs(
+        table,
+        sizes,
+        src,
+        dst,
         node_features=x[skipped:],
         edge_features=of_edges,
         motifs=motifs,
-        graph_ids=pa.array(np.arange(len(sizes))),
-        graph_of=np.arange(len(sizes)).repeat(sizes),
-        columns={"label": tuple(labels), "regression": y.dtype.kind == "f"}
-        | {"node_features": ("x",) * bool(x), "edge_features": ("edge_attr",) * bool(of_edges)},
+        columns=columns,
     )
 
 

@@ -20,8 +20,8 @@ from lmgnn.store import Array
 class Labelled:
     """The examples of one split, by their ascending numbers, and their labels.
 
-    `labels` is [examples] of class numbers; or [examples, classes] of booleans, or of int8 with -1 where one is
-    missing; or [examples, targets] of floats, with NaN there. The classes of `Dataset.classes` come first.
+    `labels` is [examples] of class numbers; or [examples, classes] of booleans, or of int8 with -1 where
+    one is missing; or [examples, targets] of floats, with NaN there. `Dataset.classes` come first.
     Later ones never occur in training: they can be scored, but not predicted.
     """
 
@@ -39,7 +39,7 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Pairs:
-    """The examples of an edge or link task. Of links, a split has its positives, then each one's negatives."""
+    """The examples of an edge or link task. A split has its links, then each one's negatives."""
 
     ends: Array  # [pairs, 2], of nodes
     features: Array | None = None  # [pairs, width] float16
@@ -113,7 +113,8 @@ class Dataset:
         counts = f"{graphs}{self.graph.num_nodes:,} nodes, {self.graph.num_edges:,} directed edges"
         if self.level == "link":
             valid, test = (int(part.labels.sum()) for part in (self.valid, self.test))
-            counts += f"; {valid:,} valid and {test:,} test links, with {self.num_examples - valid - test:,} negatives"
+            negatives = self.num_examples - valid - test
+            counts += f"; {valid:,} valid and {test:,} test links, with {negatives:,} negatives"
         else:
             kind = "targets" if self.regression else "labels" if self.multilabel else "classes"
             counts += f", {len(self.classes):,} {kind}; "

@@ -56,11 +56,8 @@ def _with_partitions(table: Table, path: str) -> Table:
     cells = table.cells
     for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", path):
         value = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        cells = (
-            cells
-            if name in table
-            else cells.append_column(name, pa.repeat(pa.scalar(value, TEXT), len(cells)))
-        )
+        if name not in table:
+            cells = cells.append_column(name, pa.repeat(pa.scalar(value, TEXT), len(cells)))
     return replace(table, cells=cells)
 
 

@@ -31,7 +31,7 @@ def from_frame(frame: Any, name: str) -> Table:
 
 
 def from_records(records: Iterable[Mapping[str, Any]], name: str) -> Table:
-    """A key that a record lacks is an empty cell. Keys match in any letter case, unless one record has both."""
+    """A missing key is an empty cell. Keys match in any letter case, unless one record has both."""
     columns, spellings = dict[str, list[Any]](), dict[str, str]()
     for row, record in enumerate(records):
         for key in [key for key in record if key not in columns]:

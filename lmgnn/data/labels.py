@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from lmgnn.config import ERRORS, Config, DataConfig
 from lmgnn.data.dataset import Labelled
 from lmgnn.data.features import NUMBER
-from lmgnn.data.splits import Split
+from lmgnn.data.shares import Split
 from lmgnn.data.table import TEXT, Table, is_empty, plain
 from lmgnn.errors import UserError
 from lmgnn.store import Array

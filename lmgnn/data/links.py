@@ -20,14 +20,15 @@ def check_all_are_links(edges: Table, label: str) -> None:
     if label in edges and not pa.types.is_nested(edges.column(label).type):
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(edges.text(label)))
         if set(pc.unique(cells).to_pylist()) <= {*ABSENT, "1", "1.0", "true", ""}:
-            problem = f"{label} is {{}}, but task=link takes every row for an edge. Leave out such rows, or rename that column."
+            problem = f"{label} is {{}}, but task=link takes every row for an edge. "
+            problem += "Leave out such rows, or rename that column."
             edges.refuse(np.asarray(pc.is_in(cells, pa.array(ABSENT, cells.type))), cells, problem)
 
 
 def held_out_links(
     graph: Graph, src: Array, dst: Array, parts: Array, node_parts: Array | None, config: Config
 ) -> tuple[Pairs, Labelled, Labelled]:
-    """`parts` has each edge row's split. No negative is an edge of `graph`, or leaves its part of the nodes."""
+    """`parts` has each edge row's split. No negative is an edge of `graph`, or leaves its nodes' part."""
     random, directed, found = np.random.default_rng(config.split_seed), config.data.directed, []
     count = config.link.eval_negatives or (100 if config.metric == "mrr" else 1)
     for part in (1, 2):

@@ -45,9 +45,8 @@ def from_smiles(table: Table, config: DataConfig) -> Raw:
         for row in bad[:ROWS_NAMED]
     ]
     if len(bad) > ROWS_NAMED:
-        notes.append(
-            f"So are {len(bad) - ROWS_NAMED:,} more: rows {', '.join(table.where(r).split()[-1] for r in bad[ROWS_NAMED:])}."
-        )
+        rows = [table.where(row).split()[-1] for row in bad[ROWS_NAMED:]]
+        notes.append(f"So are {len(rows):,} more: rows {', '.join(rows)}.")
     atoms, bonds, ends = (
         [parsed[row][key] for row in good] for key in ("node_feat", "edge_feat", "edge_index")
     )
@@ -66,18 +65,10 @@ def as_raw(
     edges: Array,
     **more: Any,
 ) -> Raw:
-    """`ends` [2, edges] count from each molecule's first atom. `sizes` and `edges` are each molecule's counts."""
-    firsts = sizes.cumsum() - sizes
-    src, dst = ends + firsts.repeat(edges)
-    return Raw(
-        *(pa.array(np.arange(len(atoms)) - firsts.repeat(sizes)), src, dst, Table("the atoms", pa.table({}))),
-        graphs=table,
-        node_features=_one_hot(atoms, ATOM_KINDS),
-        edge_features=_one_hot(bonds, BOND_KINDS),
-        graph_ids=ids,
-        graph_of=np.arange(len(sizes)).repeat(sizes),
-        **more,
-    )
+    """`sizes` and `edges` are each molecule's counts. `ends` [2, edges] count from its first atom."""
+    src, dst = ends + (sizes.cumsum() - sizes).repeat(edges)
+    features = {"node_features": _one_hot(atoms, ATOM_KINDS), "edge_features": _one_hot(bonds, BOND_KINDS)}
+    return Raw.of_graphs(table, sizes, src, dst, graph_ids=ids, **features, **more)
 
 
 def read_drugood(file: Place) -> Table:

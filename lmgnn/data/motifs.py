@@ -1,8 +1,7 @@
-"""Generated graphs whose label is a motif, beside another part that misleads in training: SPMotif and house/star."""
+"""Generated graphs whose label is a motif, beside a part that misleads in training: SPMotif, house/star."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +24,8 @@ DIAMOND: Edges = [(a, b) for a, b in combinations(range(6), 2) if a + 3 != b]
 GRID: Edges = [(a, b) for a, b in combinations(range(9), 2) if b - a == 3 or (b - a == 1 and b % 3)]
 DECOYS = [STAR, CLIQUE, DIAMOND, GRID]
 FEATURES, NOISE = 4, 0.05
+SPLITS = ["train", "valid", "test", "iid_test"]
+HOUSE_STAR_COUNTS, SPMOTIF_COUNTS = [2000, 1000, 1000, 500], [9000, 3000, 3000, 900]
 
 
 @dataclass(frozen=True)
@@ -38,61 +39,42 @@ class Made:
 
 def generate(config: DataConfig) -> Raw:
     """`iid_test` is drawn like the training graphs. The seed is `data.split_seed`, or 0."""
-    make: Callable[[int, str, DataConfig, Random], Made] = (
-        _house_star if config.name == "house-star" else _spmotif
+    make, counts = (
+        (_house_star, HOUSE_STAR_COUNTS) if config.name == "house-star" else (_spmotif, SPMOTIF_COUNTS)
     )
-    counts = [2000, 1000, 1000, 500] if config.name == "house-star" else [9000, 3000, 3000, 900]
-    splits = np.repeat(
-        ["train", "valid", "test", "iid_test"], np.ceil(np.multiply(counts, config.scale)).astype(int)
-    )
+    splits = np.repeat(SPLITS, np.ceil(np.multiply(counts, config.scale)).astype(int))
     random = np.random.default_rng(config.split_seed or 0)
     made = [make(number, split, config, random) for number, split in enumerate(splits)]
     sizes = np.array([len(each.x) for each in made])
-    firsts = sizes.cumsum() - sizes
 
     def joined(lists: list[Edges]) -> Array:
-        return np.concatenate(
-            [np.array(each, int).reshape(-1, 2) + first for each, first in zip(lists, firsts, strict=True)]
-        ).T
+        firsts = (sizes.cumsum() - sizes).repeat(list(map(len, lists)))
+        return np.array(list(chain(*lists)), int).reshape(-1, 2).T + firsts
 
-    src, dst = joined([each.edges for each in made])
-    table = pa.table(
-        {"label": [each.label for each in made], "decoy": [each.decoy for each in made], "split": splits}
-    )
-    return Raw(
-        *(
-            pa.array(np.arange(sizes.sum()) - firsts.repeat(sizes)),
-            src,
-            dst,
-            Table("the nodes", pa.table({})),
-        ),
-        graphs=Table(str(config.name), table),
+    columns = {
+        "label": [each.label for each in made],
+        "decoy": [each.decoy for each in made],
+        "split": splits,
+    }
+    return Raw.of_graphs(
+        Table(str(config.name), pa.table(columns)),
+        sizes,
+        *joined([each.edges for each in made]),
         node_features=Features.ready(np.concatenate([each.x for each in made]).astype(np.float16)),
-        graph_ids=pa.array(np.arange(len(made))),
-        graph_of=np.arange(len(made)).repeat(sizes),
         columns={"node_features": ("x",)},
         motifs=joined([each.motif for each in made]),
     )
 
 
 def _house_star(number: int, split: str, config: DataConfig, random: Random) -> Made:
-    """A house comes with a star in a share `bias` of the training graphs, in half of validation, and in a quarter of test."""
+    """A share `bias` of the training houses come with a star, half in validation, and a quarter in test."""
     is_house, share = number % 2 == 1, {"valid": 0.5, "test": 0.25}.get(split, config.bias)
     first = HOUSE if is_house else DECOYS[random.integers(4)]
     decoy = _leaning(0, share, 4, random) if is_house else int(random.integers(4))
     size, more = _size(first), _size(DECOYS[decoy])
-    edges = [
-        *first,
-        *_shifted(DECOYS[decoy], size),
-        (int(random.integers(size)), size + int(random.integers(more))),
-    ]
-    return Made(
-        edges,
-        HOUSE * is_house,
-        random.random((size + more, FEATURES)),
-        "house" if is_house else "none",
-        decoy,
-    )
+    bridge = int(random.integers(size)), size + int(random.integers(more))
+    edges, x = [*first, *_shifted(DECOYS[decoy], size), bridge], random.random((size + more, FEATURES))
+    return Made(edges, HOUSE * is_house, x, "house" if is_house else "none", decoy)
 
 
 def _spmotif(number: int, split: str, config: DataConfig, random: Random) -> Made:
@@ -107,11 +89,8 @@ def _spmotif(number: int, split: str, config: DataConfig, random: Random) -> Mad
         while (pair := tuple(sorted(random.choice(size + 5, 2, replace=False).tolist()))) in edges:
             pass
         edges += [(pair[0], pair[1])] * (pair[0] < size)
-    x = (
-        np.full((size + 5, FEATURES), value)
-        if config.name == "spmotif-mixed"
-        else random.random((size + 5, FEATURES))
-    )
+    shape = size + 5, FEATURES
+    x = np.full(shape, value) if config.name == "spmotif-mixed" else random.random(shape)
     return Made(edges, motif, x, ["cycle", "house", "crane"][label], kind)
 
 
@@ -120,15 +99,12 @@ def _base(kind: int, is_large: bool, is_stunted: bool, random: Random) -> Edges:
     if kind == 0:
         height = int(random.integers(3, 6) if is_large else random.integers(3) if is_stunted else 3)
         branches = int(random.integers(2, 4))
-        return [
-            ((child - 1) // branches, child)
-            for child in range(1, (branches ** (height + 1) - 1) // (branches - 1))
-        ]
+        nodes = sum(branches**level for level in range(height + 1))
+        return [((child - 1) // branches, child) for child in range(1, nodes)]
     if kind == 1:
         rungs = int(random.integers(30, 50) if is_large else random.integers(8, 12))
-        return [(a, a + 1) for a in range(2 * rungs - 1) if a != rungs - 1] + [
-            (a, a + rungs) for a in range(rungs)
-        ]
+        rails = [(a, a + 1) for a in range(2 * rungs - 1) if a != rungs - 1]
+        return rails + [(a, a + rungs) for a in range(rungs)]
     nodes = int(random.integers(60, 80) if is_large else random.integers(15, 20))
     return [(0, a) for a in range(1, nodes)] + [(a, a + 1) for a in range(1, nodes - 1)] + [(1, nodes - 1)]
 

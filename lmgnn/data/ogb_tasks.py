@@ -21,7 +21,7 @@ from lmgnn.data.links import link_examples
 from lmgnn.data.molecules import as_raw
 from lmgnn.data.ogb import Folder, columns_of, opened, reading
 from lmgnn.data.raw import Raw
-from lmgnn.data.splits import Split
+from lmgnn.data.shares import Split
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
@@ -69,20 +69,16 @@ def load_links(config: Config, path: Path) -> Dataset:
     messages = dict.fromkeys(["train", "valid", "test"], graph(train))
     if name == "ogbl-collab":
         messages["test"] = graph(train, held_out[0][0])
-    ids, whole, none = (
-        pa.array(np.arange(count)),
-        graph(train, *(each[0] for each in held_out)),
-        valid.sample(0),
-    )
+    ids = pa.array(np.arange(count))
+    whole = graph(train, *(each[0] for each in held_out))
+    none = valid.sample(0)
     data = Dataset(ids, None, whole, pa.array(["link"]), none, valid, test, level="link", pairs=pairs)
     data = replace(
         data, messages=messages, metric=metric, columns={"node_features": ("x",) if features else ()}
     )
-    return (
-        data.with_features(features, None)
-        if features
-        else replace(data, node_features=structure.stand_ins("link", ids, whole.degrees))
-    )
+    if features:
+        return data.with_features(features, None)
+    return replace(data, node_features=structure.stand_ins("link", ids, whole.degrees))
 
 
 def _links(file: Folder) -> tuple[Array, Array]:
@@ -103,6 +99,5 @@ def _links(file: Folder) -> tuple[Array, Array]:
     if "edge" in found:
         return found["edge"], found["edge_neg"]
     sources, negatives = found["source_node"], found["target_node_neg"]
-    return np.stack([sources, found["target_node"]], axis=1), np.stack(
-        [sources.repeat(negatives.shape[1]), negatives.ravel()], axis=1
-    )
+    positives = np.stack([sources, found["target_node"]], axis=1)
+    return positives, np.stack([sources.repeat(negatives.shape[1]), negatives.ravel()], axis=1)

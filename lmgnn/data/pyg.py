@@ -65,7 +65,7 @@ def _from_pyg_graphs(graphs: list[Any], texts: Sequence[str] | None, config: Dat
 
 
 def _labels(y: Array) -> dict[str, Any]:
-    """NaN is no label, and nor is a negative whole number. Several columns are `label0`, `label1` and so on."""
+    """NaN is no label, and nor is a negative whole number. Several columns are `label0`, `label1`, ..."""
     y = y.reshape(len(y), -1)
     columns = [pa.array(each, mask=np.isnan(each) if each.dtype.kind == "f" else each < 0) for each in y.T]
     return {f"label{number if len(columns) > 1 else ''}": each for number, each in enumerate(columns)}

@@ -1,9 +1,10 @@
 """A dataset as any reader leaves it: not yet split, and with its labels still in a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from lmgnn.config import Metric
@@ -18,9 +19,7 @@ class Raw:
     ids: pa.Array  # of the nodes
     src: Array
     dst: Array
-    nodes: (
-        Table  # with a row for each, and likewise the next two. The task's own has the labels and the split.
-    )
+    nodes: Table  # a row for each, as in the next two. The task's own has the labels and the split.
     edges: Table | None = None
     graphs: Table | None = None
     texts: pa.Array | None = None
@@ -33,6 +32,31 @@ class Raw:
     notes: list[str] = field(default_factory=list)
     metric: Metric | None = None
     columns: dict[str, Any] = field(default_factory=dict)  # keys of `data` that the reader has decided
+
+    @classmethod
+    def of_graphs(cls, graphs: Table, sizes: Array, src: Array, dst: Array, **more: Any) -> Self:
+        """Graphs that lie side by side. Their nodes have no table, and count from 0 in each."""
+        graph_of = np.arange(len(sizes)).repeat(sizes)
+        ids = pa.array(np.arange(len(graph_of)) - (sizes.cumsum() - sizes)[graph_of])
+        more = {"graph_ids": pa.array(np.arange(len(sizes)))} | more
+        return cls(ids, src, dst, Table("the nodes", pa.table({})), graphs=graphs, graph_of=graph_of, **more)
+
+    def in_graph_order(self) -> Self:
+        """With the nodes of each graph side by side."""
+        if self.graph_of is None or (np.diff(self.graph_of) >= 0).all():
+            return self
+        assert not isinstance(self.node_features, Features)  # the readers that give those keep the order
+        order = np.argsort(self.graph_of, kind="stable")
+        places = np.argsort(order)
+        return replace(
+            self,
+            ids=self.ids.take(order),
+            src=places[self.src],
+            dst=places[self.dst],
+            texts=None if self.texts is None else self.texts.take(order),
+            node_features=[x[order] for x in self.node_features],
+            graph_of=self.graph_of[order],
+        )
 
     def digest(self) -> str:
         features = [

@@ -1,4 +1,4 @@
-"""CIGA's datasets that come from the user's files: parse trees split by degree, and coloured MNIST as superpixels."""
+"""CIGA's datasets from the user's files: parse trees split by degree, and coloured MNIST as superpixels."""
 
 import pickle
 from importlib.util import find_spec
@@ -28,7 +28,7 @@ class OnlyArrays(pickle.Unpickler):
 
 
 def read_sentences(config: DataConfig) -> Raw:
-    """DIG's files. SST5 trains on the graphs with the fewest edges per node, and Twitter on those with the most."""
+    """DIG's files. SST5 trains on the graphs with the fewest edges per node, and Twitter with the most."""
     name = {"graph-sst5": "Graph-SST5", "graph-twitter": "Graph-Twitter"}[str(config.name)]
     with reading(file := _find(config, f"{name}_node_features.pkl")), file.open("rb") as stream:
         try:
@@ -63,10 +63,8 @@ def build_cmnist(config: DataConfig) -> Raw:
     if not find_spec("skimage"):
         raise UserError("cmnist needs scikit-image: pip install 'lmgnn[images]'.")
     digits = _idx(_find(config, "train-labels?idx1-ubyte*"), 8)
-    images, random = (
-        _idx(_find(config, "train-images?idx3-ubyte*"), 16),
-        np.random.default_rng(config.split_seed or 0),
-    )
+    images = _idx(_find(config, "train-images?idx3-ubyte*"), 16)
+    random = np.random.default_rng(config.split_seed or 0)
     if len(images) != 28 * 28 * len(digits) or not len(digits):
         raise UserError(f"The MNIST files in {config.root} do not have one image of 28 x 28 for each label.")
     count = int(np.ceil(len(digits) * min(config.scale, 1)))
@@ -116,12 +114,7 @@ def _find(config: DataConfig, pattern: str) -> Path:
 
 
 def _as_raw(name: str, x: Array, ends: Array, graph_of: Array, columns: dict[str, Array]) -> Raw:
-    ids = pa.array(np.arange(len(x)) - np.searchsorted(graph_of, graph_of))
-    return Raw(
-        *(ids, ends[0], ends[1], Table("the nodes", pa.table({}))),
-        graphs=Table(name, pa.table(columns)),
-        node_features=Features.ready(x),
-        graph_ids=pa.array(np.arange(len(columns["label"]))),
-        graph_of=graph_of,
-        columns={"node_features": ("x",)},
+    table, sizes = Table(name, pa.table(columns)), np.bincount(graph_of, minlength=len(columns["label"]))
+    return Raw.of_graphs(
+        table, sizes, *ends, node_features=Features.ready(x), columns={"node_features": ("x",)}
     )

@@ -40,11 +40,9 @@ BYTES_OF_A_WORD = 6
 def dataset_sizes(config: Config) -> Sizes:
     data, made = config.data, config.data.synthetic
     if data.name == "synthetic":
-        classes, train, text = (
-            made.labels or made.classes,
-            round(made.train * made.nodes),
-            BYTES_OF_A_WORD * made.words,
-        )
+        classes = made.labels or made.classes
+        train = round(made.train * made.nodes)
+        text = BYTES_OF_A_WORD * made.words
         sizes = Sizes(made.nodes, 2 * made.edges, classes, train, text, edge_features=made.edge_features)
     elif data.name in OGB:
         sizes = OGB[data.name]

@@ -31,7 +31,7 @@ def targets(names: Sequence[str], graph: Graph, graph_of: Array | None) -> Array
 
 
 def stand_ins(task: Level, ids: pa.Array, degrees: Array) -> Array:
-    """A pair's model must tell nodes apart, and may not read a degree that counts the edge it is asked about."""
+    """A pair's model must tell nodes apart, and may not read a degree that counts the pair's own edge."""
     if task in ("edge", "link"):
         digests = b"".join(blake2b(each.encode()).digest() for each in ids.cast(TEXT).to_pylist())
         return np.asarray(np.frombuffer(digests, np.int8).reshape(len(ids), 64) / 74, np.float16)

@@ -74,10 +74,8 @@ def synthetic_edges(
     degrees = degrees.clip(max=np.sqrt(2 * config.edges))  # above this, two hubs would want several edges
 
     # Each node as often as its weight, class by class: a uniform draw from a range of this is a weighted one.
-    counts, by_class = (
-        np.ceil(degrees / 2).astype(np.int64),
-        np.argsort(classes, kind="stable").astype(np.int32),
-    )
+    counts = np.ceil(degrees / 2).astype(np.int64)
+    by_class = np.argsort(classes, kind="stable").astype(np.int32)
     ends = np.repeat(by_class, counts[by_class])
     sizes = np.bincount(classes, counts).astype(np.int64)
     starts = sizes.cumsum() - sizes

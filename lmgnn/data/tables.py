@@ -43,7 +43,11 @@ def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
         keys = ids = read_ids(nodes, config.id)
     src, dst = (_numbers(edges, name, end, keys, nodes.name) for name, end in ends.items())
     raw = Raw(
-        *(ids, src, dst, nodes, edges),
+        ids,
+        src,
+        dst,
+        nodes,
+        edges,
         texts=read_texts(nodes, ids, config, notes) if run.encoder.name else None,
         node_features=read_columns(nodes, config.node_features, "data.node_features"),
         edge_features=read_columns(edges, config.edge_features, "data.edge_features"),

@@ -103,11 +103,8 @@ def _splits(rows: Sequence[Row]) -> list[str]:
 
 
 def _spread(scores: list[float], digits: int) -> str:
-    return (
-        "".join([f"{mean(scores):.{digits}f}", f" ± {stdev(scores):.{digits}f}" if scores[1:] else ""])
-        if scores
-        else ""
-    )
+    spread = f" ± {stdev(scores):.{digits}f}" if scores[1:] else ""
+    return f"{mean(scores):.{digits}f}{spread}" if scores else ""
 
 
 def _paired(differences: list[float], digits: int) -> str:

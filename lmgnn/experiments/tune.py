@@ -49,11 +49,9 @@ def tune(settings: Settings, folder: Place, display: Display) -> Trial:
 
 def describe(trial: Trial) -> str:
     settings = " ".join(f"{key}={value}" for key, value in trial["settings"].items()) or "as given"
-    return (
-        f"valid {trial['valid']:.4f}, {settings}"
-        if "valid" in trial
-        else f"failed, {settings}: {trial['error']}"
-    )
+    if "valid" in trial:
+        return f"valid {trial['valid']:.4f}, {settings}"
+    return f"failed, {settings}: {trial['error']}"
 
 
 @dataclass(frozen=True)

@@ -42,11 +42,9 @@ def molecule_of(name: str | None, smiles: str | None, raw: Raw, number: int, fou
         return None
     if smiles and raw.graphs is not None:
         return Chem.MolFromSmiles(raw.graphs.text(smiles)[number].as_py().strip())
-    if (
-        name not in TU_MOLECULES
-        or not (atoms := scaled(raw.node_features))
-        or not (bonds := scaled(raw.edge_features))
-    ):
+    if name not in TU_MOLECULES:
+        return None
+    if not (atoms := scaled(raw.node_features)) or not (bonds := scaled(raw.edge_features)):
         return None
     (elements, kinds), molecule = map(str.split, TU_MOLECULES[name]), Chem.RWMol()
     for element in atoms.values[found.nodes].argmax(axis=1):
@@ -63,7 +61,8 @@ def _skeleton(found: Explanation, top: int, molecule: Any) -> bytes:
     from rdkit.Chem.Draw import rdMolDraw2D
 
     bonds = [molecule.GetBondBetweenAtoms(*ends).GetIdx() for ends in found.ends[:top].tolist()]
-    canvas = rdMolDraw2D.MolDraw2DCairo(1040, 740)
+    canvas: Any = rdMolDraw2D.MolDraw2DCairo(1040, 740)
+    canvas.drawOptions().addAtomIndices = True
     prepared = rdMolDraw2D.PrepareMolForDrawing(molecule, kekulize=False, addChiralHs=False)
     canvas.DrawMolecule(prepared, highlightAtoms=np.unique(found.ends[:top]).tolist(), highlightBonds=bonds)
     canvas.FinishDrawing()
@@ -75,22 +74,15 @@ def _network(found: Explanation, top: int, axes: Any) -> None:
     shown = found.ends[: max(MOST_PAIRS, top)].tolist()
     graph = nx.Graph(shown)
     graph.add_nodes_from(range(found.seeds or min(len(found.nodes), MOST_PAIRS)))
-    places = (
-        nx.spring_layout(graph, seed=0, iterations=200)
-        if not nx.is_connected(graph)
-        else nx.kamada_kawai_layout(graph)
-    )
-    marked = set(found.ends[:top].ravel().tolist())
+    if nx.is_connected(graph):
+        places = nx.kamada_kawai_layout(graph)
+    else:
+        places = nx.spring_layout(graph, seed=0, iterations=200)
+    marked = dict.fromkeys(found.ends[:top].ravel().tolist())  # the highest scores first
     colours = [BLUE if node < found.seeds else RED if node in marked else GREY for node in graph]
     nx.draw_networkx_edges(graph, places, shown[top:], edge_color=GREY, ax=axes)
     nx.draw_networkx_edges(graph, places, shown[:top], edge_color=RED, width=3, ax=axes)
     nx.draw_networkx_nodes(graph, places, node_color=colours, node_size=60, ax=axes)
-    for node in sorted({*marked, *range(found.seeds)})[:MOST_NAMED]:
-        axes.annotate(
-            str(found.ids[node].as_py())[:20],
-            places[node],
-            (5, 5),
-            textcoords="offset points",
-            fontsize=8,
-            parse_math=False,
-        )
+    for node in list(dict.fromkeys([*range(found.seeds), *marked]))[:MOST_NAMED]:
+        name = str(found.ids[node].as_py())[:20]
+        axes.annotate(name, places[node], (5, 5), textcoords="offset points", fontsize=8, parse_math=False)

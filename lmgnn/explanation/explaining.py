@@ -7,6 +7,7 @@ import numpy as np
 import yaml
 
 from lmgnn.config import Config
+from lmgnn.data.assembly import assemble
 from lmgnn.data.given import given_tables
 from lmgnn.data.raw import Raw
 from lmgnn.data.sources import read_raw
@@ -22,6 +23,7 @@ from lmgnn.storage.places import Place, explained, write_whole
 from lmgnn.tasks.metrics import score
 
 TOP = 6
+AS_TABLES = "Give the graph by --graphs, or by --nodes and --edges."
 
 
 def explain(
@@ -41,6 +43,10 @@ def explain(
         found = graphs.explain(number := graphs.find(ids[0]))
         molecule = molecule_of(config.data.name, config.data.smiles, graphs.raw, number, found)
     top, title = top or found.chosen or TOP, f"{' and '.join(ids)}: predicted {found.prediction}"
+    if isinstance(run.model, NodeModel) and run.model.mixtures:
+        title += " by the GNN, before the blend"
+    if not len(found.ends):
+        raise UserError(f"{title}. It has no edge that could explain that.")
     with explained("write", out):
         write_whole(out, draw(found, top, title, molecule))
     yield f"{title}. By {'GNNExplainer' if found.chosen is None else 'CIGA'}, from these edges:"
@@ -76,11 +82,10 @@ def _training_graphs(run: Run) -> tuple[Config, Raw]:
     """A run does not store them, so they are read again."""
     with explained("read", file := run.folder / "config.yaml"):
         config = validate(yaml.safe_load(file.read_bytes()))
-    raw = read_raw(config)
-    if raw.graph_ids is None or raw.graph_ids.to_pylist() != run.predictions["id"].to_pylist():
-        raise UserError(
-            f"The data that {run.folder} names has changed since it was trained. Give the graph as tables."
-        )
+    if config.data.name == "python":
+        raise UserError(f"{run.folder} was trained on tables that were passed in Python. {AS_TABLES}")
+    if assemble(raw := read_raw(config), config).digest() != run.metrics["digests"]["data"]:
+        raise UserError(f"The data that {run.folder} names has changed since it was trained. {AS_TABLES}")
     return config, raw
 
 

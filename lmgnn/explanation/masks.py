@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.nn import MessagePassing
 
+from lmgnn.graph.csr import pair_numbers
 from lmgnn.store import Array
 from lmgnn.tasks.task import Regression, Task
 
-STEPS, RATE = 100, 0.1  # at PyG's rate of 0.01, a small graph's mask stays near its random start
+STEPS, RATE = 60, 0.1
+# PyG starts each weight at random, with a spread of sqrt(2 / nodes), and its entropy term then drives it to
+# the nearer of 0 and 1. On a small graph that start would decide. So it gets many nodes, and no entropy.
+NODES, ENTROPY = 10**8, 0.0
 
 
 class Masked(torch.nn.Module):
@@ -26,20 +31,25 @@ class Masked(torch.nn.Module):
 
 
 def learn_mask(outputs: Callable[[Tensor], Tensor], edges: Tensor, task: Task) -> Array:
-    """For `edges` [2, count], the weights from 0 to 1 that are few and keep the prediction, [1, width]."""
+    """For `edges` [2, count], the weights from 0 to 1 that are few and keep the prediction, [1, width].
+
+    The two directions of an edge share one.
+    """
     if not edges.shape[1]:
-        return edges[0].float().cpu().numpy()
-    mode = "regression" if isinstance(task, Regression) else "binary_classification"
-    explainer = Explainer(
-        Masked(outputs if task.exclusive else lambda mask: outputs(mask)[0]),
-        GNNExplainer(STEPS, RATE),
-        "model",
-        {
-            "mode": "multiclass_classification" if task.exclusive else mode,
-            "task_level": "graph",
-            "return_type": "raw",
-        },
-        edge_mask_type="object",
-    )
+        return np.empty(0)
+    _, firsts, pairs = np.unique(pair_numbers(*edges.cpu().numpy()), return_index=True, return_inverse=True)
+
+    def of_pairs(mask: Tensor) -> Tensor:
+        return outputs(mask[pairs]) if task.exclusive else outputs(mask[pairs])[0]
+
+    mode = "multiclass_classification" if task.exclusive else "binary_classification"
+    model = {
+        "mode": "regression" if isinstance(task, Regression) else mode,
+        "task_level": "graph",
+        "return_type": "raw",
+    }
+    algorithm = GNNExplainer(STEPS, RATE, edge_ent=ENTROPY)
+    explainer = Explainer(Masked(of_pairs), algorithm, "model", model, edge_mask_type="object")
     torch.manual_seed(0)
-    return explainer(torch.zeros(int(edges.max()) + 1, 1, device=edges.device), edges).edge_mask.cpu().numpy()
+    x = torch.zeros(1, 1, device=edges.device).expand(NODES, 1)
+    return np.asarray(explainer(x, edges[:, firsts]).edge_mask.cpu().numpy()[pairs])

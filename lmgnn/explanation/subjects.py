@@ -10,13 +10,12 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from lmgnn.data.assembly import in_graph_order
 from lmgnn.data.raw import Raw
 from lmgnn.data.table import TEXT
 from lmgnn.errors import UserError
 from lmgnn.explanation.masks import learn_mask
 from lmgnn.graph.block import Block
-from lmgnn.graph.csr import pair_numbers
+from lmgnn.graph.csr import Graph, pair_numbers
 from lmgnn.models.subgraph_network import SubgraphNetwork, best_edges
 from lmgnn.prediction.query import Query
 from lmgnn.prediction.requests import OfGraphs
@@ -53,11 +52,10 @@ class Explanation:
 
 class WholeGraphs:
     def __init__(self, model: SavedModel, raw: Raw, group: InProcess) -> None:
-        self.model, self.raw, self.worker = model, in_graph_order(raw), group.worker
+        self.model, self.raw, self.worker = model, raw.in_graph_order(), group.worker
         self.inputs, self.x = OfGraphs(model, self.raw).inputs(group)
-        self.network = self.worker.network(GNNState(model.shape, Held(model.weights["gnn"]))).requires_grad_(
-            False
-        )
+        state = GNNState(model.shape, Held(model.weights["gnn"]))
+        self.network = self.worker.network(state).requires_grad_(False)
 
     def find(self, id: str) -> int:
         assert self.raw.graph_ids is not None
@@ -70,25 +68,23 @@ class WholeGraphs:
         network, batch = self.network, batch_of(self.worker, self.inputs, self.x, np.array([number]))
         nodes = np.arange(*self.inputs.graph_starts.get()[number : number + 2])
         edges, none = torch.stack([batch.src, batch.dst]), np.empty(0)
-        blank = Explanation(
-            nodes, self.raw.ids.take(nodes), none, none, _said(self.model, network(batch).logits)
-        )
+        said = _said(self.model, network(batch).logits)
+        blank = Explanation(nodes, self.raw.ids.take(nodes), none, none, said)
         if isinstance(network, SubgraphNetwork):
             scores = network.edge_scores(batch)
             chosen = best_edges(scores, batch.graph_of[batch.dst], network.debias.ratio)
             return blank.of_edges(edges, scores.double().sigmoid().cpu().numpy(), chosen.cpu().numpy())
-        mask = learn_mask(
-            lambda weights: network(replace(batch, edge_weights=weights)).logits, edges, self.model.task
-        )
-        return blank.of_edges(edges, mask)
+
+        def outputs(mask: Tensor) -> Tensor:
+            return network(replace(batch, edge_weights=mask)).logits
+
+        return blank.of_edges(edges, learn_mask(outputs, edges, self.model.task))
 
     def in_motif(self, found: Explanation) -> Array | None:
         """For each of its pairs, where the data knows."""
-        return (
-            None
-            if self.raw.motifs is None
-            else np.isin(pair_numbers(*found.nodes[found.ends].T), self._motifs)
-        )
+        if self.raw.motifs is None:
+            return None
+        return np.isin(pair_numbers(*found.nodes[found.ends].T), self._motifs)
 
     @cached_property
     def _motifs(self) -> Array:
@@ -101,9 +97,8 @@ def explain_nodes(model: NodeModel, ids: Sequence[str], group: InProcess) -> Exp
     if model.predictor != "gnn":
         raise UserError("This run's best model passes no messages, so no edge is behind its predictions.")
     if len(set(ids)) != len(ids) or len(ids) != 1 + model.config.of_pairs:
-        raise UserError(
-            f"task={model.config.task} needs {'two different ids' if model.config.of_pairs else 'one id'}."
-        )
+        needed = "two different ids" if model.config.of_pairs else "one id"
+        raise UserError(f"task={model.config.task} needs {needed}.")
     if model.shape.pair_features:
         raise UserError("A model that reads an edge's own features cannot be explained from two ids.")
     if (seeds := model.nodes.find(pa.array(ids))).min() < 0:
@@ -111,7 +106,8 @@ def explain_nodes(model: NodeModel, ids: Sequence[str], group: InProcess) -> Exp
     worker, whole = group.worker, Query.of_training_graph(model)
     gnn = worker.gnn(GNNState(model.shape, Held(model.weights["gnn"]))).requires_grad_(False)
     region = whole.graph.around(seeds, gnn.depth)
-    graph, x = region.graph, worker.tensor(model.nodes.take(EMBEDDING, region.nodes))
+    graph = _without_the_link(region.graph) if model.config.task == "link" else region.graph
+    x = worker.tensor(model.nodes.take(EMBEDDING, region.nodes))
     if graph.num_edges > MOST_EDGES:
         raise UserError(f"That neighbourhood has {graph.num_edges:,} edges, and the limit is {MOST_EDGES:,}.")
     offsets, sources = (
@@ -138,5 +134,14 @@ def explain_nodes(model: NodeModel, ids: Sequence[str], group: InProcess) -> Exp
     return blank.of_edges(edges, learn_mask(outputs, edges, model.task))
 
 
+def _without_the_link(graph: Graph) -> Graph:
+    """Between the first two nodes. As in training, a link is no evidence for itself."""
+    own = graph.neighbours + graph.targets == 1
+    degrees = graph.degrees - np.bincount(graph.targets[own], minlength=graph.num_nodes)
+    return replace(graph.only(~own), whole_degrees=degrees)
+
+
 def _said(model: SavedModel, logits: Tensor) -> object:
+    if model.config.task == "link":
+        return f"a link with a score of {logits.sigmoid().item():.3f}"
     return pa.table(predicted(model.task, model.classes, logits.cpu().numpy()))["prediction"][0].as_py()

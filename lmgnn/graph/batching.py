@@ -24,15 +24,8 @@ class GraphBatch:
         """With the edges where `edges` holds, and the nodes that they touch, which it also returns."""
         nodes, (src, dst) = torch.stack([self.src[edges], self.dst[edges]]).unique(return_inverse=True)
         features = None if self.edge_features is None else self.edge_features[edges]
-        return GraphBatch(
-            self.x.index_select(0, nodes),
-            self.graph_of[nodes],
-            self.count,
-            src,
-            dst,
-            features,
-            weights[edges],
-        ), nodes
+        x, graph_of = self.x.index_select(0, nodes), self.graph_of[nodes]
+        return GraphBatch(x, graph_of, self.count, src, dst, features, weights[edges]), nodes
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class GAT(LayeredBackbone):
 
 
 class PlainGAT(LayeredBackbone):
-    """As first published: dropout, attention over the neighbours and the node itself, and ELU. The last has one head."""
+    """As first published: dropout, attention over a node and its neighbours, ELU. The last has one head."""
 
     def __init__(self, shape: Shape, config: GNNConfig) -> None:
         super().__init__(shape, config)

@@ -1,4 +1,4 @@
-"""Message passing within a batch of small graphs. An edge's features are added to its message (Hu et al., 2020)."""
+"""Message passing in a batch of small graphs. Edge features are added to the messages (Hu et al., 2020)."""
 
 import torch
 from torch import Tensor, nn
@@ -45,10 +45,8 @@ class GCN(nn.Module):
 
     def __init__(self, edge_features: int, config: GNNConfig) -> None:
         super().__init__()
-        self.messages, self.linear = (
-            Messages(config.hidden, edge_features),
-            nn.Linear(config.hidden, config.hidden),
-        )
+        self.messages = Messages(config.hidden, edge_features)
+        self.linear = nn.Linear(config.hidden, config.hidden)
 
     def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
         x, scale = self.linear(x), (_count(batch.src, x) + 1).rsqrt()
@@ -64,9 +62,8 @@ class SAGE(nn.Module):
         self.linear = nn.Linear(2 * config.hidden, config.hidden)
 
     def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
-        return self.linear(
-            torch.cat([x, self.messages(x, batch) / _count(batch.dst, x).clamp(min=1)[:, None]], dim=1)
-        )
+        means = self.messages(x, batch) / _count(batch.dst, x).clamp(min=1)[:, None]
+        return self.linear(torch.cat([x, means], dim=1))
 
 
 LAYERS = {"gin": GIN, "gcn": GCN, "sage": SAGE}

@@ -1,4 +1,4 @@
-"""A model of whole graphs: states of the nodes, pooled, and a linear map. PyG is slow to import, so it waits."""
+"""Models of whole graphs: node states, pooled, and a linear map. PyG is slow to import, so it waits."""
 
 from dataclasses import dataclass, field
 
@@ -25,9 +25,8 @@ class GraphNetwork(nn.Module):
         super().__init__()
         self.config, self.states = config, NodeStates(shape.inputs, shape.edge_features, config)
         self.diffpool = DiffPool(shape.edge_features, config) if config.pooling == "diffpool" else None
-        self.output = nn.Linear(
-            config.hidden * (1 + len(config.clusters) * bool(self.diffpool)), shape.outputs
-        )
+        levels = 1 + len(config.clusters) if self.diffpool else 1
+        self.output = nn.Linear(levels * config.hidden, shape.outputs)
 
     def forward(self, batch: GraphBatch) -> Readout:
         states = self.states(batch)
@@ -35,22 +34,19 @@ class GraphNetwork(nn.Module):
             vectors, penalty = pool(states, batch, self.config.pooling), states.new_zeros(batch.count)
         else:
             levels, penalty = self.diffpool(states, batch)
-            vectors = torch.cat(
-                [pool(states, batch, "mean"), *(level.amax(dim=1) for level in levels)], dim=1
-            )
+            pooled = [pool(states, batch, "mean"), *(level.amax(dim=1) for level in levels)]
+            vectors = torch.cat(pooled, dim=1)
         return Readout(self.output(vectors), vectors, self.config.cluster_loss * penalty)
 
 
 class ClusterNetwork(nn.Module):
-    """StableGNN's: one level of DiffPool, whose clusters lie side by side, so that each has columns of its own."""
+    """StableGNN's: one level of DiffPool, whose clusters lie side by side, each in its own columns."""
 
     def __init__(self, shape: Shape, config: GNNConfig, clusters: int) -> None:
         super().__init__()
         self.states = NodeStates(shape.inputs, shape.edge_features, config)
-        self.layer, self.assignment = (
-            LAYERS[config.name](shape.edge_features, config),
-            nn.Linear(config.hidden, clusters),
-        )
+        self.layer = LAYERS[config.name](shape.edge_features, config)
+        self.assignment = nn.Linear(config.hidden, clusters)
         self.output = nn.Linear(clusters * config.hidden, shape.outputs)
 
     def forward(self, batch: GraphBatch) -> Readout:
@@ -93,10 +89,8 @@ class DiffPool(nn.Module):
             penalty = penalty + ((number == 0) * misfit.clamp(min=1e-6).sqrt() + entropy) / sizes
             levels.append(x := activation(layer(x, adjacency).flatten(0, 1)).view_as(x))
             if number < len(self.assignments):
-                s, sizes = (
-                    self.assignments[number](x, adjacency).softmax(dim=2),
-                    torch.full_like(sizes, x.shape[1]),
-                )
+                s = self.assignments[number](x, adjacency).softmax(dim=2)
+                sizes = torch.full_like(sizes, x.shape[1])
                 reached = adjacency @ s
         return levels, penalty
 

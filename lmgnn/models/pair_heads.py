@@ -22,7 +22,7 @@ class MLP(nn.Module):
 
 
 class Product(nn.Module):
-    """u^T W_k v + b_k for each output k, and a linear term for the pair's own features. In `dot`, W_k is diagonal."""
+    """u^T W_k v + b_k for each output k, plus a term for the pair's features. In `dot`, W_k is diagonal."""
 
     def __init__(self, outputs: int, features: int, config: GNNConfig) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""CIGA's network (Chen et al., 2022): one GNN scores the edges, and another predicts from the best of them."""
+"""CIGA's network (Chen et al., 2022): one GNN scores the edges, and another predicts from the best."""
 
 from dataclasses import replace
 
@@ -19,10 +19,8 @@ class SubgraphNetwork(nn.Module):
         self.featuriser = NodeStates(shape.inputs, shape.edge_features, config)
         self.scorer = _mlp(2 * width, 1)
         inputs = shape.inputs if debias.input == "raw" else width
-        self.classifier, self.output = (
-            NodeStates(inputs, shape.edge_features, config),
-            _mlp(width, shape.outputs),
-        )
+        self.classifier = NodeStates(inputs, shape.edge_features, config)
+        self.output = _mlp(width, shape.outputs)
         if debias.version == 2:
             one_layer = config.model_copy(update={"layers": 1})
             self.rest = None if debias.detach else NodeStates(inputs, shape.edge_features, one_layer)
@@ -30,9 +28,8 @@ class SubgraphNetwork(nn.Module):
 
     def edge_scores(self, batch: GraphBatch, states: Tensor | None = None) -> Tensor:
         states = self.featuriser(batch) if states is None else states
-        return self.scorer(torch.cat([states.index_select(0, end) for end in (batch.src, batch.dst)], dim=1))[
-            :, 0
-        ]
+        ends = [states.index_select(0, end) for end in (batch.src, batch.dst)]
+        return self.scorer(torch.cat(ends, dim=1))[:, 0]
 
     def forward(self, batch: GraphBatch) -> Readout:
         """The choice of edges has no gradient. The scorer learns since it also weighs their messages."""
@@ -43,9 +40,8 @@ class SubgraphNetwork(nn.Module):
         invariant, nodes = batch.only(chosen, scores.sigmoid())
         vectors, extras = pool(self.classifier(invariant), invariant, self.pooling), {}
         if self.training:
-            extras["contrasted"] = (
-                pool(states[nodes], invariant, "sum") if self.debias.contrast == "feat" else vectors
-            )
+            of_states = self.debias.contrast == "feat"
+            extras["contrasted"] = pool(states[nodes], invariant, "sum") if of_states else vectors
         if self.training and self.debias.version == 2:
             spurious = batch.only(~chosen, (-scores).sigmoid())[0]
             rest = pool((self.rest or self.classifier)(spurious), spurious, self.pooling)
@@ -58,9 +54,8 @@ def best_edges(scores: Tensor, graphs: Tensor, ratio: float) -> Tensor:
     order = scores.detach().argsort(descending=True, stable=True)
     order, counts = order[graphs[order].argsort(stable=True)], graphs.bincount()
     ranks = torch.arange(len(order), device=order.device) - (counts.cumsum(0) - counts)[graphs]
-    return torch.zeros_like(order, dtype=torch.bool).index_put_(
-        (order,), ranks < (ratio * counts.double() - 1e-9)[graphs]
-    )
+    is_best = ranks < (ratio * counts.double() - 1e-9)[graphs]
+    return torch.zeros_like(is_best).index_put_((order,), is_best)
 
 
 def _mlp(inputs: int, outputs: int) -> nn.Module:

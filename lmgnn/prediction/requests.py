@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from lmgnn import forward
 from lmgnn.data import structure
-from lmgnn.data.assembly import in_graph_order
 from lmgnn.data.dataset import Pairs
 from lmgnn.data.features import Features, read_like
 from lmgnn.data.fields import read_ends
@@ -102,7 +101,7 @@ class OfGraphs(Request):
         return pa.concat_tables(embedding_tables(self.raw.graph_ids, self._outputs(group, True)))
 
     def inputs(self, group: Group) -> tuple[Inputs, Rows]:
-        model, raw = self.model, in_graph_order(self.raw)
+        model, raw = self.model, self.raw.in_graph_order()
         assert raw.graph_of is not None
         of_nodes, of_edges = (
             each.values

@@ -45,15 +45,13 @@ class Options(TypedDict, total=False):
 
 
 class Run:
-    """docs/predicting.md describes what its methods do. Without a `display`, notes on the input are warnings."""
+    """docs/predicting.md describes its methods. Without a `display`, notes on the input are warnings."""
 
     def __init__(
         self, folder: Place, backbone: type[Backbone] | None = None, display: Display | None = None
     ) -> None:
-        self.folder, self.display = (
-            folder.absolute() if isinstance(folder, Path) else folder,
-            display,
-        )
+        self.folder = folder.absolute() if isinstance(folder, Path) else folder
+        self.display = display
         with explained("read", folder):
             model = self.folder if (self.folder / "model.json").exists() else self.folder / "model"
             if not (model / "model.json").exists():

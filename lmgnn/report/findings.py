@@ -43,10 +43,8 @@ def indicators(labels: Array, classes: int) -> Array:
 def by_class(data: Dataset, evidence: Evidence) -> list[dict[str, object]]:
     """The commonest classes first."""
     classes = len(data.classes)
-    truth, trained = (
-        indicators(data.valid.labels, classes),
-        indicators(data.train.labels, classes).sum(axis=0),
-    )
+    truth = indicators(data.valid.labels, classes)
+    trained = indicators(data.train.labels, classes).sum(axis=0)
     said = [
         (z > 0) & (data.valid.labels[:, :classes] >= 0)
         if data.multilabel

@@ -48,16 +48,9 @@ class Weighting:
     def of(cls, state: Weights) -> "Weighting | None":
         if "weights" not in state:
             return None
-        counts, edges = np.histogram(
-            weights := state["weights"].astype(float), BINS, (0, max(weights.max(), 1))
-        )
-        return cls(
-            float(weights.mean()),
-            float(weights.std()),
-            edges.tolist(),
-            counts.tolist(),
-            state["correlation"].tolist(),
-        )
+        weights, correlation = state["weights"].astype(float), state["correlation"].tolist()
+        counts, edges = np.histogram(weights, BINS, (0, max(weights.max(), 1)))
+        return cls(float(weights.mean()), float(weights.std()), edges.tolist(), counts.tolist(), correlation)
 
 
 @dataclass(frozen=True)

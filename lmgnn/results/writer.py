@@ -14,7 +14,7 @@ from pyarrow import parquet
 from safetensors.numpy import save_file
 
 from lmgnn.data.dataset import Dataset
-from lmgnn.data.splits import Split
+from lmgnn.data.shares import Split
 from lmgnn.results.node_file import EMBEDDING, write_nodes
 from lmgnn.results.phase import Model, Phase
 from lmgnn.results.tables import embedding_tables, linked, predicted
@@ -93,23 +93,19 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model, column
 def _predictions(data: Dataset, logits: Rows) -> Iterator[pa.Table]:
     task, names = task_of(data), pa.array([*Split._fields, "none"])
     parts = Split(data.train.rows, data.valid.rows, data.test.rows).parts(logits.num_rows)
-    links = (
-        np.concatenate([each.rows[each.labels[:, 0]] for each in (data.valid, data.test)])
-        if data.level == "link"
-        else None
-    )
-    is_link = None if links is None else np.isin(np.arange(len(parts)), links, kind="table")
+    is_link = np.zeros(len(parts), bool)
+    for part in (data.valid, data.test) if data.level == "link" else ():
+        is_link[part.rows] = part.labels[:, 0]
     for shard, rows in zip(row_shards(logits.num_rows), logits, strict=True):
         own = slice(shard.start, shard.stop)
         if data.pairs is None:
             ids = {"id": (data.graph_ids or data.ids)[own]}
         else:
             ids = dict(zip(("src", "dst"), map(data.ids.take, data.pairs.ends[own].T.copy()), strict=True))
-        said = (
-            predicted(task, data.classes, rows)
-            if is_link is None
-            else linked(rows) | {"is_link": is_link[own]}
-        )
+        if data.level == "link":
+            said = linked(rows) | {"is_link": is_link[own]}
+        else:
+            said = predicted(task, data.classes, rows)
         yield pa.table(ids | said | {"split": names.take(parts[own])})
 
 

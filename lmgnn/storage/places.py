@@ -103,11 +103,9 @@ def local_cache() -> Path:
 
 def for_arrow(place: Place) -> dict[str, Any]:
     """The arguments by which pyarrow's Parquet reader finds a file or a folder."""
-    return (
-        {"source": place}
-        if isinstance(place, Path)
-        else {"source": place.key, "filesystem": place.filesystem}
-    )
+    if isinstance(place, Path):
+        return {"source": place}
+    return {"source": place.key, "filesystem": place.filesystem}
 
 
 def open_stream(place: Place) -> Any:
@@ -115,11 +113,9 @@ def open_stream(place: Place) -> Any:
     import pyarrow as pa
 
     codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(place.suffix.lower())
-    return (
-        pa.input_stream(place, codec)
-        if isinstance(place, Path)
-        else place.filesystem.open_input_stream(place.key, codec)
-    )
+    if isinstance(place, Path):
+        return pa.input_stream(place, codec)
+    return place.filesystem.open_input_stream(place.key, codec)
 
 
 def names_in(folder: Place) -> list[str]:

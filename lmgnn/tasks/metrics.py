@@ -87,11 +87,9 @@ def _ranking(metric: Metric, positives: Array, negatives: Array) -> float | None
     """Hits@K is against all negatives; MRR against each positive's own, where a tie counts half."""
     if metric != "mrr":
         most = int(metric.removeprefix("hits@"))
-        return (
-            float((positives > np.partition(negatives, -most)[-most]).mean())
-            if len(negatives) >= most
-            else 1.0
-        )
+        if len(negatives) >= most:
+            return float((positives > np.partition(negatives, -most)[-most]).mean())
+        return 1.0
     if len(negatives) % len(positives):
         return None
     own, positives = negatives.reshape(len(positives), -1), positives[:, None]

@@ -32,7 +32,8 @@ def build_debiaser(worker: Worker, job: GNNJob, output: nn.Linear | None = None)
         def importance() -> Tensor:
             assert output is not None
             each = importance_of(output.weight)
-            return each / each.sum() if "gat" in worker.config.gnn.name else each  # as in the authors' code
+            attends = worker.config.gnn.name in ("gat", "plain-gat", "revgat")
+            return each / each.sum() if attends else each  # as in the authors' code
 
         debiaser = DGNN(config, task, count, importance)
     elif config.name == "stablegnn":
@@ -63,16 +64,9 @@ def debiased_loss(
     whole = worker.ranks.gathered(torch.cat(list(outputs.values()), dim=1), mine, len(batch))
     if not len(gold := np.flatnonzero(job.labels.is_gold(batch))):
         return whole.sum() * 0
-    parts = dict(
-        zip(outputs, whole[gold].split([each.shape[1] for each in outputs.values()], dim=1), strict=True)
-    )
+    widths = [each.shape[1] for each in outputs.values()]
+    parts = dict(zip(outputs, whole[gold].split(widths, dim=1), strict=True))
     places = torch.tensor(np.searchsorted(job.labels.gold.get().rows, batch[gold]), device=whole.device)
-    seen = Seen(
-        places,
-        parts.pop("logits"),
-        job.labels.take(batch[gold]).to(whole),
-        parts.pop("hidden"),
-        step.epoch,
-        parts,
-    )
+    targets = job.labels.take(batch[gold]).to(whole)
+    seen = Seen(places, parts.pop("logits"), targets, parts.pop("hidden"), step.epoch, extras=parts)
     return debiaser(seen) / worker.ranks.size

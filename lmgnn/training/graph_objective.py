@@ -30,9 +30,8 @@ class GraphObjective(Objective):
         worker, labels, mine = self.worker, self.job.labels, self.worker.ranks.share(len(batch))
         read = self.gnn(batch_of(worker, self.job.inputs, self.job.features, batch[mine]))
         if self.debiaser is None:
-            loss = labels.task.losses(read.logits, labels.take(batch[mine]).to(read.logits)).sum() / len(
-                batch
-            )
+            targets = labels.take(batch[mine]).to(read.logits)
+            loss = labels.task.losses(read.logits, targets).sum() / len(batch)
         else:
             outputs = {"logits": read.logits, "hidden": read.vectors} | read.extras
             loss = debiased_loss(self.debiaser, worker, self.job, batch, mine, outputs, step)
@@ -49,7 +48,7 @@ class GraphObjective(Objective):
         return task.score(worker.config.metric, worker.ranks.sum_(logits).cpu().numpy(), valid.labels)
 
     def _measure_statistics(self) -> None:
-        """BatchNorm's moving means lag behind the weights. Where graphs differ little, that spoils predictions."""
+        """BatchNorm's moving means lag behind the weights, which spoils predictions of similar graphs."""
         if batch_norms(self.gnn):
             assert self.job.inputs.graph_starts is not None
             graphs = np.random.default_rng(0).permutation(self.job.labels.rows())

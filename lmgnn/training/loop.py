@@ -157,10 +157,8 @@ def _trace(at: Position, objective: Objective, loss: float, moments: int, steps:
     at.untraced += loss
     if at.step * moments // steps > (at.step - 1) * moments // steps:
         count = at.step - (at.trace[-1].step if at.trace else 0)
-        at.trace, at.untraced = (
-            [*at.trace, Moment(at.step, at.untraced / count, objective.hop_weights())],
-            0.0,
-        )
+        at.trace = [*at.trace, Moment(at.step, at.untraced / count, objective.hop_weights())]
+        at.untraced = 0.0
 
 
 def _note(epoch: int, loss: float, valid: float | None) -> str:

@@ -51,10 +51,8 @@ class NodeObjective(Objective):
         labels, mine = self.job.labels, self.seen.mine(batch)
         self._hidden.clear()
         logits = self._logits(self.gnn, batch[mine], self._expected.pop(step))
-        losses, weights = (
-            labels.task.losses(logits, labels.take(batch[mine]).to(logits)),
-            labels.weights(batch)[mine].to(logits),
-        )
+        losses = labels.task.losses(logits, labels.take(batch[mine]).to(logits))
+        weights = labels.weights(batch)[mine].to(logits)
         if self.debiaser is None:
             yield losses @ weights
         else:  # in place of the mean over the nodes with a label of their own

@@ -66,10 +66,8 @@ class ThroughPairs(ThroughNeighbourhoods):
 
     def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
         pairs, mine = self.supervision.take(batch, step.key), self.worker.ranks.share(len(batch))
-        is_joint, size = (
-            self.worker.config.method == "joint",
-            max(self.config.micro_batch_size // (pairs.ends.shape[1] + 1), 1),
-        )
+        is_joint = self.worker.config.method == "joint"
+        size = max(self.config.micro_batch_size // (pairs.ends.shape[1] + 1), 1)
         if is_joint and (graph := self.supervision.messages(batch)) is not self.sampler.graph:
             self.sampler = Sampler(graph, self.worker.device)
         for start in range(0, len(mine), size):

@@ -81,11 +81,9 @@ class Links(Supervision):
 
     def __init__(self, config: Config, inputs: Inputs, labels: Labels) -> None:
         super().__init__(config, inputs, labels)
-        src, dst, self.visible = (
-            self.graph.neighbours,
-            self.graph.targets,
-            inputs.visible.get() if inputs.visible else None,
-        )
+        src = self.graph.neighbours
+        dst = self.graph.targets
+        self.visible = inputs.visible.get() if inputs.visible else None
         _, firsts, self.pair_of_edge, counts = np.unique(pair_numbers(src, dst), True, True, True)
         self.ends, self.both_ways = np.stack([src[firsts], dst[firsts]], axis=1), counts > 1
         self.trained = (
@@ -104,7 +102,7 @@ class Links(Supervision):
         ]
 
     def take(self, batch: Array, key: int) -> PairBatch:
-        """Negatives avoid the training edges. Avoiding held-out ones too would tell the model which they are."""
+        """Negatives avoid the training edges. To avoid held-out ones too would give those away."""
         random, count, links = np.random.default_rng(key), self.config.link.negatives, self.ends[batch[:, 0]]
         turned = self.both_ways[batch[:, 0]] & (random.random(len(links)) < 0.5)
         links[turned] = links[turned, ::-1]

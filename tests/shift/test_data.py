@@ -49,6 +49,17 @@ def test_spmotif():
     assert both.graph.num_edges == 2 * one_way.graph.num_edges and len(both.in_distribution) == 9
 
 
+@pytest.mark.parametrize("protocol", ["inductive", "isolate_held_out"])
+def test_rows_held_out_in_distribution_never_reach_training(protocol):
+    ids, split = np.arange(200), np.repeat(["train", "iid_test", "valid", "test"], 50)
+    nodes, edges = {"id": ids, "label": ids % 2, "split": split}, {"src": ids, "dst": (ids * 7 + 1) % 200}
+    data = dataset_of(nodes, edges, labels_per_class=20, **{protocol: True})
+    assert data.in_distribution.rows.tolist() == list(range(50, 100))
+    assert data.train.rows.max() < 50 and data.visible.tolist() == list(range(50))
+    graph = data.graph_for("train")
+    assert graph.neighbours[graph.targets < 50].max() < 50
+
+
 def test_biased_labels_are_those_at_odds_with_their_neighbours():
     random, label = np.random.default_rng(0), np.arange(3000) % 3
     src = np.arange(3000)

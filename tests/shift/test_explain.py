@@ -2,12 +2,15 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from matplotlib.image import imread
 from typer.testing import CliRunner
 
 import lmgnn
 from lmgnn.cli import app
+from lmgnn.explanation.masks import learn_mask
 from lmgnn.explanation.subjects import explain_nodes
+from lmgnn.tasks.task import Classification
 from tests.support import QUICK
 
 
@@ -42,7 +45,7 @@ def test_the_edge_that_decides_a_node_is_kept(tmp_path, gnn):
     )
     found = [explain_nodes(run.model, [str(node)], run.here) for node in (0, 1)]
     assert [each.prediction for each in found] == [0, 1]
-    assert any(each.ids[each.ends[0, 0]].as_py() == count + 4 * node + 3 for node, each in enumerate(found))
+    assert [each.ids[each.ends[0, 0]].as_py() for each in found] == [count + 3, count + 7]
     assert (
         "By GNNExplainer" in explain(run.folder, 1, "--out", tmp_path / "e.png")
         and imread(tmp_path / "e.png").std() > 0
@@ -56,6 +59,8 @@ def test_a_link(tmp_path):
         tmp_path, gnn={"epochs": 1}, task="link", nodes={"id": np.arange(60)}, edges=edges, encoder=None
     )
     assert len(explain_nodes(run.model, ["3", "30"], run.here).ends) == 8
+    known = explain_nodes(run.model, ["3", "4"], run.here)
+    assert [0, 1] not in np.sort(known.ends).tolist() and known.prediction.startswith("a link with a score")
     assert "needs two different ids" in explain(run.folder, 3)
 
 
@@ -74,6 +79,14 @@ def test_gnnexplainer_is_scored_on_houses(tmp_path):
     assert "Over 2 test graphs" in explain(run.folder, "--score", 2)
 
 
+def test_the_mask_does_not_depend_on_its_random_start():
+    edges, gains = torch.stack([torch.zeros(8), torch.arange(1, 9)]).long(), torch.linspace(-1, 2, 8)
+    mask = learn_mask(
+        lambda mask: torch.stack([mask @ gains, torch.zeros(())])[None], edges, Classification(2, False)
+    )
+    assert (mask > 0.5).tolist() == (gains > 0).tolist()
+
+
 def test_molecules_are_drawn_as_molecules(tmp_path):
     (file := tmp_path / "m.csv").write_text(
         "smiles,label\n" + "".join(f"{'C' * n}O,{n / 3}\n" for n in range(1, 21))
@@ -87,3 +100,7 @@ def test_molecules_are_drawn_as_molecules(tmp_path):
         (red > 0.95) & (abs(green - 0.5) < 0.05) & (abs(blue - 0.5) < 0.05)
     ).sum() > 500  # RDKit's highlight
     assert "The true motifs are known for" in explain(run.folder, "--score", 1)
+    new.write_text("smiles\nC\n")
+    assert "It has no edge" in explain(run.folder, "C", "--graphs", new)
+    file.write_text(file.read_text().replace(",1.0", ",7.0"))
+    assert "has changed since it was trained" in explain(run.folder, "CCO")

@@ -29,7 +29,11 @@ def small(tmp_path_factory):
 @pytest.fixture
 def of_nodes(configure, tmp_path, tmp_path_factory):
     nodes, edges = topic_graph()
-    write_tables(tmp_path, nodes | {"x": np.arange(150) % 7, "site": np.arange(150) % 4}, edges)
+    write_tables(
+        tmp_path,
+        nodes | {"x": np.arange(150) % 7, "site": np.arange(150) % 4, "planet": ["earth"] * 150},
+        edges,
+    )
     plain = ["encoder.name=none", "data.node_features=x", "gnn.epochs=3", "blend=false"]
     return lambda *more: configure(*plain, f"output={tmp_path_factory.mktemp('run')}", *more)
 
@@ -184,6 +188,8 @@ def test_two_workers_see_the_same_batch_as_one(small, of_nodes):
         ("debias.name=vd gnn.layers=1", "needs a hidden layer"),
         ("debias.name=dvd data.label=site metric=rmse", "compares classes"),
         ("debias.name=vrex data.environment=place", "has no column 'place'"),
+        ("debias.name=vrex data.environment=planet", "training has only one"),
+        ("data.environment=site task=link", "is for task=node or graph"),
         ("data.isolate_held_out=true gnn.name=sign", "a backbone that samples"),
     ],
 )

@@ -18,7 +18,7 @@ def fit(tmp_path_factory):
 
 @pytest.fixture
 def communities():
-    """Six groups of 20 nodes with most edges inside them. `x` hints at the group, and `value` is noisy `group`."""
+    """Six groups of 20 nodes with most edges inside. `x` hints at the group, and `value` is noisy `group`."""
     random, group = np.random.default_rng(0), np.arange(120) % 6
     pairs = [
         (a, b)

@@ -80,11 +80,9 @@ def epoch(inputs: Any) -> Iterator[Any]:
     import pyg_lib  # noqa: F401
     from torch_sparse import SparseTensor
 
-    x, labels, edges = (
-        torch.from_numpy(inputs.x).float(),
-        torch.from_numpy(inputs.labels),
-        _edge_index(inputs),
-    )
+    x = torch.from_numpy(inputs.x).float()
+    labels = torch.from_numpy(inputs.labels)
+    edges = _edge_index(inputs)
     adjacency = SparseTensor(row=edges[1], col=edges[0], sparse_sizes=(len(x), len(x)), is_sorted=True)
     first, hidden, *_, last = inputs.widths
 

@@ -12,9 +12,8 @@ def contrast(vectors: Tensor, classes: Tensor) -> Tensor:
     units, others = normalize(vectors), ~torch.eye(len(vectors), dtype=torch.bool, device=vectors.device)
     alike = (classes[:, None] == classes) & others
     logs = (units @ units.T).masked_fill(~others, -1e4).log_softmax(dim=1)
-    return -((logs * alike).sum(dim=1) / alike.sum(dim=1).clamp(min=1)).sum() / alike.any(dim=1).sum().clamp(
-        min=1
-    )
+    each = -(logs * alike).sum(dim=1) / alike.sum(dim=1).clamp(min=1)
+    return each.sum() / alike.any(dim=1).sum().clamp(min=1)
 
 
 def hinge(invariant: Tensor, spurious: Tensor) -> Tensor:
@@ -28,7 +27,6 @@ class CIGA(Debiaser):
         config, losses = self.config, self.task.losses(seen.logits, seen.targets)
         penalty = config.alpha * contrast(seen.extras["contrasted"], seen.targets.argmax(dim=1))
         if config.version == 2:
-            penalty = penalty + config.beta * hinge(
-                losses, self.task.losses(seen.extras["spurious"], seen.targets)
-            )
+            spurious = self.task.losses(seen.extras["spurious"], seen.targets)
+            penalty = penalty + config.beta * hinge(losses, spurious)
         return losses.mean() + config.penalty * penalty

@@ -1,4 +1,4 @@
-"""DGNN (Fan et al., 2022): a weight for each labelled node, learned so that the hidden dimensions decorrelate."""
+"""DGNN (Fan et al., 2022): weights for the labelled nodes, under which the hidden dimensions decorrelate."""
 
 from collections.abc import Callable
 
@@ -38,12 +38,11 @@ class DGNN(Reweighter):
     def forward(self, seen: Seen) -> Tensor:
         config, weights = self.config, self.roots[seen.places].square()
         self.note(seen, weights, blocks=seen.hidden.shape[1])
-        dependence = decorrelation(
-            seen.hidden.detach(), weights, self.importance() if config.name == "dvd" else None
-        )
-        own = (
-            config.penalty * dependence
+        importance = self.importance() if config.name == "dvd" else None
+        of_weights = (
+            config.penalty * decorrelation(seen.hidden.detach(), weights, importance)
             + config.lambda1 * weights.square().mean()
             + config.lambda2 * (weights.mean() - 1) ** 2
         )
-        return (weights.detach() * self.task.losses(seen.logits, seen.targets)).mean() + (own - own.detach())
+        of_network = (weights.detach() * self.task.losses(seen.logits, seen.targets)).mean()
+        return of_network + (of_weights - of_weights.detach())  # so the reported loss is the network's

@@ -26,7 +26,7 @@ class ByEnvironment(Debiaser):
 
 
 class IRM(ByEnvironment):
-    """mean_e (dR_e / dt)^2, where t = 1 multiplies the logits. IB-IRM adds the variance of the hidden layer."""
+    """mean_e (dR_e / dt)^2, where t = 1 multiplies the logits. IB-IRM adds the hidden layer's variance."""
 
     def forward(self, seen: Seen) -> Tensor:
         factors = seen.logits.new_ones(len(seen.logits), 1, requires_grad=True)

@@ -1,4 +1,4 @@
-"""StableGNN (Fan et al., 2023): weights for the graphs of each batch, under which their clusters are independent."""
+"""StableGNN (Fan et al., 2023): weights for a batch's graphs, under which their clusters are independent."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from lmgnn.methods.shift.debiaser import Reweighter, Seen
 from lmgnn.tasks.task import Task
 
 STRENGTH = 500  # of HSIC against sum q^2: the authors' 1000 / lambda_p
-RATE = 0.1
+RATES = {"weighted": 0.1, "published": 0.3}  # the authors' rate of 1 overshoots
 
 
 def kernels(blocks: Tensor, sigma: float | None = 1.0) -> Tensor:
@@ -20,9 +20,8 @@ def kernels(blocks: Tensor, sigma: float | None = 1.0) -> Tensor:
     if sigma is not None:
         return (-squares / (2 * sigma**2)).exp()
     first, second = torch.triu_indices(blocks.shape[1], blocks.shape[1], 1)
-    return (
-        -squares / (2 * squares[:, first, second].median(dim=1).values.clamp(min=1e-12)[:, None, None])
-    ).exp()
+    medians = squares[:, first, second].median(dim=1).values.clamp(min=1e-12)
+    return (-squares / (2 * medians[:, None, None])).exp()
 
 
 def hsic(grams: Tensor, shares: Tensor | None = None) -> Tensor:
@@ -36,7 +35,7 @@ def hsic(grams: Tensor, shares: Tensor | None = None) -> Tensor:
 
 
 def dependence_of(blocks: Tensor, estimator: str) -> Callable[[Tensor], Tensor]:
-    """As a function of the shares. The published one scales each graph's features, and the other draws by them."""
+    """As a function of the shares. The published one scales the features by them, and the other draws."""
     if estimator == "published":
         return lambda shares: hsic(kernels(blocks * shares[:, None]))
     grams = kernels(blocks, None)
@@ -45,11 +44,9 @@ def dependence_of(blocks: Tensor, estimator: str) -> Callable[[Tensor], Tensor]:
 
 def balance(blocks: Tensor, config: DebiasConfig) -> Tensor:
     """[graphs], summing to 1."""
-    dependence, logits = (
-        dependence_of(blocks, config.estimator),
-        blocks.new_ones(blocks.shape[1], requires_grad=True),
-    )
-    optimizer = torch.optim.Adam([logits], config.lr or RATE, fused=True)
+    dependence = dependence_of(blocks, config.estimator)
+    logits = blocks.new_ones(blocks.shape[1], requires_grad=True)
+    optimizer = torch.optim.Adam([logits], config.lr or RATES[config.estimator], fused=True)
     for _ in range(config.steps):
         optimizer.zero_grad()
         shares = logits.softmax(dim=0)

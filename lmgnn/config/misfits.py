@@ -1,0 +1,106 @@
+"""Settings that are each valid, and do not fit together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from lmgnn import catalogue
+from lmgnn.config.metrics import ERRORS
+from lmgnn.config.models import GRAPH_BACKBONES
+
+if TYPE_CHECKING:
+    from lmgnn.config.run import Config
+
+METHODS = {
+    "edge": ("frozen", "finetune", "joint"),
+    "link": ("frozen", "finetune", "joint"),
+    "graph": ("frozen",),
+}
+TARGETS = {
+    "node": ("pagerank", "clustering"),
+    "graph": ("density", "clustering", "triangles", "diameter", "mean_path"),
+}
+DEBIASED = {"vd": ("node",), "dvd": ("node",), "stablegnn": ("graph",), "ciga": ("graph",)}
+
+
+def misfits(config: Config) -> Iterator[str]:
+    for check in (_of_the_encoder, _of_the_task, _of_the_gnn, _of_the_data, _of_shift):
+        yield from check(config)
+
+
+def _of_the_encoder(config: Config) -> Iterator[str]:
+    data, has_encoder = config.data, config.encoder.name is not None
+    if has_encoder and (data.smiles or not catalogue.has_text(data.name)):
+        yield "this data has no text for an encoder; set encoder.name=none"
+    if not has_encoder and data.name in catalogue.OGB_FEATURES and not data.node_features:
+        yield "without an encoder, data.node_features is required"
+    if not has_encoder and config.method != "frozen":
+        yield f"method {config.method} tunes an encoder, and there is none; set method=frozen"
+
+
+def _of_the_task(config: Config) -> Iterator[str]:
+    task, data = config.task, config.data
+    tasks = ("graph",) if data.graphs or data.smiles else catalogue.tasks_of(data.name)
+    if task not in tasks:
+        yield f"this data is for task={' or '.join(tasks)}, not {task}"
+    if task == "node":
+        return
+    if config.method not in METHODS[task]:
+        choices = " or ".join(METHODS[task])
+        yield f"method {config.method} does not fit task={task}, whose nodes have no labels; choose {choices}"
+    of_nodes = {
+        "blend": config.blend,
+        "gnn.label_hops": config.gnn.label_hops,
+        "scr.weight": config.scr.weight,
+    }
+    yield from (f"{key} needs labelled nodes, so task=node" for key, is_on in of_nodes.items() if is_on)
+    if task == "link" and (data.regression or config.metric in ERRORS):
+        yield "a link is there or not, so it has no regression"
+
+
+def _of_the_gnn(config: Config) -> Iterator[str]:
+    task, gnn = config.task, config.gnn
+    if task == "graph" and (gnn.name not in GRAPH_BACKBONES or gnn.whole_graph):
+        yield f"task=graph takes gnn.name={', '.join(GRAPH_BACKBONES)}, in batches of graphs"
+    if task != "graph" and (gnn.name == "gin" or gnn.pooling != "mean"):
+        yield "gin and gnn.pooling are for task=graph"
+    if config.of_pairs != bool(gnn.head):
+        yield "gnn.head is for task=edge or link, which need one"
+
+
+def _of_the_data(config: Config) -> Iterator[str]:
+    task, data, targets = config.task, config.data, TARGETS.get(config.task, ())
+    if task != "node" and data.edge_weight not in ("auto", None):
+        yield "only task=node reads data.edge_weight; list that column in data.edge_features"
+    if data.split_by == "size" and task != "graph":
+        yield "data.split_by=size is for task=graph"
+    if data.inductive and task == "graph":
+        yield "no edge joins two graphs, so task=graph needs no data.inductive"
+    if data.inductive and config.gnn.label_hops:
+        yield "in an inductive split no label reaches a held-out node, so gnn.label_hops would mislead"
+    if set(data.targets) - set(targets):
+        yield f"data.targets of task={task} can be {', '.join(targets) or 'none'}"
+
+
+def _of_shift(config: Config) -> Iterator[str]:
+    name, task, data, gnn = config.debias.name, config.task, config.data, config.gnn
+    tasks = DEBIASED.get(name, ("node", "graph"))
+    if name != "none" and task not in tasks:
+        yield f"debias.name={name} is for task={' or '.join(tasks)}"
+    is_one_layer = task == "node" and gnn.name in ("sage", "gcn", "plain-gat") and gnn.layers < 2
+    if name in ("vd", "dvd", "ibirm") and is_one_layer:
+        yield f"debias.name={name} needs a hidden layer, so gnn.layers from 2"
+    if name == "ciga" and gnn.pooling == "diffpool":
+        yield "ciga pools by mean, max or sum"
+    if task != "node" and (data.selection_bias or data.labels_per_class or data.isolate_held_out):
+        yield "data.selection_bias, labels_per_class and isolate_held_out are for task=node"
+    if data.environment and config.of_pairs:
+        yield "data.environment is for task=node or graph"
+    if data.isolate_held_out and (
+        config.method != "frozen" or gnn.label_hops or gnn.reads_hops or data.inductive
+    ):
+        yield (
+            "data.isolate_held_out needs method=frozen, no label votes, a backbone that samples, "
+            "and no data.inductive; or set data.isolate_held_out=false"
+        )
