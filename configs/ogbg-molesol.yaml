@@ -1,3 +1,3 @@
-# The solubility of 1,128 molecules, split by scaffold. Seconds on a CPU.
+# The solubility of 1,128 molecules, split by scaffold. A minute on a CPU.
 data: {name: ogbg-molesol}
-gnn: {name: gcn, hidden: 64, dropout: 0, batch_size: 32}
+gnn: {name: sage, hidden: 128, dropout: 0.1, batch_size: 32}
