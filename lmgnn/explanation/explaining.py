@@ -20,6 +20,7 @@ from lmgnn.prediction.saved import NodeModel
 from lmgnn.recipes import validate
 from lmgnn.results.display import Display
 from lmgnn.storage.places import Place, explained, write_whole
+from lmgnn.store import Array
 from lmgnn.tasks.metrics import score
 
 TOP = 6
@@ -52,6 +53,8 @@ def explain(
     yield f"{title}. By {'GNNExplainer' if found.chosen is None else 'CIGA'}, from these edges:"
     for (src, dst), value in zip(found.ends[:top], found.scores, strict=False):
         yield f"  {value:.3f}  {found.ids[src].as_py()!r} - {found.ids[dst].as_py()!r}"
+    if found.chosen is None and found.scores[0] < 0.5:
+        yield "None reaches one half: the prediction holds without their messages, so they explain little."
     yield f"Drawn in {out}"
 
 
@@ -69,13 +72,21 @@ def score_explanations(run: Run, count: int, display: Display) -> Iterator[str]:
             truth = graphs.in_motif(found := graphs.explain(number))
             if truth is not None and not truth.all():
                 area = score("roc_auc", found.scores[:, None], truth[:, None])
-                rows.append((area or 0.0, float(truth[: truth.sum()].mean()), float(truth.mean())))
+                rows.append((area or 0.0, share_of_top(found.scores, truth), float(truth.mean())))
             watch(len(rows) / count, "")
     if not rows:
         raise UserError("No test graph has a motif.")
     area, precision, chance = map(mean, zip(*rows, strict=True))
     yield f"Over {len(rows)} test graphs, the edges' scores have a ROC-AUC of {area:.3f} against the motif."
     yield f"Of as many top edges as the motif has, {precision:.1%} are in it; by chance, {chance:.1%}."
+
+
+def share_of_top(scores: Array, truth: Array) -> float:
+    """How many of the truth.sum() highest are true. Those that tie for the last places share them."""
+    count = int(truth.sum())
+    last = np.sort(scores)[-count]
+    above = truth[scores > last]
+    return float(above.sum() + (count - len(above)) * truth[scores == last].mean()) / count
 
 
 def _training_graphs(run: Run) -> tuple[Config, Raw]:

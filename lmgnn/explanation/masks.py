@@ -15,7 +15,7 @@ from lmgnn.tasks.task import Regression, Task
 STEPS, RATE = 60, 0.1
 # PyG starts each weight at random, with a spread of sqrt(2 / nodes), and its entropy term then drives it to
 # the nearer of 0 and 1. On a small graph that start would decide. So it gets many nodes, and no entropy.
-NODES, ENTROPY = 10**8, 0.0
+NODES, ENTROPY = 10**18, 0.0
 
 
 class Masked(torch.nn.Module):

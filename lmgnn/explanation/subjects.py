@@ -73,7 +73,7 @@ class WholeGraphs:
         if isinstance(network, SubgraphNetwork):
             scores = network.edge_scores(batch)
             chosen = best_edges(scores, batch.graph_of[batch.dst], network.debias.ratio)
-            return blank.of_edges(edges, scores.double().sigmoid().cpu().numpy(), chosen.cpu().numpy())
+            return blank.of_edges(edges, scores.sigmoid().cpu().numpy(), chosen.cpu().numpy())
 
         def outputs(mask: Tensor) -> Tensor:
             return network(replace(batch, edge_weights=mask)).logits

@@ -27,9 +27,10 @@ class SubgraphNetwork(nn.Module):
             self.spurious = nn.Sequential(_mlp(width, shape.outputs), nn.Linear(shape.outputs, shape.outputs))
 
     def edge_scores(self, batch: GraphBatch, states: Tensor | None = None) -> Tensor:
+        """With a mean of 0 and a variance of 1 in each graph. Free scores grow until no gradient passes."""
         states = self.featuriser(batch) if states is None else states
         ends = [states.index_select(0, end) for end in (batch.src, batch.dst)]
-        return self.scorer(torch.cat(ends, dim=1))[:, 0]
+        return standardised(self.scorer(torch.cat(ends, dim=1))[:, 0], batch.graph_of[batch.dst])
 
     def forward(self, batch: GraphBatch) -> Readout:
         """The choice of edges has no gradient. The scorer learns since it also weighs their messages."""
@@ -47,6 +48,16 @@ class SubgraphNetwork(nn.Module):
             rest = pool((self.rest or self.classifier)(spurious), spurious, self.pooling)
             extras["spurious"] = self.spurious(rest.detach() if self.debias.detach else rest)
         return Readout(self.output(vectors), vectors, vectors.new_zeros(batch.count), extras)
+
+
+def standardised(scores: Tensor, graphs: Tensor) -> Tensor:
+    counts = graphs.bincount().to(scores)
+
+    def mean(values: Tensor) -> Tensor:
+        return torch.zeros_like(counts).index_add(0, graphs, values)[graphs] / counts[graphs]
+
+    centred = scores - mean(scores)
+    return centred * (mean(centred.square()) + 1e-5).rsqrt()
 
 
 def best_edges(scores: Tensor, graphs: Tensor, ratio: float) -> Tensor:

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import lmgnn
 from lmgnn.cli import app
+from lmgnn.explanation.explaining import share_of_top
 from lmgnn.explanation.masks import learn_mask
 from lmgnn.explanation.subjects import explain_nodes
 from lmgnn.tasks.task import Classification
@@ -65,7 +66,7 @@ def test_a_link(tmp_path):
 
 
 def test_ciga_shows_its_own_edges_and_is_scored(tmp_path):
-    run = fit(tmp_path, "spmotif", {"epochs": 1}, data={"scale": 0.01})
+    run = fit(tmp_path, "spmotif", {"epochs": 1}, data={"scale": 0.01}, debias={"ratio": 0.25})
     shown = explain(run.folder, 0, "--out", tmp_path / "e.png")
     assert "By CIGA" in shown and 4 <= shown.count(" - ") <= 16
     area, _, chance = map(float, re.findall(r"\d+\.\d+(?![ \d]*s\b)", explain(run.folder, "--score", 10)))
@@ -85,6 +86,22 @@ def test_the_mask_does_not_depend_on_its_random_start():
         lambda mask: torch.stack([mask @ gains, torch.zeros(())])[None], edges, Classification(2, False)
     )
     assert (mask > 0.5).tolist() == (gains > 0).tolist()
+
+
+def test_edges_that_change_nothing_tie_and_score_at_chance():
+    edges, truth = torch.stack([torch.zeros(8), torch.arange(1, 9)]).long(), np.arange(8) < 2
+    mask = learn_mask(lambda mask: torch.tensor([[1.0, 0]]) + 0 * mask.sum(), edges, Classification(2, False))
+    assert mask.max() == mask.min() < 0.5 and share_of_top(mask, truth) == 0.25
+    assert share_of_top(np.array([9, 5, 5, 5, 5, 1, 1, 1]), truth) == (1 + 1 / 4) / 2
+
+
+def test_an_explanation_says_when_no_edge_is_needed(tmp_path):
+    labels = np.arange(60) % 2
+    nodes = {"id": np.arange(61), "x": np.eye(3)[[*labels, 2]], "label": [*labels, None]}
+    edges = {"src": np.full(60, 60), "dst": np.arange(60)}
+    settings = {"encoder": None, "data": {"node_features": "x", "directed": True}, "blend": False}
+    run = fit(tmp_path, gnn={"epochs": 40, "patience": None}, nodes=nodes, edges=edges, **settings)
+    assert "they explain little" in explain(run.folder, 0, "--out", tmp_path / "e.png")
 
 
 def test_molecules_are_drawn_as_molecules(tmp_path):

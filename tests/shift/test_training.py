@@ -151,6 +151,17 @@ def test_where_each_term_of_ciga_sends_its_gradient(small, term, settings, reach
     } == reached
 
 
+def test_the_scorer_of_ciga_learns_however_large_its_outputs_grow(small):
+    network, batch = build_network(Shape(8, 2), small("spmotif")).eval(), one_graph()[1]
+    last = network.scorer[-1]
+    last.weight.data *= 1000
+    last.bias.data += 1000
+    scores = network.edge_scores(batch)
+    assert [scores.mean().item(), scores.var(correction=0).item()] == pytest.approx([0, 1], abs=1e-3)
+    network(batch).logits[0, 0].backward()
+    assert last.weight.grad.any()
+
+
 def test_ciga_fits_its_training_set(small):
     assert train(small("spmotif", "gnn.epochs=15", "gnn.hidden=16", "gnn.pooling=max"))["train"] >= 0.9
 
