@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from lmgnn.models.batch_norm import batch_norms
 from lmgnn.store import Held, Stored
 from lmgnn.training.encoder_objectives import OBJECTIVES, EncoderJob
 from lmgnn.training.graph_objective import GraphObjective
@@ -44,8 +43,6 @@ def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Pr
         worker.ranks = Ranks()
 
     objective = BY_TASK[worker.config.task](worker, job)
-    for norm in batch_norms(objective.get_submodule("gnn")):
-        norm.across_workers = worker.ranks.size > 1
     groups: list[dict[str, Any]] = [{"params": list(objective.get_submodule("gnn").parameters())}]
     if own := [each for name, each in objective.named_parameters() if name.startswith("debiaser.")]:
         groups.append({"params": own, "lr": worker.config.debias.lr or config.lr, "weight_decay": 0.0})

@@ -20,6 +20,7 @@ from lmgnn.graph.csr import Graph
 from lmgnn.graph.devices import to_device
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Backbone, Shape
+from lmgnn.models.batch_norm import batch_norms
 from lmgnn.models.encoder import Encoder
 from lmgnn.models.registry import build_backbone, build_network
 from lmgnn.models.tokens import Tokens
@@ -124,6 +125,8 @@ class Worker:
         module = build(state.shape, self.config.gnn)
         if state.weights is not None:
             restore(module.state_dict(), state.weights.get())
+        for norm in batch_norms(module):
+            norm.across_workers = self.ranks.size > 1
         return module.to(self.device).eval()
 
     @cached_property

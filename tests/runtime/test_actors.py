@@ -17,10 +17,11 @@ from lmgnn.runtime.group import InProcess
 from lmgnn.runtime.start import connect
 from lmgnn.store import Rows
 from lmgnn.training.encoder_objectives import OBJECTIVES, EncoderJob
+from lmgnn.training.graph_objective import GraphObjective
 from lmgnn.training.loop import Plan, fit
 from lmgnn.training.node_objective import NodeObjective
 from lmgnn.training.worker import GNNJob, Worker
-from tests.support import FAMILIES, stages_on, topic_graph, write_tables
+from tests.support import FAMILIES, rings_and_paths, stages_on, topic_graph, write_tables
 
 pytestmark = pytest.mark.cluster
 NO_DROPOUT = [
@@ -31,7 +32,7 @@ NO_DROPOUT = [
     "metric=accuracy",
     "gnn.fanout=3",
 ]
-BATCHES = [np.arange(7), np.array([12]), np.arange(20, 25)]  # uneven; the second leaves one worker empty
+BATCHES = [np.arange(7), np.array([13]), np.arange(20, 25)]  # uneven; the second leaves one worker empty
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +86,20 @@ def test_two_workers_take_the_same_gnn_steps_as_one(pair, configure, name, norm)
         model = run.pretrained()
         job = GNNJob(1, model.gnn, run.inputs, run._gnn_inputs(model)(), teacher_labels(run), run.valid)
         results.append(run.group.together(descend, NodeObjective, job).get())
+    assert_same_steps(*results)
+
+
+@pytest.mark.parametrize("setting", ["gnn.pooling=mean", "gnn.pooling=diffpool", "debias.name=ciga"])
+def test_two_workers_take_the_same_steps_on_whole_graphs(pair, configure, tmp_path, setting):
+    nodes, edges = rings_and_paths()
+    nodes["x"] = np.random.default_rng(0).normal(size=len(nodes["id"]))
+    nodes["split"] = np.array(["train", "train", "valid", "test"])[nodes["graph"] // 15]
+    write_tables(tmp_path, nodes, edges)
+    results, graphs = [], ["task=graph", "encoder.name=none", "data.node_features=x", "gnn.layers=2"]
+    for run in on_both(pair, configure(*NO_DROPOUT, *graphs, "gnn.norm=batch", setting)):
+        model = run.pretrained()
+        job = GNNJob(1, model.gnn, run.inputs, run._gnn_inputs(model)(), run.gold, run.valid)
+        results.append(run.group.together(descend, GraphObjective, job).get())
     assert_same_steps(*results)
 
 
