@@ -8,16 +8,15 @@ from typing import Any
 
 from lmgnn import pipeline
 from lmgnn.config import GNNConfig
-from lmgnn.data.given import Frame, given_tables
+from lmgnn.data.given import Frame, given_tables, is_file
 from lmgnn.data.pyg import is_many
 from lmgnn.errors import UserError
 from lmgnn.graph.block import Block
 from lmgnn.models.backbone import Backbone, HopBackbone, LayeredBackbone, Shape
 from lmgnn.prediction.run import Run
-from lmgnn.recipes import Settings, changed, read_settings
+from lmgnn.recipes import Settings, check_all_read, flatten, overridden, read_settings, validate
 from lmgnn.results.display import Display
 from lmgnn.results.outputs import with_output
-from lmgnn.results.settings import flatten
 from lmgnn.storage.places import place_of
 
 __all__ = [
@@ -53,19 +52,19 @@ def train(
     values = {key: fspath(each) if isinstance(each, PathLike) else each for key, each in flatten(settings)}
     given = {"data.nodes": nodes, "data.edges": edges, "data.graphs": graphs, "graph": graph, "texts": texts}
     given = {key: each for key, each in given.items() if each is not None}
-    in_memory = not all(isinstance(each, str | PathLike) and "." in key for key, each in given.items())
+    in_memory = not all(is_file(each) and "." in key for key, each in given.items())
     if given:
         values |= dict.fromkeys(["data.nodes", "data.edges", "data.graphs"]) | {
             "data.name": "python" if in_memory else None
         }
     if in_memory:
-        values = _implied(nodes, graphs, graph, texts) | values
+        values = _implied(nodes, graphs, graph, texts, values) | values
     else:
-        values |= {key: str(place_of(each)) for key, each in given.items()}
+        values |= given
     if backbone is not None:
         values |= {"gnn.name": "own", "gnn.backbone": _checked(backbone)}
 
-    run = changed(read_settings(Path(config)) if config else {}, values)
+    run = validate(check_all_read(overridden(read_settings(Path(config)) if config else {}, values)))
     run = with_output(run, Path(config).stem if config else "run", None)
     tables = given_tables(run.data, nodes, edges, graphs, graph, texts) if in_memory else None
     pipeline.train(run, Display.silent() if quiet else Display(), tables=tables)
@@ -77,12 +76,17 @@ def load(run: str | PathLike[str], backbone: type[Backbone] | None = None) -> Ru
     return Run(place_of(run), backbone and _checked(backbone))
 
 
-def _implied(nodes: Frame | None, graphs: Frame | None, graph: Any, texts: Sequence[str] | None) -> Settings:
+def _implied(
+    nodes: Frame | None, graphs: Frame | None, graph: Any, texts: Sequence[str] | None, given: Settings
+) -> Settings:
     """The settings that follow from the form of the data."""
+    if graphs is not None:
+        return {"task": "graph"} | ({"data.smiles": "smiles"} if nodes is None else {})
+    if graph is None and nodes is None:  # edges alone
+        task: Settings = {} if given.get("data.targets") else {"task": "link"}
+        return task if given.get("data.sequences") else task | {"encoder.name": None}
     if graph is None:
-        return (
-            {} if graphs is None else {"task": "graph"} | ({"data.smiles": "smiles"} if nodes is None else {})
-        )
+        return {}
     first = graph[0] if is_many(graph) else graph
     implied: Settings = {"task": "graph"} if is_many(graph) else {}
     if (

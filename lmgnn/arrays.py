@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import pyarrow as pa
 
@@ -16,7 +16,7 @@ from lmgnn.models.fingerprint import Fingerprint
 from lmgnn.models.tokens import Tokens
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
-from lmgnn.results.node_file import EMBEDDING, PASSED_ON, STATE, VOTES
+from lmgnn.results.node_file import EMBEDDING, PASSED_ON, STATE, TIME, VOTES
 from lmgnn.results.phase import Model
 from lmgnn.runtime.group import Draining, Group
 from lmgnn.storage.cache import Cache
@@ -61,6 +61,7 @@ class Arrays:
             messages={split: stored[id(graph)] for split, graph in data.messages.items()},
             visible=gold.visible,
             environments=None if data.environments is None else group.put(data.environments),
+            sides=None if data.sides is None else group.put(data.sides),
         )
 
     def embed(self, phase: int, encoder: Stored[Weights] | None) -> Rows:
@@ -102,7 +103,7 @@ class Arrays:
         """Those without message passing."""
         outputs = forward.alone(self.group, state, vectors)
         if self.inputs.pairs:
-            return forward.of_pairs(self.group, state, self.inputs.pairs, [outputs])
+            return forward.of_pairs(self.group, state, self.inputs.pairs, lambda period: outputs)
         return outputs
 
     def to_save(self, model: Model, gold: Labels) -> dict[str, Rows]:
@@ -114,6 +115,8 @@ class Arrays:
                 )
             }
         columns = {EMBEDDING: model.vectors} | (model.blend.smoothed if model.blend else {})
+        if self.data.times is not None:
+            columns[TIME] = Rows.of(self.data.times[:, None])
         if self.inputs.votes is not None:
             columns |= {
                 VOTES: self.inputs.votes,
@@ -145,11 +148,10 @@ class Arrays:
             return forward.of_graphs(group, state, inputs, x)
         if inputs.pairs is None:
             return forward.of_nodes(group, state, self.graph, x, inputs.votes)
-        graphs = dict.fromkeys(
-            map(inputs.graph_for, ("valid", "test"))
-        )  # of links, the validation pairs come first
-        states = [forward.of_nodes(group, state, graph, x) for graph in graphs]
-        return forward.of_pairs(group, state, inputs.pairs, states, len(self.data.valid))
+        states = cache(lambda graph: forward.of_nodes(group, state, graph, x))
+        return forward.of_pairs(
+            group, state, inputs.pairs, lambda period: states(inputs.graph_of_period(period))
+        )
 
     def _load_encoder(self) -> Fingerprint:
         """On every worker, so that one that cannot reach it, or has another version, is found at once."""
@@ -160,6 +162,7 @@ class Arrays:
         if len({each.content for each in found}) > 1:
             raise UserError(f"The workers' machines have different versions of {self.config.encoder.name}.")
         self.checkpoint.expect({"digests.encoder": found[0].content})
+        self.display.say(f"Encoder: {found[0].description}.")
         return found[0]
 
     def _tokenize(self, texts: pa.Array) -> Stored[Tokens]:

@@ -16,6 +16,7 @@ from lmgnn.graph.propagation import columns_at_once
 from lmgnn.models.backbone import Shape
 from lmgnn.models.pretrained import check_length, check_name, weightless_transformer
 from lmgnn.models.registry import build_backbone
+from lmgnn.models.sentence_modules import SentenceModules
 from lmgnn.models.tuning import choose_tuned
 from lmgnn.storage.places import in_units
 
@@ -144,14 +145,15 @@ def _encoder_size(config: Config, sizes: Sizes) -> EncoderSize:
     if (name := config.encoder.name) is None:
         return EncoderSize()
     check_name(name)
-    transformer = weightless_transformer(name)
+    transformer = weightless_transformer(config.encoder)
     check_length(transformer, name, config.encoder.max_length)
     weights = sum(p.numel() for p in transformer.parameters())
     choose_tuned(transformer, config.encoder)
     tuned = sum(p.numel() for p in transformer.parameters() if p.requires_grad)
     shape, limit = transformer.config, config.encoder.max_length * config.encoder.windows
     tokens = min(sizes.text_bytes / (1 if shape.model_type == "esm" else 4.5), limit)
-    return EncoderSize(shape.hidden_size, shape.num_hidden_layers, weights, tuned, tokens)
+    width = SentenceModules.load(config.encoder).width(shape.hidden_size)
+    return EncoderSize(width, shape.num_hidden_layers, weights, tuned, tokens)
 
 
 def _encoder_step(config: Config, encoder: EncoderSize, depth: int) -> float:

@@ -1,7 +1,8 @@
 """A model's forward pass over a graph, shared out among the workers by shards of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from lmgnn.columns import hops_of
@@ -50,12 +51,11 @@ def alone(group: Group, state: GNNState, x: Rows) -> Rows:
     return Rows(list(group.map(inference.gnn_alone, x.shards, state)), x.num_rows)
 
 
-def of_pairs(
-    group: Group, state: GNNState, pairs: Stored[Pairs], states: Sequence[Rows], first: int = 0
-) -> Rows:
-    """The `first` pairs are scored from the first of the nodes' `states`, and the others from the last."""
+def of_pairs(group: Group, state: GNNState, pairs: Stored[Pairs], states: Callable[[int], Rows]) -> Rows:
+    """Score the pairs. `states` gives the nodes' states in a period of `Pairs.periods`."""
     count = len(pairs.get().ends)
-    return Rows(list(group.map(inference.score_pairs, row_shards(count), state, pairs, states, first)), count)
+    by_period = {period: states(period) for period in np.unique(pairs.get().periods_of(np.arange(count)))}
+    return Rows(list(group.map(inference.score_pairs, row_shards(count), state, pairs, by_period)), count)
 
 
 def of_graphs(group: Group, state: GNNState, inputs: Inputs, x: Rows) -> Rows:

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 import yaml
 
 from lmgnn.data.table import is_empty
-from lmgnn.models.pretrained import check_name, load_tokenizer
+from lmgnn.models.pretrained import check_name
+from lmgnn.models.sentence_modules import SentenceModules
 from lmgnn.models.tokens import Tokenizer
 from lmgnn.pipeline import read_data
-from lmgnn.recipes import INPUT_PATHS, Settings, validate
+from lmgnn.recipes import INPUT_PATHS, Settings, check_all_read, validate
 from lmgnn.results.display import Display
 from lmgnn.store import Array
 
@@ -23,7 +24,7 @@ IMBALANCED = 20  # times as many nodes in the largest class as in the smallest
 
 class Inspection:
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.config = settings, validate(settings)
+        self.settings, self.config = settings, validate(check_all_read(settings))
         self.data = read_data(self.config, Display.silent())
         self.random = np.random.default_rng(0)
 
@@ -49,8 +50,8 @@ class Inspection:
         }
         for section, key in INPUT_PATHS:
             given = settings.get(section)
-            if isinstance(given, dict) and (path := Path(given.get(key) or "")).is_absolute():
-                given[key] = os.path.relpath(path, folder)
+            if isinstance(given, dict) and given.get(key):
+                given[key] = _relative(given[key], folder)
         encoder, of_classes = self.config.encoder, self.data.train.labels.ndim == 1
         usual = {
             "encoder": f"{{name: {encoder.name}, max_length: {encoder.max_length}}}",
@@ -124,7 +125,10 @@ class Inspection:
         encoder, texts = self.config.encoder, self.data.texts
         assert encoder.name is not None and texts is not None
         check_name(encoder.name)
-        tokenizer = Tokenizer(load_tokenizer(encoder.name), LONGEST_TEXT)
+        tokenizer = Tokenizer(
+            encoder.model_copy(update={"max_length": LONGEST_TEXT, "windows": 1}),
+            SentenceModules.load(encoder),
+        )
         tokens = tokenizer(texts.take(self.random.permutation(len(texts))[:MOST_TEXTS]))
         lengths, frame = np.diff(tokens.offsets), len(tokenizer.prefix) + len(tokenizer.suffix)
         cut = (lengths > (encoder.max_length - frame) * encoder.windows).mean()
@@ -152,6 +156,12 @@ class Inspection:
             if len(leaked := nodes[np.isin(first[nodes], first[others]) & filled[nodes]]):
                 example = self.data.ids[leaked[0]].as_py()
                 yield f"{len(leaked):,} {name} nodes, such as {example!r}, have a {other} node's text"
+
+
+def _relative(paths: str | list[str], folder: Path) -> object:
+    if isinstance(paths, list):
+        return [_relative(each, folder) for each in paths]
+    return os.path.relpath(paths, folder) if Path(paths).is_absolute() else paths
 
 
 def _spread(counts: Array) -> str:

@@ -1,5 +1,6 @@
 """The driver: from a config to a run folder."""
 
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -19,8 +20,9 @@ from lmgnn.report.evidence import report
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.display import Display
 from lmgnn.results.folder import RunFolder, claim_folder
+from lmgnn.results.outputs import as_begun
 from lmgnn.results.phase import Phase
-from lmgnn.results.settings import decisive
+from lmgnn.results.settings import Settings, decisive, differences
 from lmgnn.results.summary import BASELINES
 from lmgnn.results.trackers import trackers
 from lmgnn.results.writer import write_run
@@ -83,12 +85,8 @@ def train(
         check_name(config.encoder.name)
     with memory_explained(), ExitStack() as stack:
         folder = stack.enter_context(claim_folder(config.output, config.overwrite))
-        data = read_data(config, display, tables)
-        config = config.model_copy(update={"metric": choose_metric(config.metric, data)})
-        own = {"gnn.backbone": config.gnn.backbone.__qualname__} if config.gnn.backbone else {}
-        folder.checkpoint.expect(
-            decisive(config.model_dump(mode="json")) | own | {"digests.data": data.digest()}
-        )
+        config, data, identity = _read_for(folder.checkpoint, config, display, tables)
+        folder.checkpoint.expect(identity)
         resuming = ", resuming its unfinished run" if folder.checkpoint.has_work() else ""
         display.say(f"Output: {config.output}{resuming}")
         kept = Kept(folder.checkpoint, Cache(config.cache, display.say).probed() if config.cache else None)
@@ -107,6 +105,27 @@ def train(
             tracker.finish(metrics)
     display.summary(metrics, config.output)
     return metrics
+
+
+def _read_for(
+    checkpoint: Checkpoint, config: Config, display: Display, tables: Tables | None
+) -> tuple[Config, Dataset, Settings]:
+    """Return the config with its metric, the data, and what identifies the run in its checkpoint.
+
+    An unfinished run of an earlier format goes on with that format's defaults, unless it is being replaced.
+    """
+
+    def read(config: Config) -> tuple[Config, Dataset, Settings]:
+        data = read_data(config, display, tables)
+        config = config.model_copy(update={"metric": choose_metric(config.metric, data)})
+        own = {"gnn.backbone": config.gnn.backbone.__qualname__} if config.gnn.backbone else {}
+        digests = {"digests.data": data.digest(), "digests.split": data.split_digest()}
+        return config, data, decisive(config.model_dump(mode="json")) | own | digests
+
+    begun = as_begun(config, checkpoint.identity()) if checkpoint.has_work() else config
+    found = read(begun)
+    is_replaced = config.overwrite and differences(checkpoint.identity(), found[2])
+    return read(config) if begun is not config and is_replaced else found
 
 
 def fill_cache(config: Config) -> None:
@@ -190,9 +209,13 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
         "stages": dict(display.seconds),
         "digests": digests | {"split": data.split_digest()},
     }
-    page = report(run, metrics, best, baselines, pretrained) if config.report else None
     with display.stage("save"), folder.writing() as files:
-        write_run(files, group, data, best, run.arrays.to_save(best.model, run.gold), metrics, page)
+        write_run(files, group, data, best, run.arrays.to_save(best.model, run.gold), metrics)
+    if config.report:
+        try:
+            folder.add_report(report(run, metrics, best, baselines, pretrained))
+        except Exception:  # whatever the cause, the run is whole without it
+            display.say(f"The run is saved without its report, which failed:\n{traceback.format_exc()}")
     return metrics
 
 

@@ -1,6 +1,6 @@
 """From a YAML file or a packaged recipe, and `key=value` overrides, to a `Config`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from lmgnn.config import Config
+from lmgnn.config.unread import TOLERATED, unread_settings
+from lmgnn.config.versions import is_format_1_run_config
 from lmgnn.errors import UserError, suggest
 from lmgnn.storage.places import at_home
 
@@ -51,7 +53,7 @@ def packaged_recipes() -> dict[str, Path]:
 
 
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> Config:
-    return validate(read_settings(source, overrides))
+    return validate(check_all_read(read_settings(source, overrides)))
 
 
 def read_settings(source: str | Path, overrides: Sequence[str] = ()) -> Settings:
@@ -66,21 +68,27 @@ def read_settings(source: str | Path, overrides: Sequence[str] = ()) -> Settings
         raise UserError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(settings, dict):
         raise UserError(f"{path} must hold settings, such as `data: {{nodes: nodes.csv, edges: edges.csv}}`.")
+    if is_format_1_run_config(settings):
+        settings["format"] = 1
     return with_overrides(settings, overrides, path.parent)
 
 
 def with_overrides(settings: Settings, overrides: Sequence[str], folder: Path = Path()) -> Settings:
-    """And with full paths. Those that no override gives may start from `folder`."""
-    for override in overrides:
-        _apply(settings, override)
-    overridden = {override.partition("=")[0] for override in overrides}
+    """Apply `key=value` overrides, and make paths absolute. Those of `settings` may start from `folder`."""
+    values = list(map(_parse, overrides))
+    merged, overridden = _with_values(settings, values), {key for key, _ in values}
     for section, key in INPUT_PATHS:
-        if isinstance(settings.get(section), dict) and isinstance(name := settings[section].get(key), str):
+        if isinstance(merged.get(section), dict) and key in merged[section]:
             beside = Path.cwd() if f"{section}.{key}" in overridden else folder
-            settings[section][key] = _locate(name, beside)
-    if settings.get("output") is None:
-        settings.pop("output", None)
-    return settings
+            merged[section][key] = _locate(merged[section][key], beside)
+    if merged.get("output") is None:
+        merged.pop("output", None)
+    return _without_superseded(settings, merged, overridden) if overridden else merged
+
+
+def overridden(settings: Settings, values: Settings) -> Settings:
+    """Apply `values`, by dotted key, as overrides from Python."""
+    return _without_superseded(settings, _with_values(settings, list(values.items())), values)
 
 
 def validate(settings: Settings) -> Config:
@@ -94,25 +102,83 @@ def validate(settings: Settings) -> Config:
 
 def changed(settings: Settings, values: Settings) -> Config:
     """With these values, by dotted key. Defaults that depend on them follow."""
-    settings = deepcopy(settings)
-    for key, value in values.items():
-        _set(settings, key, value)
-    return validate(settings)
+    return validate(_with_values(settings, list(values.items())))
 
 
-def _apply(settings: Settings, override: str) -> None:
+def flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value with its dotted key."""
+    for key, value in settings.items():
+        yield from flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+
+
+def without(settings: Settings, keys: Collection[str], prefix: str = "") -> Settings:
+    """Return a copy that lacks these dotted keys."""
+    return {
+        key: without(value, keys, f"{prefix}{key}.") if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if prefix + key not in keys
+    }
+
+
+def unread_by(config: Config) -> dict[str, str]:
+    """Return the keys that this run does not read, each with the choice that is the cause."""
+    return unread_settings(dict(flatten(config.model_dump())))
+
+
+def ignored_settings(settings: Settings) -> dict[str, str]:
+    """Return the unread keys that `settings` moves from their defaults, each with the cause."""
+    config = validate(settings)
+    if config.format == 1:  # which accepted them
+        return {}
+    unread = {key: cause for key, cause in unread_by(config).items() if key not in TOLERATED}
+    given = dict(flatten(config.model_dump()))
+    usual = dict(flatten(validate(without(settings, unread)).model_dump()))
+    return {key: cause for key, cause in unread.items() if given[key] != usual[key]}
+
+
+def check_all_read(settings: Settings) -> Settings:
+    for key, cause in ignored_settings(settings).items():
+        raise no_effect(key, cause)
+    return settings
+
+
+def no_effect(key: str, cause: str) -> UserError:
+    return UserError(f"{key} has no effect with {cause}. Leave it out, or change {cause.partition('=')[0]}.")
+
+
+def _without_superseded(recipe: Settings, merged: Settings, overridden: Collection[str]) -> Settings:
+    """Drop what belongs to a choice that an override has replaced, as `ld.alpha` after `method=frozen`."""
+    try:
+        never_read = unread_by(validate(recipe | {"data": merged.get("data", {})}))
+    except UserError:  # the recipe is complete only with its overrides
+        never_read = {}
+    superseded = [
+        key
+        for key in ignored_settings(merged)
+        if key not in never_read and key not in overridden and key.partition(".")[0] not in overridden
+    ]
+    return without(merged, superseded)
+
+
+def _parse(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise UserError(f"{override!r} is not an override. Write it as key=value, such as gnn.epochs=20.")
     if override == "data.label_separator=":
         raise UserError(LOST_SEPARATOR)
-    value: Any = None if text in ("", "null") else text
-    if text.startswith(("[", "{")):
-        try:
-            value = yaml.load(text, TextLoader)
-        except yaml.YAMLError as error:
-            raise UserError(f"The value of {key} is not valid YAML: {error}") from error
-    _set(settings, key, value)
+    if not text.startswith(("[", "{")):
+        return key, None if text in ("", "null") else text
+    try:
+        return key, yaml.load(text, TextLoader)
+    except yaml.YAMLError as error:
+        raise UserError(f"The value of {key} is not valid YAML: {error}") from error
+
+
+def _with_values(settings: Settings, values: Sequence[tuple[str, Any]]) -> Settings:
+    settings = deepcopy(settings)
+    for key, value in values:
+        _set(settings, key, value)
+    return settings
 
 
 def _set(settings: Settings, key: str, value: Any) -> None:
@@ -125,9 +191,11 @@ def _set(settings: Settings, key: str, value: Any) -> None:
     settings[name] = value
 
 
-def _locate(name: str, folder: Path) -> str:
-    """The full path of `name` if it exists in `folder` or in the current folder."""
-    if "://" in name:
+def _locate(name: Any, folder: Path) -> Any:
+    """The full path of `name`, or of each in a list, if it exists in `folder` or in the current folder."""
+    if isinstance(name, list):
+        return [_locate(each, folder) for each in name]
+    if not isinstance(name, str) or "://" in name:
         return name
     places = [(base / at_home(name)).absolute() for base in (folder, Path.cwd())]
     found = [place for place in places if place.exists() or _is_pattern(place)]

@@ -61,10 +61,13 @@ class Stages:
         )
         shape = Shape(self._first_vectors.width, self.task.width, of_edges, data.regression)
         if data.pairs:
-            symmetric = not self.config.data.directed
+            config = self.config
+            symmetric = not config.data.directed and (config.task == "link" or config.gnn.symmetric)
             shape = Shape(
                 shape.inputs, self.config.gnn.hidden, of_edges, False, self.task.width, of_pairs, symmetric
             )
+        if encoder := self.arrays.encoder:
+            shape = replace(shape, embedding_width=encoder.width, embedding_gain=encoder.gain)
         return Model(self._first_vectors, GNNState(shape))
 
     def pseudo_labels(self, teacher: Phase, weight: float) -> Labels:

@@ -23,6 +23,8 @@ class Stored(Protocol[T_co]):
 
     def get(self) -> T_co: ...
 
+    def __hash__(self) -> int: ...
+
 
 @dataclass(frozen=True, eq=False)
 class Held(Generic[T_co]):

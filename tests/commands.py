@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -58,4 +59,4 @@ class Command:
         assert self.most_processes > 2
         assert self.processes() == []
         assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in self.addresses)
-        assert "Traceback" not in self.log.read_text()
+        assert not re.search(r"Traceback|\*\*\* SIG", self.log.read_text())

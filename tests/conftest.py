@@ -3,7 +3,7 @@ import torch
 from hypothesis import settings
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from lmgnn.recipes import load_config
+from lmgnn.recipes import read_settings, validate
 from tests.ogb_miniatures import published_files, serve
 from tests.support import ESM2, TINY_BERT, topic_graph, write_tables
 
@@ -49,7 +49,8 @@ def recipe(tmp_path, tiny_bert):
 
 @pytest.fixture
 def configure(recipe):
-    return lambda *overrides: load_config(recipe, overrides)
+    """The recipe with overrides, which may hold settings that this method or backbone does not read."""
+    return lambda *overrides: validate(read_settings(recipe, overrides))
 
 
 @pytest.fixture

@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+import yaml
 from pyarrow import csv, parquet
 
+import lmgnn
 from lmgnn.arrays import Kept
 from lmgnn.data.given import given_tables
 from lmgnn.data.sources import load_dataset
@@ -35,6 +37,14 @@ TOPICS = {
     "music": ["guitar", "piano", "song", "concert", "drum", "opera", "melody"],
     "sport": ["football", "tennis", "goal", "stadium", "coach", "league", "match"],
 }
+
+
+def train_quickly(folder, **settings):
+    """lmgnn.train into `folder`/run, with `settings` over a recipe of QUICK."""
+    (recipe := folder / "quick.yaml").write_text(
+        yaml.safe_dump({k: v for k, v in QUICK.items() if k != "quiet"})
+    )
+    return lmgnn.train(recipe, quiet=True, output=folder / "run", **settings)
 
 
 def topic_graph(count=150, seed=0):

@@ -76,7 +76,12 @@ def test_a_failure_leaves_nothing_running(recipe, tmp_path):
 @pytest.mark.cluster
 @pytest.mark.parametrize(
     ("stop", "moment"),
-    [(signal.SIGINT, "starting"), (signal.SIGINT, "training"), (signal.SIGTERM, "training")],
+    [
+        (signal.SIGINT, "starting"),
+        (signal.SIGINT, "training"),
+        (signal.SIGTERM, "starting"),
+        (signal.SIGTERM, "training"),
+    ],
 )
 def test_a_stop_leaves_nothing_running(recipe, tmp_path, stop, moment):
     command = Command(tmp_path / "log", "train", recipe, "workers=2", "encoder.epochs=10000")
@@ -86,6 +91,7 @@ def test_a_stop_leaves_nothing_running(recipe, tmp_path, stop, moment):
         command.watch(until=lambda: "hop labels" in command.log.read_text())
     (os.killpg if stop == signal.SIGINT else os.kill)(command.process.pid, stop)  # Ctrl-C goes to the group
     assert command.watch() not in (0, None)
+    assert moment == "starting" or command.process.returncode == 128 + stop
     command.assert_was_private_and_is_gone()
     left = [path.name for path in (tmp_path / "run").glob("*")]
     assert left == ([] if moment == "starting" else ["checkpoint.lmgnn"])

@@ -117,7 +117,7 @@ def test_the_run_folder_reproduces_its_predictions(configure, tmp_path, override
         ".safetensors",
         ".txt",
     }
-    assert json.loads((run / "metrics.json").read_text()) == {"format": 1, **metrics}
+    assert json.loads((run / "metrics.json").read_text()) == {"format": 2, **metrics}
     assert load_config(run / "config.yaml") == config.model_copy(update={"metric": "accuracy"})
 
     saved = lmgnn.load(run)

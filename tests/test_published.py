@@ -20,7 +20,8 @@ FAMILY = {
 @pytest.mark.parametrize("name", [name for name in packaged_recipes() if name.startswith("ogbn-")])
 def test_a_published_recipe_runs_and_scores_as_ogb_does(name, families, server, tmp_path, monkeypatch):
     encoder = families[FAMILY[load_config(name).encoder.name]]
-    shortened = ["gnn.epochs=3", "scr.start=1", "scr.threshold=0", "workers=0", "gpus_per_worker=0"]
+    shortened = ["gnn.epochs=3", "workers=0", "gpus_per_worker=0"]
+    shortened += ["scr.start=1", "scr.threshold=0"] if load_config(name).scr.weight else []
     places = [f"encoder.name={encoder}", f"data.mirror={server.url}", f"output={tmp_path / 'run'}"]
     metrics = train(config := load_config(name, shortened + places))
     assert len(metrics["phases"]) == 1 + 2 * config.rounds

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from lmgnn.config.unread import READERS
 from lmgnn.errors import UserError
 from lmgnn.recipes import known_keys, load_config, packaged_recipes
 
@@ -41,7 +42,7 @@ def test_any_separator_can_be_an_override(separator):
         ("data.node_features=year,LABEL", "the label that is to be predicted"),
         ("encoder={lora_rank: 4, tune_embeddings: true}", "need encoder.tune_embeddings=false"),
         ("rounds", "key=value"),
-        ("data.name=null", "data.nodes and data.edges are required"),
+        ("data.name=null", "data.edges is required"),
     ],
 )
 def test_a_wrong_setting_is_named(override, message):
@@ -54,7 +55,7 @@ def test_a_wrong_setting_is_named(override, message):
     [
         ("data: {nodes: [", "not valid YAML"),
         ("- a", "must hold settings"),
-        ("", "are required"),
+        ("", "is required"),
         ("seed: 1\nseed: 2", "'seed' is given twice"),
         ("data: {node: a.csv, edges: b.csv}", "Did you mean 'data.nodes'"),
     ],
@@ -103,3 +104,38 @@ def test_the_label_is_not_a_text(recipe):
 def test_a_tilde_without_such_a_user_is_a_plain_name(recipe):
     config = load_config(recipe, ["output=~runs", "data.nodes=~nobody-here/n.csv"])
     assert (config.output, config.data.nodes) == (Path("~runs"), Path("~nobody-here/n.csv"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ("gnn.heads=8", "gnn.name=sage"),
+        ("gnn.hops=3", "gnn.name=sage"),
+        ("gnn.name=sign gnn.fanout=5", "gnn.name=sign"),
+        ("gnn.name=revgat gnn.batch_size=5", "gnn.whole_graph=true"),
+        ("method=frozen encoder.lr=0.1", "method=frozen"),
+        ("method=frozen rounds=2", "method=frozen"),
+        ("method=glem ld.alpha=0", "method=glem"),
+        ("pseudo_labels.gnn_weight=0.5", "method=ld"),
+        ("scr.start=1", "scr.weight=0.0"),
+        ("debias.name=irm debias.ratio=0.2", "debias.name=irm"),
+        ("link.negatives=5", "task=node"),
+        ("encoder.name=none method=frozen encoder.max_length=9", "encoder.name=none"),
+    ],
+)
+def test_a_setting_that_the_run_would_not_read_is_refused(overrides, cause):
+    key = overrides.split()[-1].partition("=")[0]
+    with pytest.raises(UserError, match=re.escape(f"{key} has no effect with {cause}.")):
+        load_config("demo", overrides.split())
+
+
+def test_an_override_supersedes_what_a_recipe_has_for_the_old_choice(tmp_path):
+    assert load_config("demo", ["method=frozen"]).encoder.epochs == 1  # the recipe has 3
+    (recipe := tmp_path / "r.yaml").write_text("{data: {name: stdlib}, gnn: {heads: 8}}")
+    assert load_config(recipe, ["gnn.name=gat"]).gnn.heads == 8
+    with pytest.raises(UserError, match=r"gnn\.heads has no effect"):
+        load_config(recipe, ["method=frozen"])
+
+
+def test_every_setting_that_may_be_unread_exists():
+    assert {key for readers in READERS.values() for key in readers} <= set(known_keys())

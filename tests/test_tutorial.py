@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from contextlib import ExitStack
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -42,6 +43,7 @@ def assert_bad_requests_are_refused(port):
     node = {"id": "a", "name": "b", "description": "c"}
     for request, status, cause in [
         (("/predict", b"{"), 400, "not JSON"),
+        (("/predict", {"nodes": [node | {"\ud800": 1}]}), 400, "not JSON in UTF-8"),
         (("/predict", {"nodes": "products.csv"}), 400, "must be a list of objects"),
         (("/predict", {"nodes": [node], "workers": 2}), 400, "Unknown key 'workers'"),
         (("/predict", {"nodes": [node], "edges": [{"src": "a", "dst": "x"}]}), 400, "row 1: dst is 'x'"),
@@ -54,6 +56,18 @@ def assert_bad_requests_are_refused(port):
         assert answer[0] == status and cause in answer[1]
     assert ask(port, "/health", Host="shop.example")[0] == 403
     assert len(ask(port, "/embed", {"nodes": [node]})[1]["embeddings"][0]["embedding"]) == 384
+
+
+def assert_stalled_uploads_hold_up_nothing(port):
+    with ExitStack() as stack:
+        for _ in range(100):
+            upload = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            upload.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
+        assert ask(port, "/health") == (200, {"status": "ok"})
+        assert ask(port, "/predict", {"nodes": [{"id": "a", "name": "b", "description": "c"}]})[0] == 200
+        upload.setblocking(False)
+        with pytest.raises(BlockingIOError):  # so the answers came before it had timed out
+            upload.recv(1)
 
 
 @pytest.mark.cluster
@@ -77,10 +91,11 @@ def test_the_tutorial(checkout, monkeypatch):
         (answer,) = json.loads(subprocess.check_output(shlex.split(request)))["predictions"]
         assert (answer["id"], answer["prediction"]) == ("104", "kitchen")
         assert_bad_requests_are_refused(port)
+        assert_stalled_uploads_hold_up_nothing(port)
         server.look()
     finally:
-        server.process.send_signal(signal.SIGINT)
-    assert server.watch() == 130
+        server.process.send_signal(signal.SIGTERM)
+    assert server.watch() == 143
     server.assert_was_private_and_is_gone()
 
 

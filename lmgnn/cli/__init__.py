@@ -3,6 +3,7 @@
 import typer
 
 from lmgnn.cli.measuring import bench, generate, scaling
+from lmgnn.cli.shared import Command
 from lmgnn.cli.training import cache, compare, recipes, summary, train, tune
 from lmgnn.cli.using import embed, explain, inspect, predict, serve
 
@@ -13,6 +14,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (inspect, train, predict, embed, explain, serve, compare, tune, summary, recipes, cache):
-    app.command()(command)
+    app.command(cls=Command)(command)
 for measurement in (generate, scaling, bench):
-    app.command(rich_help_panel="Speed and scale")(measurement)
+    app.command(cls=Command, rich_help_panel="Speed and scale")(measurement)

@@ -1,24 +1,36 @@
 """What the commands share."""
 
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from lmgnn.errors import UserError
+from lmgnn.runtime.loopback import exit_by_signal
 
 Recipe = Annotated[str, typer.Argument(help="A YAML file, or a packaged recipe such as demo.")]
 Overrides = Annotated[list[str] | None, typer.Argument(help="Settings, such as gnn.name=gcn.")]
+
+
+class Command(TyperCommand):
+    """Refuses an option that is given twice and takes one value, of which click would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            if given.count(option) > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                ctx.fail(f"{option.opts[0]} is given twice, and takes one value.")
+        return super().parse_args(ctx, args)
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
     for stop in (signal.SIGTERM, signal.SIGHUP):  # so that they too pass through the clean-up
         if signal.getsignal(stop) is signal.SIG_DFL:
-            signal.signal(stop, lambda number, frame: sys.exit(128 + number))
+            signal.signal(stop, exit_by_signal)
     try:
         yield
     except UserError as error:

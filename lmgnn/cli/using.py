@@ -1,7 +1,6 @@
 """The commands for a user's own files: before training, and after it."""
 
-from fnmatch import fnmatchcase
-from glob import escape
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,13 +9,15 @@ import typer
 from lmgnn.cli.shared import plain_errors
 from lmgnn.errors import UserError
 from lmgnn.recipes import read_settings, with_overrides
-from lmgnn.storage.places import Place, explained, place_of, write_whole
+from lmgnn.storage.places import explained, place_of, write_whole
 
 RunFolder = Annotated[str, typer.Argument(help="The folder of a finished run.")]
 Out = Annotated[str, typer.Option(help="The file to write: .csv, .tsv, .parquet or .jsonl.")]
-Nodes = Annotated[str | None, typer.Option(help="A table of nodes.")]
-Graphs = Annotated[str | None, typer.Option(help="A table of whole graphs, or of SMILES.")]
-Edges = Annotated[str | None, typer.Option(help="Their edges, to each other or to the training graph.")]
+Nodes = Annotated[
+    list[str] | None, typer.Option(help="A table of nodes. Repeat the option for several parts.")
+]
+Graphs = Annotated[list[str] | None, typer.Option(help="A table of whole graphs, or of SMILES.")]
+Edges = Annotated[list[str] | None, typer.Option(help="Their edges, to each other or to the training graph.")]
 Sequences = Annotated[str | None, typer.Option(help="A FASTA file, in place of the text column.")]
 KnownIds = Annotated[
     Literal["same", "update", "separate"],
@@ -30,16 +31,16 @@ def inspect(
     arguments: Annotated[
         list[str] | None, typer.Argument(help="A config, unless --nodes is given, then settings.")
     ] = None,
-    nodes: Annotated[str | None, typer.Option(help="The table of nodes.")] = None,
-    edges: Annotated[str | None, typer.Option(help="The table of edges.")] = None,
+    nodes: Nodes = None,
+    edges: Annotated[list[str] | None, typer.Option(help="A table of edges.")] = None,
     graphs: Graphs = None,
     out: Annotated[str | None, typer.Option(help="The starter config. With --nodes, lmgnn.yaml.")] = None,
 ) -> None:
     """Check and describe a graph, and write a config to start from."""
     with plain_errors():
         files = {"nodes": nodes, "edges": edges, "graphs": graphs}
-        if given := [f"data.{key}={file}" for key, file in files.items() if file]:
-            settings = with_overrides({}, [*given, *(arguments or [])])
+        if given := {key: paths if paths[1:] else paths[0] for key, paths in files.items() if paths}:
+            settings = with_overrides({"data": given}, arguments or [])
         elif arguments:
             settings = read_settings(arguments[0], arguments[1:])
         else:
@@ -66,7 +67,7 @@ def predict(
     edges: Edges = None,
     graphs: Graphs = None,
     pairs: Annotated[
-        str | None, typer.Option(help="For links: pairs to score, which pass no messages.")
+        list[str] | None, typer.Option(help="For links: pairs to score, which pass no messages.")
     ] = None,
     top_k: Annotated[
         int | None, typer.Option(min=1, help="For links: suggest so many for each node.")
@@ -162,28 +163,23 @@ def serve(
         serve(place_of(run), host, port, replicas, typer.echo)
 
 
-def _write(method: str, run: str, out: str, files: dict[str, str | None], **options: object) -> None:
+def _write(
+    method: str, run: str, out: str, files: Mapping[str, str | list[str] | None], **options: object
+) -> None:
     with plain_errors():
         from lmgnn.prediction.run import Run
+        from lmgnn.prediction.targets import check_target
         from lmgnn.results.display import Display
-        from lmgnn.results.folder import RUN_FILES
         from lmgnn.results.outputs import lasting
         from lmgnn.results.tables import check_format, write_table
 
         folder, target = (lasting(place_of(each)) for each in (run, out))
         check_format(target)
-        own = [folder] if (folder / "model.json").exists() else [folder / name for name in RUN_FILES]
-        for kept in [*map(place_of, filter(None, files.values())), *own]:
-            if any(
-                fnmatchcase(str(_full(target)), escape(str(_full(kept))).replace("[*]", "*") + end)
-                for end in ("", "/*")
-            ):
-                raise UserError(f"--out would change {kept}. Choose another file.")
         loaded = Run(folder, display=(display := Display()))
+        inputs = [[each] if isinstance(each, str) else each or [] for each in files.values()]
+        check_target(
+            target, folder, [place_of(path) for paths in inputs for path in paths], loaded.model.config.data
+        )
         table = getattr(loaded, method)(**files, **options)
         display.say(*write_table(table, target, loaded.model.config.data.label_separator or ";"))
         display.say(f"Wrote {len(table):,} rows to {target}")
-
-
-def _full(place: Place) -> Place:
-    return place.resolve() if isinstance(place, Path) else place

@@ -12,12 +12,38 @@ from pydantic import (
 
 from lmgnn import catalogue
 from lmgnn.catalogue import OGB_FEATURES
-from lmgnn.config.section import Fraction, NoneByName, OneOrMore, PathOrBucket, Positive, Section
+from lmgnn.config.section import (
+    Fraction,
+    NoneByName,
+    OneOrMore,
+    OneOrMorePaths,
+    PathOrBucket,
+    Positive,
+    Section,
+)
 from lmgnn.errors import suggest
+from lmgnn.storage.formats import GRAPH_FORMATS, check_readable, file_kind
+from lmgnn.storage.places import each_place
 
 
 def _listed(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else value
+
+
+def _cell(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _cells(value: Any) -> Any:
+    """Parse one cell or several. Here `none` is a cell like any other, and so is `null` in a list."""
+    if value is None:
+        return None
+    listed = _listed(value)
+    cells = listed if isinstance(listed, list | tuple | set) else [listed]
+    return ["null" if cell is None else _cell(cell) for cell in cells]
+
+
+Cells = Annotated[tuple[str, ...] | None, BeforeValidator(_cells)]
 
 
 class SyntheticConfig(Section):
@@ -48,12 +74,17 @@ class DataConfig(Section):
     synthetic: SyntheticConfig = SyntheticConfig()
     root: PathOrBucket | None = None
     mirror: Annotated[str, Field(pattern="^https?://")] | None = None
-    nodes: PathOrBucket | None = None
-    edges: PathOrBucket | None = None
-    graphs: PathOrBucket | None = None
+    nodes: OneOrMorePaths | None = None
+    edges: OneOrMorePaths | None = None
+    graphs: OneOrMorePaths | None = None
+    header: Cells = None  # () says that the first row is a header, whatever it looks like
+    node_header: Cells = None
     id: str = "id"
     text: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] = ("text",)
     label: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] = ("label",)
+    unlabelled: Cells = None
+    positive: Annotated[str | None, BeforeValidator(_cell)] = None
+    exact_labels: bool = False
     regression: bool | None = None
     targets: Annotated[tuple[str, ...], OneOrMore] = ()
     split: str | None = "split"
@@ -76,6 +107,9 @@ class DataConfig(Section):
     node_features: Annotated[tuple[str, ...], OneOrMore] = ()
     edge_features: Annotated[tuple[str, ...], OneOrMore] = ()
     edge_weight: Annotated[str | None, NoneByName] = "auto"
+    edge_time: Annotated[str | None, NoneByName] = "auto"
+    repeated_edges: Literal["mean", "first"] = "mean"
+    robust_scaling: bool = True
     directed: bool = False
 
     @model_validator(mode="before")
@@ -99,11 +133,14 @@ class DataConfig(Section):
             raise ValueError(
                 f"data.name cannot be {self.name!r}. {suggest(self.name or '', catalogue.NAMES)}".rstrip(".")
             )
-        if self.name is None and not (self.graphs if self.smiles else self.nodes and self.edges):
-            raise ValueError("both data.nodes and data.edges are required, or data.graphs with SMILES")
+        for file in (*each_place(self.nodes), *each_place(self.edges), *each_place(self.graphs)):
+            if file_kind(file) in GRAPH_FORMATS:  # it stands for both tables, so the other is seldom given
+                check_readable(file)
+        if self.name is None and not (self.graphs if self.smiles else self.edges):
+            raise ValueError("data.edges is required, usually with data.nodes; or data.graphs with SMILES")
         if self.name is not None and (self.nodes or self.edges):
             raise ValueError(f"data.name is {self.name}; set it to null to read data.nodes and data.edges")
-        if self.name is not None and (self.name == "drugood") != bool(self.graphs):
+        if self.name is not None and len(each_place(self.graphs)) != (1 if self.name == "drugood" else 0):
             raise ValueError(
                 "data.name=drugood needs its JSON file as data.graphs, and no other name takes one"
             )
@@ -120,11 +157,8 @@ class DataConfig(Section):
             raise ValueError(f"data.bias and data.scale are for {', '.join(catalogue.MOTIFS)}")
         if self.name != "synthetic" and self.synthetic != SyntheticConfig():
             raise ValueError("data.synthetic needs data.name=synthetic")
-        inputs = {"text": self.text, "node_features": self.node_features, "edge_features": self.edge_features}
-        for key, columns in inputs.items():
-            for label in self.label:
-                if label.strip().lower() in (column.strip().lower() for column in columns):
-                    raise ValueError(f"data.{key} holds {label!r}, the label that is to be predicted")
+        if self.header is not None and len(self.header) == 1:
+            raise ValueError("data.header needs a name for each column of the edges, such as [src,dst]")
         if self.src == self.dst:
             raise ValueError("data.src and data.dst name the same column")
         return self

@@ -10,7 +10,7 @@ from pydantic import (
     model_validator,
 )
 
-from lmgnn.config.section import DropRate, Fraction, NonNegative, Positive, Section
+from lmgnn.config.section import AutoByName, DropRate, Fraction, NonNegative, Positive, Section
 
 USUAL_SPACE: dict[str, Any] = {
     "encoder.lr": {"low": 3e-5, "high": 5e-4, "log": True},
@@ -51,6 +51,7 @@ class LinkConfig(Section):
     folds: Annotated[int, Field(ge=2, le=100)] = 5
     negatives: Annotated[int, Field(ge=1, le=1000)] = 1
     eval_negatives: Annotated[int, Field(ge=1, le=1000)] | None = None
+    bipartite: Annotated[bool | None, AutoByName] = None
 
 
 class DebiasConfig(Section):

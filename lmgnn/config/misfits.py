@@ -79,6 +79,22 @@ def _of_the_data(config: Config) -> Iterator[str]:
         yield "no edge joins two graphs, so task=graph needs no data.inductive"
     if data.inductive and config.gnn.label_hops:
         yield "in an inductive split no label reaches a held-out node, so gnn.label_hops would mislead"
+    inputs = {  # those in the table that has the labels
+        "node": {"text": data.text, "node_features": data.node_features},
+        "edge": {"edge_features": data.edge_features},
+        "graph": {} if data.graphs else {"text": data.text, "node_features": data.node_features},
+    }
+    for key, columns in ({} if data.targets else inputs.get(task, {})).items():
+        for label in data.label:
+            if label.strip().lower() in (column.strip().lower() for column in columns):
+                yield f"data.{key} holds {label!r}, the label that is to be predicted"
+    if data.name is None and not (data.nodes or data.smiles):
+        if not (config.of_pairs or (task == "node" and data.targets)):
+            yield f"task={task} needs data.nodes; edges alone fit task=link or edge"
+        if data.node_features or (config.encoder.name and not data.sequences):
+            yield "without data.nodes there are no texts or features; set encoder.name=none"
+    if data.positive is not None and (task == "link" or data.regression or config.metric in ERRORS):
+        yield "data.positive is for labels of two classes"
     if set(data.targets) - set(targets):
         yield f"data.targets of task={task} can be {', '.join(targets) or 'none'}"
 

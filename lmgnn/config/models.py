@@ -43,6 +43,9 @@ WHOLE_GRAPH_DEFAULTS = {"epochs": 200, "patience": 50}  # an epoch is one step
 
 class EncoderConfig(Section):
     name: Annotated[str | None, NoneByName] = "sentence-transformers/all-MiniLM-L6-v2"
+    revision: str | None = None
+    pooling: Literal["auto", "mean", "cls", "max", "lasttoken"] = "auto"
+    prompt: Annotated[str | None, NoneByName] = "auto"
     max_length: Annotated[int, Field(ge=4)] = 128
     windows: PositiveInt = 1
     epochs: PositiveInt = 1
@@ -77,6 +80,7 @@ class GNNConfig(Section):
     heads: PositiveInt = 4
     norm: Literal["layer", "batch", "none"] = "layer"
     head: Literal["mlp", "dot", "bilinear"] | None = None
+    symmetric: bool = False
     pooling: Literal["mean", "max", "sum", "diffpool"] = "mean"
     clusters: Annotated[tuple[PositiveInt, ...], OneOrMore, Field(min_length=1)] = (10, 3)
     cluster_loss: NonNegative = 0.1

@@ -31,10 +31,12 @@ from lmgnn.config.section import (
     Section,
     is_true,
 )
+from lmgnn.config.versions import FORMAT, with_format_1_defaults
 from lmgnn.storage.places import local_cache
 
 
 class Config(Section):
+    format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     data: DataConfig
     task: Level = "node"
     encoder: EncoderConfig = EncoderConfig()
@@ -100,7 +102,8 @@ class Config(Section):
         data = given["data"] if isinstance(given.get("data"), dict) else {}
         name = data.get("name") and str(data["name"])
         usual = "graph" if data.get("graphs") or data.get("smiles") else catalogue.tasks_of(name)[0]
-        given = {"task": usual} | given
+        has_only_edges = bool(data.get("edges")) and not data.get("nodes")
+        given = {"task": "link" if has_only_edges and not data.get("targets") else usual} | given
         encoder = given.get("encoder", {})
         if encoder in (None, "none"):
             encoder = given["encoder"] = {"name": None}
@@ -108,6 +111,7 @@ class Config(Section):
             not catalogue.has_text(name)
             or data.get("smiles")
             or (data.get("graphs") and not data.get("nodes"))
+            or (has_only_edges and not data.get("sequences"))
         )
         if isinstance(encoder, dict) and is_textless:
             encoder = given["encoder"] = {"name": None} | encoder
@@ -125,7 +129,7 @@ class Config(Section):
                 "edge": {"head": "mlp"},
             }
             given["gnn"] = usual_gnn.get(str(given["task"]), {}) | gnn
-        return given
+        return with_format_1_defaults(given) if str(given.get("format")) == "1" else given
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

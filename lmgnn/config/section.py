@@ -11,13 +11,19 @@ from pydantic import (
     PlainValidator,
 )
 
-from lmgnn.storage.places import Place, to_place
+from lmgnn.storage.places import Place, Places, to_place, to_places
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 DropRate = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 PathOrBucket = Annotated[Place, PlainValidator(to_place), PlainSerializer(str)]
+OneOrMorePaths = Annotated[
+    Places,
+    PlainValidator(to_places),
+    PlainSerializer(lambda given: list(map(str, given)) if isinstance(given, tuple) else str(given)),
+]
+AutoByName = BeforeValidator(lambda value: None if value == "auto" else value)
 NoneByName = BeforeValidator(lambda value: None if value in ("none", "false") else value)
 OneOrMore = BeforeValidator(
     lambda value: () if value in (None, "none") else value.split(",") if isinstance(value, str) else value

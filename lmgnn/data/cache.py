@@ -18,7 +18,7 @@ from lmgnn.graph.csr import Graph
 from lmgnn.storage.digest import digest
 from lmgnn.storage.places import local_cache
 
-VERSION = 3  # raise it when a parser's result changes
+VERSION = 4  # raise it when a parser's result changes
 PARTS = ("train", "valid", "test")
 
 

@@ -1,7 +1,6 @@
-"""Planetoid, NELL and the TU datasets, by PyG's readers."""
+"""Planetoid, NELL and the TU datasets."""
 
 import tarfile
-import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,36 +14,49 @@ import pyarrow as pa
 from lmgnn.config import DataConfig
 from lmgnn.data.features import Features
 from lmgnn.data.ogb import reading
+from lmgnn.data.pickles import load_data_pickle
 from lmgnn.data.raw import Raw
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
 
-BROKEN = (ValueError, IndexError, RuntimeError, UnpicklingError)
+BROKEN = (ValueError, IndexError, RuntimeError, TypeError, AttributeError, UnpicklingError)
+PLANETOID_VALID = 500  # nodes, after those that train
 
 
 def read_planetoid(name: str, path: Path) -> Raw:
-    """Each row of features sums to 1. NELL's columns that only name a relation's node are left out."""
-    from torch_geometric.io.planetoid import read_file, read_planetoid_data
+    """Each row of features sums to 1."""
+    from scipy.sparse import csr_matrix, vstack
 
     prefix = "nell.0.001" if name == "nell" else name
-    with _folder_of(f"ind.{prefix}.x", path) as folder, warnings.catch_warnings(action="ignore"):
-        data, width = read_planetoid_data(str(folder), prefix), read_file(str(folder), prefix, "x").shape[1]
-    x = data.x.to_sparse_coo().coalesce()
-    (rows, columns), values = x.indices().numpy(), x.values().numpy()
-    rows, columns, values = (each[columns < width] for each in (rows, columns, values))
-    totals, features = np.bincount(rows, values, len(data.y)), np.zeros((len(data.y), width), np.float16)
-    features[rows, columns] = values / totals[rows]
-
-    masks = [data[f"{part}_mask"].numpy() for part in ("train", "val", "test")]
-    split = np.select(masks, ["train", "valid", "test"], "none")
-    labels = pa.array(data.y.numpy(), mask=(totals == 0) & (split == "none"))  # PyG gives such filler class 0
-    nodes = Table(name, pa.table({"label": labels, "split": split}))
-    src, dst = data.edge_index.numpy()
+    with _folder_of(f"ind.{prefix}.x", path) as folder:
+        parts = {}
+        for part in ("allx", "tx", "y", "ally", "ty", "graph"):
+            with (folder / f"ind.{prefix}.{part}").open("rb") as stream:
+                parts[part] = load_data_pickle(stream)
+        # The first nodes are in order. The test nodes have their numbers in a file, and the rest are blank.
+        tested = np.loadtxt(folder / f"ind.{prefix}.test.index", np.int64, ndmin=1)
+        nodes = np.r_[np.arange(parts["allx"].shape[0]), tested]
+        count = max(nodes.max() + 1, len(parts["graph"]))
+        x = vstack([csr_matrix(parts["allx"]), csr_matrix(parts["tx"])], dtype=np.float32).tocsr()
+        x.check_format()
+        x = x.tocoo()
+        totals = np.bincount(nodes[x.row], x.data, count)
+        features = np.zeros((count, x.shape[1]), np.float16)
+        features[nodes[x.row], x.col] = x.data / totals[nodes[x.row]]
+        classes = np.zeros(count, np.int64)
+        classes[nodes] = np.concatenate([parts["ally"], parts["ty"]]).argmax(axis=1)
+        edges = [(dst, src) for src, ends in parts["graph"].items() for dst in ends if src != dst]
+        dst, src = np.unique(np.array(edges, np.int64), axis=0).T
+        if min(src.min(), dst.min(), tested.min()) < 0 or max(src.max(), dst.max()) >= count:
+            raise ValueError("an edge leads to a node that is not listed")
+    split, trained = np.full(count, "none", "U5"), len(parts["y"])
+    split[tested], split[trained : trained + PLANETOID_VALID], split[:trained] = "test", "valid", "train"
+    labels = pa.array(classes, mask=(totals == 0) & (split == "none"))
     return Raw(
         pa.array(np.arange(len(labels))),
         src,
         dst,
-        nodes,
+        Table(name, pa.table({"label": labels, "split": split})),
         edges=Table(name, pa.table({"src": src})),
         node_features=Features.ready(features),
         columns={"node_features": ("x",)},

@@ -43,6 +43,10 @@ class Pairs:
 
     ends: Array  # [pairs, 2], of nodes
     features: Array | None = None  # [pairs, width] float16
+    periods: Array | None = None  # [pairs]: which of `Dataset.messages` each is predicted from, by position
+
+    def periods_of(self, rows: Array) -> Array:
+        return np.zeros(len(rows), np.int8) if self.periods is None else self.periods[rows]
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,10 @@ class Dataset:
     pairs: Pairs | None = None
     graph_ids: pa.Array | None = None
     graph_starts: Array | None = None  # [graphs + 1]: graph i has the nodes from starts[i] to starts[i + 1]
-    messages: dict[str, Graph] = field(default_factory=dict)  # by split, where one may not use all of `graph`
-    visible: Array | None = None  # the nodes that training may read, in an inductive split
+    messages: dict[str, Graph] = field(default_factory=dict)  # by split or period, if not all of `graph`
+    visible: Array | None = None  # the nodes that training may read, in an inductive split or one by time
+    times: Array | None = None  # of the nodes, where `graph` leads only forward in time
+    sides: Array | None = None  # of the nodes, for links in a graph that has two
     environments: Array | None = None  # of the training examples, numbered from 0
     in_distribution: Labelled | None = None  # held out, but drawn as the training examples were
     metric: Metric | None = None  # that a published dataset is scored by
@@ -81,7 +87,7 @@ class Dataset:
 
     def arrays(self) -> dict[str, Array]:
         """The graph and its features by name, without any label."""
-        names = ("node_features", "node_scaling", "edge_scaling", "weight_unit")
+        names = ("node_features", "node_scaling", "edge_scaling", "weight_unit", "sides")
         features = {name: getattr(self, name) for name in names}
         return {name: array for name, array in (vars(self.graph) | features).items() if array is not None}
 

@@ -2,101 +2,192 @@
 
 import csv as strict_csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from io import TextIOWrapper
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from lmgnn.data.layout import USUAL_ENDS, Layout
 from lmgnn.data.limits import LONGEST_ROW, check_size
 from lmgnn.data.table import TEXT, Table, is_empty, plain
 from lmgnn.errors import UserError
-from lmgnn.storage.places import Place, open_stream
 
-Keys = Sequence[Sequence[str]]  # the header has all the names of one of these
+Opener = Callable[[], Any]  # gives a new stream of the file's bytes
 HEAD_BYTES, HEAD_ROWS = 1 << 20, 100  # the header is within both
 SEPARATORS = "\t;,|"
+COMMENT = re.compile(r"[#%]")
 NOT_UTF8 = "the text is not UTF-8. Save the file as UTF-8."
+BACKSLASHED_QUOTE = b'\\"'
+BACKSLASH = (
+    ' The file writes a quote as \\", with a backslash, where CSV doubles it. '
+    "In Spark, save it with .option('escape', '\"'), or as Parquet."
+)
 
 
-def read_delimited(path: Place, keys: Keys) -> Table:
-    above, header, separator = _header(path, keys)
+@dataclass(frozen=True)
+class Head:
+    """How a file begins."""
+
+    skipped: int  # lines before the first row of data
+    names: list[str]
+    separator: str
+    notes: list[str]
+    is_aligned: bool = False  # whether runs of spaces and tabs separate its cells
+
+
+def read_delimited(name: str, opened: Opener, layout: Layout) -> Table:
+    with opened() as stream:
+        head = read_head(name, stream.read(HEAD_BYTES), layout)
+    if head.is_aligned:
+        opened = _single_spaced(name, opened)
+    try:
+        cells, skipped = _read_cells(name, opened, head)
+        notes = _check_quotes(name, opened, head) if _holds(opened, b'"') else []
+    except BadQuoting as error:
+        raise UserError(f"{error}{BACKSLASH if _holds(opened, BACKSLASHED_QUOTE) else ''}") from None
+    return _unspaced(_without_filler(Table(name, cells, notes=head.notes + notes), head.skipped + 1, skipped))
+
+
+class BadQuoting(Exception):
+    """Rows that do not parse, which quotes of another dialect can cause."""
+
+
+def _read_cells(name: str, opened: Opener, head: Head) -> tuple[pa.Table, list[int]]:
+    """Return the cells as text, and the numbers of the blank and comment lines that were skipped."""
     skipped, ragged = list[int](), list[csv.InvalidRow]()
 
     def judge(row: csv.InvalidRow) -> str:
-        if row.text.strip().strip(separator + " "):
+        is_comment = COMMENT.match(row.text) and (row.actual_columns == 1 or head.separator == " ")
+        if row.text.strip().strip(head.separator + " ") and not is_comment:
             ragged.append(row)
             return "error"
         skipped.append(row.number)
         return "skip"
 
+    cells = pa.schema([(column, TEXT) for column in head.names]).empty_table()
     try:
-        reader = csv.open_csv(
-            open_stream(path),
+        for batch in csv.open_csv(
+            opened(),
             # One thread gives row numbers in errors.
-            csv.ReadOptions(block_size=LONGEST_ROW, use_threads=False, skip_rows=len(above)),
+            csv.ReadOptions(
+                block_size=LONGEST_ROW, use_threads=False, skip_rows=head.skipped, column_names=head.names
+            ),
             csv.ParseOptions(
-                delimiter=separator,
+                delimiter=head.separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=judge,
             ),
-            csv.ConvertOptions(default_column_type=TEXT),
-        )
-        cells = reader.schema.empty_table()
-        for batch in reader:
+            csv.ConvertOptions(column_types=cells.schema),
+        ):
             cells = pa.concat_tables([cells, pa.table(batch)])
-            check_size(path, len(cells), size=cells.nbytes)
+            check_size(name, len(cells), size=cells.nbytes)
     except pa.ArrowInvalid as error:
-        if "Empty CSV file" not in str(error):
-            raise UserError(_explain(path, error, ragged, separator)) from error
-        names = next(strict_csv.reader([header], delimiter=separator))  # with no line break after it
-        cells = pa.schema([(name, TEXT) for name in names]).empty_table()
-
-    notes = [f"{path}: the header is row {len(above) + 1}, and the rows above it are left out."] * any(above)
-    with open_stream(path) as stream:
-        if any(b'"' in block for block in iter(lambda: stream.read(HEAD_BYTES), b"")):
-            notes += _check_quotes(path, len(above), separator)
-    return _unspaced(_without_filler(Table(str(path), cells, notes=notes), len(above) + 2, skipped))
+        if not re.search("Empty CSV file|Could not skip initial", str(error)):  # there is only a header
+            raise BadQuoting(_explain(name, error, ragged, head.separator)) from error
+    return cells, skipped
 
 
-def _header(path: Place, keys: Keys) -> tuple[list[bytes], str, str]:
-    """The lines above the first one that names the `keys`, that line, and its separator."""
-    with open_stream(path) as stream:
-        head = stream.read(HEAD_BYTES)
-    lines = [line.strip(b" ") for line in head.removeprefix(b"\xef\xbb\xbf").splitlines()[:HEAD_ROWS]]
-    if not (filled := [number for number, line in enumerate(lines) if line]):
-        raise UserError(f"{path} is empty, or has no header in its first {HEAD_ROWS} rows.")
-    if len(head) == HEAD_BYTES and len(lines) == 1:
-        raise UserError(f"{path}, row 1: a header is limited to {HEAD_BYTES >> 20} MiB.")
+def read_head(name: str, start: bytes, layout: Layout) -> Head:
+    raw_lines = start.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)[:HEAD_ROWS]
+    lines = [line.decode(errors="replace").rstrip("\r\n") for line in raw_lines]
+    filled = [number for number, line in enumerate(lines) if line.strip(" ")]
+    if not filled:
+        raise UserError(f"{name} is empty, or has no header in its first {HEAD_ROWS} rows.")
+    if len(start) == HEAD_BYTES and len(lines) == 1:
+        raise UserError(f"{name}, row 1: a header is limited to {HEAD_BYTES >> 20} MiB.")
+    first = next((number for number in filled if not COMMENT.match(lines[number])), filled[0])
+    number, candidates = _find_header(lines, filled, first, layout)
+    try:
+        raw_lines[number].decode()
+    except UnicodeDecodeError:
+        raise UserError(f"{name}, row {number + 1}: {NOT_UTF8}") from None
+    separator = _sniff(lines[number], candidates or SEPARATORS)
+    check_size(name, columns=lines[number].count(separator) + 1)
+    is_aligned = separator == " " and _is_aligned(lines[number:])
+    titles = [line for line in lines[:number] if line.strip(' ,"') and not COMMENT.match(line)]
+    notes = [f"{name}: the header is row {number + 1}, and the rows above it are left out."] if titles else []
+    if separator == " ":
+        names = _split(lines[number], " ")
+        count = 1
+    else:  # a quoted name may hold a line break
+        reader = strict_csv.reader((line + "\n" for line in lines[number:]), delimiter=separator)
+        names, count = next(reader), reader.line_num
+    if candidates or not layout.header:
+        return Head(number + count, names, separator, notes, is_aligned)
+    if len(names) != len(layout.header):
+        setting = "data.node_header" if layout.role == "nodes" else "data.header"
+        raise UserError(f"{name} has {len(names)} columns, but {setting} names {len(layout.header)}.")
+    has_own_header = Layout(keys=[*USUAL_ENDS, layout.header]).is_header(names)
+    return Head(number + (count if has_own_header else 0), list(layout.header), separator, notes, is_aligned)
 
-    def cells(number: int, separator: str) -> list[str]:
-        return [
-            plain(each) for each in lines[number].decode(errors="replace").replace('"', "").split(separator)
-        ]
+
+def _find_header(lines: list[str], filled: list[int], first: int, layout: Layout) -> tuple[int, str]:
+    """Return the first line that names the keys, with the separators under which it does; or `first`."""
 
     def fits(number: int, separator: str) -> bool:
         """A title has fewer cells than its header, so a cell "id" in the data is no header."""
-        filled_cells = [sum(map(bool, cells(each, separator))) for each in (filled[0], number)]
-        is_keyed = any(set(map(plain, names)) <= set(cells(number, separator)) for names in keys)
-        return is_keyed and (number == filled[0] or filled_cells[0] < max(filled_cells[1], 3))
+        cells = _split(lines[number], separator)
+        above, own = (sum(map(bool, each)) for each in (_split(lines[first], separator), cells))
+        if separator == " ":  # any title has spaces, so the data must have them too
+            following = first if number < first else next((each for each in filled if each > number), number)
+            if number > first or own != len(_split(lines[following], " ")):
+                return False
+        return layout.is_header(cells) and (number <= first or above < max(own, 3))
 
-    number = next((each for each in filled if any(fits(each, s) for s in SEPARATORS)), filled[0])
-    candidates = "".join(each for each in SEPARATORS if fits(number, each)) or SEPARATORS
-    try:
-        header, sniffer = lines[number].decode(), strict_csv.Sniffer()
-    except UnicodeDecodeError:
-        raise UserError(f"{path}, row {number + 1}: {NOT_UTF8}") from None
-    sniffer.preferred, separator = list(candidates), candidates if len(candidates) == 1 else ","
-    with suppress(strict_csv.Error):  # one column has no separator
-        separator = sniffer.sniff(header[:2000], candidates).delimiter
-    check_size(path, columns=header.count(separator) + 1)
-    return lines[:number], header, separator
+    for separators in (SEPARATORS, " "):
+        for number in filled:
+            if candidates := "".join(each for each in separators if fits(number, each)):
+                return number, candidates
+        if any(each in lines[first] for each in SEPARATORS) and not COMMENT.match(lines[0]):
+            break
+    return first, ""
+
+
+def _is_aligned(lines: list[str]) -> bool:
+    """Whether a line has as many cells as the first only if spare spaces and tabs are not counted."""
+    width = len(_split(lines[0], " "))
+    return any(re.search(r"^ | $|  |\t", line) and len(_split(line, " ")) == width for line in lines)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    """Cut a line into cells, without regard to quotes."""
+    line = line.replace('"', "")
+    if separator == " ":
+        return line.lstrip("#%").split()
+    return [cell.strip() for cell in line.split(separator)]
+
+
+def _sniff(header: str, candidates: str) -> str:
+    if len(candidates) == 1:
+        return candidates
+    sniffer = strict_csv.Sniffer()
+    sniffer.preferred = list(candidates)
+    with suppress(strict_csv.Error):
+        return sniffer.sniff(header.strip(" ")[:2000], candidates).delimiter
+    return " " if candidates == SEPARATORS and " " in header.strip() else ","
+
+
+def _single_spaced(name: str, opened: Opener) -> Opener:
+    """Make each run of spaces and tabs one space, and drop those at the ends of a line."""
+    content = bytearray()
+    with TextIOWrapper(opened(), "utf-8-sig", "surrogateescape") as text:
+        for line in text:
+            content += (" ".join(line.split()) + "\n").encode(errors="surrogateescape")
+            check_size(name, size=len(content))
+    return lambda: pa.BufferReader(content)
+
+
+def _holds(opened: Opener, part: bytes) -> bool:
+    with opened() as stream:
+        return any(part in block for block in iter(lambda: stream.read(HEAD_BYTES), b""))
 
 
 def _unspaced(table: Table) -> Table:
@@ -125,10 +216,10 @@ def _without_filler(table: Table, first_row: int, skipped: list[int]) -> Table:
     if (filler := blank | repeats).any() or skipped:
         numbers = np.delete(np.array(numbers), np.array(skipped, int) - first_row)[~filler]
         cells = cells.filter(~filler)
-    return Table(table.name, cells, [(table.name, numbers)], notes)
+    return Table(table.name, cells, [(table.name, numbers)], notes, has_header_row=True)
 
 
-def _explain(path: Place, error: Exception, ragged: list[csv.InvalidRow], separator: str) -> str:
+def _explain(path: str, error: Exception, ragged: list[csv.InvalidRow], separator: str) -> str:
     if ragged:
         row = ragged[0]
         return (
@@ -143,10 +234,11 @@ def _explain(path: Place, error: Exception, ragged: list[csv.InvalidRow], separa
     return f"Cannot read {path}: {str(error)[:200]!r}."
 
 
-def _check_quotes(path: Place, above: int, separator: str) -> list[str]:
+def _check_quotes(path: str, opened: Opener, head: Head) -> list[str]:
     """pyarrow lets a stray quote pass, though it changes its cell or swallows rows. Returns notes."""
     strict_csv.field_size_limit(2 * LONGEST_ROW)
-    with TextIOWrapper(open_stream(path), "utf-8-sig", "replace", newline="") as text:
+    above, separator = head.skipped, head.separator
+    with TextIOWrapper(opened(), "utf-8-sig", "replace", newline="") as text:
         number, doubtful = above + 1, []
         try:
             for row in strict_csv.reader(islice(text, above, None), delimiter=separator, strict=True):
@@ -160,7 +252,7 @@ def _check_quotes(path: Place, above: int, separator: str) -> list[str]:
                     doubtful.append(number)
                 number += 1
         except strict_csv.Error:
-            raise UserError(
+            raise BadQuoting(
                 f'{path}, row {number}: a cell starts with a " that does not close at its end. Put such a '
                 'cell in quotes, with each " in it doubled, or use Parquet.'
             ) from None

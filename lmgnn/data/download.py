@@ -14,7 +14,9 @@ from urllib.request import Request, urlopen
 
 from filelock import FileLock
 
+from lmgnn.data.hashes import SHA256
 from lmgnn.errors import UserError
+from lmgnn.storage.checksums import sha256
 from lmgnn.storage.places import copy_file, to_place
 
 ATTEMPTS = 4
@@ -71,8 +73,11 @@ class Download:
             raise IncompleteRead(b"", coming - received)
 
     def _check_and_rename(self) -> None:
-        """We know no hashes, but the archives' own checksums catch a cut, changed or wrong file."""
+        """Where no hash is known, an archive's own checksums catch a cut or changed file."""
         part = self._beside(".part")
+        if self.path.name in SHA256 and sha256(part) != SHA256[self.path.name]:
+            part.unlink()
+            raise UserError(f"{self.url} sent a file whose SHA-256 is not that of the published one.")
         try:
             if self.path.suffix == ".zip":
                 with zipfile.ZipFile(part) as archive:

@@ -1,5 +1,6 @@
 """Numeric features of nodes and edges."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,31 +8,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lmgnn.data.table import Table, is_empty
+from lmgnn.data.scaling import Scaling
+from lmgnn.data.table import TEXT, Table, is_empty
 from lmgnn.errors import UserError
 from lmgnn.store import Array
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+# One number with a decimal comma, groups of thousands or a currency, such as 1,5 or $1,234.50.
+FORMATTED_NUMBER = r"^[$€£]? ?[-+]?(\d{1,3}([,.' ]\d{3})+|\d+)([.,]\d+)? ?[%€]?$"
+BETWEEN_NUMBERS = r"\s*[,;|]\s*|\s+"
 FARTHEST = 60_000  # standard deviations, which float16 still holds
 
 
 @dataclass(frozen=True)
 class Features:
-    values: Array  # [rows, width] float16: (raw - scaling[0]) / scaling[1]
-    scaling: Array  # [2, width]
+    values: Array  # [rows, width] float16, scaled
+    scaling: Array  # [6, width]: the `Scaling` of each column
 
     @classmethod
-    def scale(cls, columns: Sequence[Array], rows: Array | None = None) -> "Features":
-        """Standardise each column but those of 0 and 1, so that years and p-values survive float16.
-
-        Only `rows`, if given, decide how.
-        """
-        scaling = np.empty((2, len(columns)))
-        for i, column in enumerate(columns):
-            seen = np.asarray(column[rows] if rows is not None and len(rows) else column, np.float64)
-            is_indicator = ((seen == 0) | (seen == 1)).all()
-            scaling[:, i] = (0, 1) if is_indicator else (seen.mean(), seen.std() or 1)
-        return cls.like(columns, scaling)
+    def scale(cls, columns: Sequence[Array], rows: Array | None = None, robust: bool = True) -> "Features":
+        """Standardise each column, so that years and p-values survive float16. Only `rows` decide how."""
+        seen = rows if rows is not None and len(rows) else slice(None)
+        scalings = [Scaling.fit(np.asarray(column[seen], np.float64), robust) for column in columns]
+        return cls.like(columns, np.ascontiguousarray(np.transpose(scalings), np.float64))
 
     @classmethod
     def like(cls, columns: Sequence[Array], scaling: Array) -> "Features":
@@ -39,20 +38,22 @@ class Features:
             raise UserError(f"The input has {len(columns)} features, but training had {scaling.shape[1]}.")
         values = np.empty((len(columns[0]), len(columns)), np.float16)
         for i, column in enumerate(columns):
-            values[:, i] = ((np.asarray(column, np.float64) - scaling[0, i]) / scaling[1, i]).clip(
-                -FARTHEST, FARTHEST
+            values[:, i] = (
+                Scaling(*scaling[:, i]).apply(np.asarray(column, np.float64)).clip(-FARTHEST, FARTHEST)
             )
         return cls(values, scaling)
 
     @classmethod
     def ready(cls, values: Array) -> "Features":
-        return cls(values, np.repeat([[0.0], [1.0]], values.shape[1], axis=1))
+        return cls(values, np.array(Scaling())[:, None].repeat(values.shape[1], axis=1))
 
 
-def scaled(features: Features | Sequence[Array], rows: Array | None = None) -> Features | None:
-    return (
-        features if isinstance(features, Features) else Features.scale(features, rows) if features else None
-    )
+def scaled(
+    features: Features | Sequence[Array], rows: Array | None = None, robust: bool = True
+) -> Features | None:
+    if isinstance(features, Features):
+        return features
+    return Features.scale(features, rows, robust) if features else None
 
 
 def read_columns(table: Table, names: Sequence[str], key: str | None) -> list[Array]:
@@ -62,11 +63,22 @@ def read_columns(table: Table, names: Sequence[str], key: str | None) -> list[Ar
     )
 
 
-def read_like(table: Table, names: Sequence[str], scaling: Array) -> Array:
-    """New rows of features, scaled as those of the training graph were."""
+def read_like(table: Table, names: Sequence[str], scaling: Array, notes: list[str]) -> Array:
+    """Scale new rows of features as those of training were, and note values far outside their range."""
     if len(table) == 0:
         return np.empty((0, scaling.shape[1]), np.float16)
-    return Features.like(read_columns(table, names, None), scaling).values
+    named = [(name, column) for name in names for column in _numbers(table, name, None)]
+    values, found = Features.like([column for _, column in named], scaling).values, dict[str, str]()
+    for (name, column), fitted in zip(named, map(Scaling._make, scaling.T), strict=True):
+        far = np.flatnonzero(fitted.is_far(column))
+        if len(far) and name not in found:
+            found[name] = (
+                f"{table.where(far[0])}: {name} is {column[far[0]]:g}, far outside the range of training, "
+                f"{fitted.smallest:g} to {fitted.largest:g}. Rows like it: {len(far):,}. "
+                "Predictions for them and for their neighbours may be wrong."
+            )
+    notes += found.values()
+    return values
 
 
 def read_weights(table: Table, name: str, key: str | None = "data.edge_weight") -> Array:
@@ -80,15 +92,18 @@ def read_weights(table: Table, name: str, key: str | None = "data.edge_weight") 
 def _numbers(table: Table, name: str, key: str | None) -> list[Array]:
     values = cells = table.column(name, key)
     table.refuse(is_empty(cells), cells, f"{name} is empty, and it needs a number in every row.")
+    if cells.type == TEXT:
+        values = _split_vectors(pc.utf8_trim_whitespace(cells))
     width = 1
-    if pa.types.is_large_string(cells.type):
-        values = pc.utf8_trim_whitespace(cells)
-        wrong = ~np.asarray(pc.match_substring_regex(values, NUMBER))
-        table.refuse(wrong, cells, f"{name} is {{}}, not a number written like 1234.5.")
-    elif hasattr(cells, "value_lengths") and len(cells):
-        lengths = np.asarray(cells.value_lengths())
-        values, width = cells.flatten(), lengths[0]
+    if hasattr(values, "value_lengths") and len(cells):
+        lengths = np.asarray(values.value_lengths())
+        values, width = values.flatten(), lengths[0]
         table.refuse(lengths != width, cells, f"{name} does not have {width} numbers, as the first row does.")
+    if values.type == TEXT:
+        is_number = np.asarray(pc.match_substring_regex(values, NUMBER)).reshape(len(cells), width)
+        table.refuse(
+            np.asarray(~is_number.all(axis=1)), cells, f"{name} is {{}}, not a number written like 1234.5."
+        )
     try:
         if not pa.types.is_floating(values.type):
             values = values.cast(pa.float64(), safe=False)
@@ -97,3 +112,14 @@ def _numbers(table: Table, name: str, key: str | None) -> list[Array]:
         raise UserError(f"Column {name!r} of {table.name} holds {cells.type}, not numbers.") from error
     table.refuse(~np.isfinite(matrix).all(axis=1), cells, f"{name} is {{}}, which is not finite.")
     return list(matrix.T)
+
+
+def _split_vectors(cells: pa.Array) -> pa.Array:
+    """Make lists of cells such as "[0.5, 2]" or "0.5 2". Cells that could each be one number stay whole."""
+    first = cells[0].as_py() if len(cells) else ""
+    if (
+        not re.search(rf"^[\[({{]|{BETWEEN_NUMBERS}", first)
+        or pc.all(pc.match_substring_regex(cells, FORMATTED_NUMBER)).as_py()
+    ):
+        return cells
+    return pc.split_pattern_regex(pc.utf8_trim(cells, "[](){} \n"), BETWEEN_NUMBERS)

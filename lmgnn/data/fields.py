@@ -1,5 +1,6 @@
 """The columns that training and prediction both read: ids, texts and the ends of edges."""
 
+import re
 from functools import reduce
 
 import numpy as np
@@ -8,28 +9,21 @@ import pyarrow.compute as pc
 
 from lmgnn.config import DataConfig
 from lmgnn.data.attributes import join_by_id, read_fasta
-from lmgnn.data.delimited import Keys
-from lmgnn.data.table import Table, is_empty, joined
+from lmgnn.data.layout import edge_keys
+from lmgnn.data.table import INDEX, TEXT, Table, is_empty, joined
 from lmgnn.errors import UserError
+from lmgnn.store import Array
 
-USUAL_ENDS = [("src", "dst"), ("source", "target"), ("from", "to")]
-
-
-def node_keys(config: DataConfig) -> Keys:
-    return [[config.id]]
-
-
-def graph_keys(config: DataConfig) -> Keys:
-    return [[config.smiles]] if config.smiles else [[config.graph], [config.id]]
-
-
-def edge_keys(config: DataConfig) -> Keys:
-    return USUAL_ENDS if (config.src, config.dst) == USUAL_ENDS[0] else [(config.src, config.dst)]
+LIKE_AN_ID = re.compile(r"(?i)(id|ids|idx|key|name|node|no|number|code)$")
+WHOLE_FLOAT = r"^(-?(?:0|[1-9]\d{0,14}))\.0+$"  # as pandas writes whole numbers in a column with a gap
 
 
 def read_ids(nodes: Table, column: str) -> pa.Array:
     if len(nodes) == 0:
         raise UserError(f"{nodes.name} has no rows.")
+    if column == "id" and column not in nodes and nodes.has_index:
+        others = [name for name in nodes.cells.column_names[1:] if LIKE_AN_ID.search(name.strip())]
+        column = column if others else INDEX
     ids = some_ids(nodes, column, "data.id")
     first_rows = np.asarray(pc.index_in(ids, ids))
     if (repeated := first_rows != np.arange(len(ids))).any():
@@ -54,6 +48,20 @@ def read_ends(edges: Table, config: DataConfig) -> dict[str, pa.Array]:
     return {
         name: some_ids(edges, name, key) for name, key in zip(names, ("data.src", "data.dst"), strict=True)
     }
+
+
+def find_ids(cells: pa.Array, ids: pa.Array) -> Array:
+    """Return each cell's position among `ids`, or -1. A 2.0 that is no id finds 2, and a 2 finds 2.0."""
+    if cells.type != ids.type:  # say, integers in Parquet and their digits in CSV
+        cells, ids = cells.cast(TEXT), ids.cast(TEXT)
+    places = pc.index_in(cells, ids)
+    if places.null_count and cells.type == TEXT:
+        places = pc.coalesce(places, pc.index_in(without_point_zero(cells), without_point_zero(ids)))
+    return np.asarray(places.fill_null(-1))
+
+
+def without_point_zero(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(cells, WHOLE_FLOAT, r"\1")
 
 
 def some_ids(table: Table, column: str, key: str) -> pa.Array:

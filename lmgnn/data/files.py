@@ -1,41 +1,65 @@
-"""A table from one file, or from the parts that a folder or a pattern names."""
+"""A table from one file, or from the parts that a list, a folder or a pattern names."""
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from io import BufferedReader
-from pathlib import PurePath
-from typing import Any
+from functools import partial
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from lmgnn.data.delimited import NOT_UTF8, Keys, read_delimited
-from lmgnn.data.frames import from_records
-from lmgnn.data.limits import LONGEST_ROW, check_size
+from lmgnn.data.delimited import HEAD_BYTES, read_delimited, read_head
+from lmgnn.data.json_files import read_json
+from lmgnn.data.layout import EVERY_COLUMN, Layout
+from lmgnn.data.limits import check_size
 from lmgnn.data.table import TEXT, Table, plain
+from lmgnn.data.workbooks import read_workbook
 from lmgnn.errors import UserError
-from lmgnn.storage.places import Place, explained, for_arrow, names_in, open_stream, size_of
+from lmgnn.storage.formats import JSON, PARQUET, WORKBOOK, check_readable, file_kind
+from lmgnn.storage.places import (
+    Place,
+    Places,
+    each_place,
+    explained,
+    for_arrow,
+    names_in,
+    open_stream,
+    size_of,
+)
 
-COMPRESSED, PARQUET, JSON = {".gz", ".bz2", ".zst"}, {".parquet", ".pq"}, {".jsonl", ".ndjson", ".json"}
-UNREAD = {".xlsx", ".xls", ".ods", ".zip", ".xz", ".tar", ".pkl", ".pt", ".npy", ".npz", ".feather"}
+PARQUET_MAGIC = b"PAR1"  # its first and its last bytes
 
 
-def read_table(place: Place, keys: Keys = ()) -> Table:
-    """`keys` are names by which a header is told from a title above it."""
-    with explained("read", place):
-        files = _files(place)
-        check_size(place, size=sum(size_of(file) for file in files if _kind(file) not in PARQUET))
+def read_table(places: Places, layout: Layout = EVERY_COLUMN) -> Table:
+    name = " and ".join(map(str, each_place(places)))
+    files: dict[Place, str] = {}  # each with its path within the given folder
+    for place in each_place(places):
+        with explained("read", place):
+            files |= {file: str(file).removeprefix(str(place)) for file in _files(place)}
+            check_size(name, size=sum(size_of(file) for file in files if file_kind(file) not in PARQUET))
     parts: list[Table] = []
-    for file in files:
+    for file, within in files.items():
         with explained("read", file):
-            parts.append(_with_partitions(_read_file(file, keys), str(file).removeprefix(str(place))))
-        check_size(place, sum(map(len, parts)), size=sum(part.cells.nbytes for part in parts))
-    return parts[0] if len(parts) == 1 else _concatenate(str(place), parts)
+            parts.append(_with_partitions(_read_file(file, layout), within))
+        check_size(name, sum(map(len, parts)), size=sum(part.cells.nbytes for part in parts))
+    return parts[0] if len(parts) == 1 else _concatenate(name, parts, layout)
+
+
+def read_column_names(file: Place, layout: Layout) -> list[str]:
+    """Read no more of one file than its column names need."""
+    try:
+        if _is_parquet(file):
+            with parquet.ParquetFile(**for_arrow(file)) as reader:
+                return list(reader.schema_arrow.names)
+        with open_stream(file) as stream:
+            start = stream.read(HEAD_BYTES)
+        if file_kind(file) in JSON:
+            return list(json.loads(start.partition(b"\n")[0]))
+        return read_head(str(file), start, layout).names
+    except (ValueError, TypeError) as error:
+        raise UserError(f"Cannot read {file}: {error}") from error
 
 
 def _files(place: Place) -> list[Place]:
@@ -61,17 +85,24 @@ def _with_partitions(table: Table, path: str) -> Table:
     return replace(table, cells=cells)
 
 
-def _kind(file: Place) -> str:
-    name = PurePath(file.name.lower())
-    return name.with_suffix("").suffix if name.suffix in COMPRESSED else name.suffix
-
-
-def _read_file(file: Place, keys: Keys) -> Table:
-    if (kind := _kind(file)) in UNREAD:
-        raise UserError(f"{file} is a {kind} file. Save it as CSV, TSV, Parquet or JSON Lines.")
-    if kind in PARQUET:
+def _read_file(file: Place, layout: Layout) -> Table:
+    kind = file_kind(file)
+    if kind in PARQUET or _is_parquet(file):
         return _read_parquet(file)
-    return _read_lines(file) if kind in JSON else read_delimited(file, keys)
+    check_readable(file)
+    if kind in WORKBOOK:
+        return read_workbook(file, layout)
+    if kind in JSON:
+        return read_json(file, layout)
+    return read_delimited(str(file), partial(open_stream, file), layout)
+
+
+def _is_parquet(file: Place) -> bool:
+    with file.open("rb") as stream:
+        if stream.read(len(PARQUET_MAGIC)) != PARQUET_MAGIC:
+            return False
+        stream.seek(-len(PARQUET_MAGIC), 2)
+        return bool(stream.read() == PARQUET_MAGIC)
 
 
 def _read_parquet(file: Place) -> Table:
@@ -89,46 +120,17 @@ def _read_parquet(file: Place) -> Table:
         raise UserError(f"Cannot read {file} as Parquet: {error}") from error
 
 
-def _read_lines(file: Place) -> Table:
-    """With Python's parser, which keeps a number of any length, and takes no text for a date."""
-    numbers: list[int] = []
-
-    def records(stream: BufferedReader) -> Iterator[dict[str, Any]]:
-        size = 0
-        for number, line in enumerate(iter(lambda: stream.readline(LONGEST_ROW), b""), 1):
-            check_size(file, size=(size := size + len(line)))
-            if line.strip():
-                numbers.append(number)
-                yield _record(line, f"{file}, row {number}")
-
-    with BufferedReader(open_stream(file)) as stream:
-        cells = from_records(records(stream), str(file)).cells
-    return Table(str(file), cells, [(str(file), np.array(numbers))])
-
-
-def _record(line: bytes, where: str) -> dict[str, Any]:
-    if len(line) == LONGEST_ROW:
-        raise UserError(f"{where} is longer than the limit of {LONGEST_ROW >> 20} MiB.")
-    try:
-        record = json.loads(line.decode("utf-8-sig"))
-        if b"\\ud" in line.lower():  # half of a pair of surrogates is no character
-            json.dumps(record, ensure_ascii=False).encode()
-    except UnicodeError:
-        raise UserError(f"{where}: {NOT_UTF8}") from None
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict):
-        raise UserError(f"{where}: each line must be one JSON object, and this starts with {line[:60]!r}.")
-    return record
-
-
-def _concatenate(name: str, parts: list[Table]) -> Table:
+def _concatenate(name: str, parts: list[Table], layout: Layout) -> Table:
     """Columns are matched by name. Those whose types differ between the parts become text, if they can."""
     parts, columns = [part for part in parts if len(part)] or parts[:1], dict[str, pa.ChunkedArray]()
     notes = [note for part in parts for note in part.notes]
-    for column in {
-        plain(each): each for part in parts[::-1] for each in part.cells.column_names if plain(each)
-    }.values():
+    names = {plain(each): each for part in parts[::-1] for each in part.cells.column_names if plain(each)}
+    if all(part.has_index and part.cells.column_names.count("") == 1 for part in parts):
+        names = {"": ""} | names
+    for column in names.values():
+        if not layout.reads(column):
+            columns[column] = pa.chunked_array([pa.nulls(sum(map(len, parts)))])
+            continue
         if lacking := [part.name for part in parts if column not in part]:
             notes.append(
                 f"{lacking[0]} has no column {column!r}, unlike other parts; its cells count as empty."
@@ -144,5 +146,5 @@ def _concatenate(name: str, parts: list[Table]) -> Table:
             notes.append(
                 f"Column {column!r} has types that differ between the parts of {name}, and is left out."
             )
-    origins = [origin for part in parts for origin in part.origins]
-    return Table(name, pa.table(columns), origins, notes)
+    origins = [origin for part in parts for origin in part.origins or [(part.name, range(1, len(part) + 1))]]
+    return Table(name, pa.table(columns), origins, notes, parts[0].has_header_row)

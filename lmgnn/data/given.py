@@ -5,17 +5,16 @@ from os import PathLike
 from typing import Any, TypeAlias
 
 from lmgnn.config import DataConfig
-from lmgnn.data.delimited import Keys
-from lmgnn.data.fields import edge_keys, graph_keys, node_keys
 from lmgnn.data.files import read_table
 from lmgnn.data.frames import from_frame
+from lmgnn.data.layout import Layout, edge_layout, graph_layout, node_layout
 from lmgnn.data.pyg import from_pyg
 from lmgnn.data.table import Table
 from lmgnn.data.tables import Tables
 from lmgnn.errors import UserError
 from lmgnn.storage.places import BucketPath, place_of
 
-Frame: TypeAlias = Any  # a path; a frame of pandas, Polars or Arrow; a dict of columns; or a list of rows
+Frame: TypeAlias = Any  # paths; a frame of pandas, Polars or Arrow; a dict of columns; or a list of rows
 
 
 def given_tables(
@@ -34,12 +33,20 @@ def given_tables(
             raise UserError("Pass either tables, or a PyG graph and its texts.")
         return Tables(*from_pyg(graph, texts, config))
     return Tables(
-        read_given([] if nodes is None else nodes, "nodes", node_keys(config)),
-        read_given([] if edges is None else edges, "edges", edge_keys(config)),
-        None if graphs is None else read_given(graphs, "graphs", graph_keys(config)),
+        read_given([] if nodes is None else nodes, node_layout(config)),
+        read_given([] if edges is None else edges, edge_layout(config)),
+        None if graphs is None else read_given(graphs, graph_layout(config)),
     )
 
 
-def read_given(given: Frame, name: str, keys: Keys) -> Table:
-    is_file = isinstance(given, str | PathLike | BucketPath)
-    return read_table(place_of(given), keys) if is_file else from_frame(given, name)
+def read_given(given: Frame, layout: Layout) -> Table:
+    if not is_file(given):
+        return from_frame(given, layout.role, layout)
+    paths = given if isinstance(given, list | tuple) else [given]
+    return read_table(tuple(map(place_of, paths)), layout)
+
+
+def is_file(given: Frame) -> bool:
+    """Whether it is a path, or a list of paths."""
+    paths = given if isinstance(given, list | tuple) and given else [given]
+    return all(isinstance(each, str | PathLike | BucketPath) for each in paths)

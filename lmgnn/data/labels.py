@@ -1,6 +1,6 @@
 """From columns of labels to class numbers, or to the numbers that are to be predicted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -8,16 +8,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmgnn.config import ERRORS, Config, DataConfig
+from lmgnn.data import label_checks
 from lmgnn.data.dataset import Labelled
 from lmgnn.data.features import NUMBER
+from lmgnn.data.label_cells import (
+    MISSING,
+    as_text,
+    is_doubtful_word,
+    is_measured,
+    means_no_label,
+    parse_lists,
+    with_one_spelling,
+)
+from lmgnn.data.layout import input_columns
 from lmgnn.data.shares import Split
+from lmgnn.data.split_columns import mask_columns
 from lmgnn.data.table import TEXT, Table, is_empty, plain
 from lmgnn.errors import UserError
 from lmgnn.store import Array
 
-MOST_CLASSES = 20_000
-MISSING = ["", "na", "n/a", "nan", "null"]  # in a column of numbers
 INDICATORS = {0, 1, "0", "1"}
+YES = {"1", "true", "yes", "positive"}
+YES_AND_NO = [("y", "n"), ("t", "f"), ("pos", "neg")]  # too short to mean yes by themselves
 
 
 @dataclass(frozen=True)
@@ -27,52 +39,86 @@ class LabelColumn:
     rows: Array
     names: pa.Array
     multilabel: bool
+    withheld: Array = field(default_factory=lambda: np.empty(0, np.int64))  # rows whose cell means no label
 
     @classmethod
-    def read(cls, table: Table, column: str, separator: str | None) -> "LabelColumn":
-        cells = table.column(column, "data.label")
+    def read(cls, table: Table, column: str, config: DataConfig) -> "LabelColumn":
+        cells, exact = table.column(column, "data.label"), takes_labels_as_written(config)
+        if cells.type == TEXT and not exact:
+            cells = parse_lists(cells)
         is_list = pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type)
         if is_list:
             rows, names = np.asarray(pc.list_parent_indices(cells)), cells.flatten()
             names = Table(table.name, pa.table({column: names})).column(column)
-        elif separator is not None:
-            cells = pc.split_pattern(table.text(column), separator)
+        elif config.label_separator is not None:
+            whole = table.text(column)  # N/A must stay whole, though the separator be a slash
+            is_marker = pa.array(means_no_label(whole, config))
+            cells = pc.split_pattern(pc.if_else(is_marker, MISSING[0], whole), config.label_separator)
             rows, names = np.asarray(pc.list_parent_indices(cells)), pc.utf8_trim_whitespace(cells.flatten())
         else:
             rows, names = np.arange(len(cells)), cells
         if pa.types.is_nested(names.type):
             raise UserError(f"Column {column!r} of {table.name} holds {cells.type}, not labels.")
-        given = ~is_empty(names)
-        counts = np.unique(np.unique(rows[given], return_counts=True)[1])
-        if (
-            len(counts) == 1
-            and counts[0] > 1
-            and set(pc.unique(names.filter(given)).to_pylist()) <= INDICATORS
-        ):
+        is_marker = means_no_label(names, config)
+        given = ~is_empty(names) & ~is_marker
+        withheld = np.setdiff1d(rows[is_marker], rows[given]) if is_marker.any() else rows[:0]
+        rows, names = rows[given], names.filter(given)
+        counts = np.unique(np.unique(rows, return_counts=True)[1])
+        if len(counts) == 1 and counts[0] > 1 and set(pc.unique(names).to_pylist()) <= INDICATORS:
             raise UserError(
                 f"Column {column!r} of {table.name} holds rows of 0 and 1. List the names or numbers of each "
                 "example's labels instead, such as 0 and 2 for 1, 0, 1, or give each label a column."
             )
-        return cls(rows[given], names.filter(given), is_list or separator is not None)
+        multilabel = is_list or config.label_separator is not None
+        return cls(rows, names if exact else with_one_spelling(names), multilabel, withheld)
 
-    def encode(self, split: Split) -> tuple[pa.Array, list[Labelled]]:
-        """The classes of the training examples, and each part of the split with its labels.
+    @property
+    def content(self) -> list[object]:
+        return [self.rows, self.names, self.multilabel]
+
+    def check(self, table: Table, split: Split, config: DataConfig) -> None:
+        """Refuse labels that are probably not what they seem."""
+        column = label_columns(table, config)[0]
+        source = f"Column {column!r} of {table.name}"
+        train, valid, test = (self.names.filter(np.isin(self.rows, part)) for part in split)
+        used, cells = pa.concat_arrays([train, valid, test]), table.column(column)
+        if pa.types.is_nested(cells.type):
+            cells = cells.flatten()
+        every = pa.concat_arrays([pc.unique(each).cast(TEXT) for each in (cells, self.names)])
+        label_checks.check_doubtful(source, used, every, config)
+        if config.exact_labels:
+            return
+        if not self.multilabel:
+            label_checks.check_single_labels(source, used)
+        for name, names in {"validation": valid, "test": test}.items():
+            label_checks.check_held_out(source, name, names, pc.unique(train))
+
+    def encode(self, split: Split, positive: str | None) -> tuple[pa.Array, list[Labelled]]:
+        """Return the classes of the training examples, and each part of the split with its labels.
 
         Only training labels decide the model's classes and their order, so held-out ones cannot reach it.
+        Of two classes, the positive one comes second.
         """
         members = [np.isin(self.rows, part) for part in split]
-        classes = pc.unique(self.names.filter(members[0])).sort()
-        _check_classes(classes, pc.unique(self.names.filter(np.logical_or.reduce(members))), self.multilabel)
-
+        trained = self.names.filter(members[0])
+        classes = pc.unique(trained).sort()
+        label_checks.check_classes(
+            classes, pc.unique(self.names.filter(np.logical_or.reduce(members))), self.multilabel
+        )
+        if len(classes) == 2 and not self.multilabel:
+            number = _positive_class(classes, trained, positive)
+            classes = classes.take([1 - number, number])
+        elif positive is not None:
+            raise UserError(f"data.positive is for one of two classes, and here are {len(classes):,} labels.")
         parts = []
         for rows, member in zip(split, members, strict=True):
             names = self.names.filter(member)
             known = pc.unique(pa.concat_arrays([classes, names]))
             numbers = np.asarray(pc.index_in(names, known), dtype=np.int64)
             if self.multilabel:
-                positive = np.zeros((len(rows), len(known)), bool)
-                positive[np.searchsorted(rows, self.rows[member]), numbers] = True
-                numbers = positive
+                has_label = np.zeros((len(rows), len(known)), bool)
+                has_label[np.searchsorted(rows, self.rows[member]), numbers] = True
+                numbers = has_label
             parts.append(Labelled(rows, numbers))
         return classes, parts
 
@@ -88,7 +134,24 @@ class LabelMatrix:
     def rows(self) -> Array:
         return np.flatnonzero(self._given.any(axis=1))
 
-    def encode(self, split: Split) -> tuple[pa.Array, list[Labelled]]:
+    @property
+    def content(self) -> list[object]:
+        return [self.names, self.values]
+
+    def check(self, table: Table, split: Split, config: DataConfig) -> None:
+        """Refuse a number such as -999 that may stand for a missing one."""
+        if self.values.dtype.kind != "f" or config.targets:
+            return
+        for name, values in zip(self.names.to_pylist(), self.values.T, strict=True):
+            used = values[np.concatenate(split)]
+            if np.unique(values[values < 0]).size == 1 and (used < 0).sum() > 1:
+                source = f"Column {name!r} of {table.name}"
+                cells = table.text(name)
+                label_checks.check_doubtful(source, pa.array(used[used < 0]), cells, config)
+
+    def encode(self, split: Split, positive: str | None) -> tuple[pa.Array, list[Labelled]]:
+        if positive is not None:
+            raise UserError("data.positive is for one column with two classes.")
         if not (trained := self._given[split.train].any(axis=0)).all():
             raise UserError(f"No training example has a value for {self.names[trained.argmin()].as_py()!r}.")
         return self.names, [Labelled(rows, self.values[rows]) for rows in split]
@@ -98,13 +161,22 @@ class LabelMatrix:
         return ~np.isnan(self.values) if self.values.dtype.kind == "f" else self.values >= 0
 
 
+Labels = LabelColumn | LabelMatrix
+
+
+def takes_labels_as_written(config: DataConfig) -> bool:
+    """Published and generated datasets are known to be as they seem."""
+    return config.exact_labels or config.name not in (None, "python")
+
+
 def label_columns(table: Table, config: DataConfig) -> list[str]:
     """A name with * is a pattern, for every column that it matches and that has no other use."""
-    used = [config.id, config.src, config.dst, config.graph, config.smiles, config.split, *config.text]
-    used += [*config.node_features, *config.edge_features, "source", "target", config.environment]
-    free = [
-        name for name in table.cells.column_names if plain(name) not in {plain(each or "") for each in used}
-    ]
+    if not any("*" in each for each in config.label):
+        return list(config.label)
+    used = {"", *map(plain, input_columns(config))}
+    if not config.exact_labels:
+        used |= {"unnamed: 0", *map(plain, mask_columns(table, config).values())}
+    free = [name for name in table.cells.column_names if plain(name) not in used]
     found = [
         [name for name in free if fnmatchcase(plain(name), plain(each))] if "*" in each else []
         for each in config.label
@@ -112,46 +184,81 @@ def label_columns(table: Table, config: DataConfig) -> list[str]:
     return [name for each, matches in zip(config.label, found, strict=True) for name in matches or [each]]
 
 
-def read_labels(table: Table, run: Config, notes: list[str]) -> LabelColumn | LabelMatrix:
+def read_labels(table: Table, run: Config, notes: list[str]) -> Labels:
     config, names = run.data, label_columns(table, run.data)
-    columns = [table.column(name, "data.label") for name in names]
-    if (regression := config.regression) is None:
-        regression = run.metric in ERRORS or (not config.label_separator and any(map(_is_measured, columns)))
-        if regression and run.metric not in ERRORS:
-            notes.append(
-                "The labels are taken as numbers to predict. data.regression=false makes them classes."
-            )
-    labels: LabelColumn | LabelMatrix
+    regression = _is_regression(table, names, run, notes)
+    labels: Labels
     if regression or len(names) > 1:
-        values = np.stack([_numbers(table, name, regression) for name in names], axis=1)
+        values = np.stack([_numbers(table, name, regression, config) for name in names], axis=1)
         labels = LabelMatrix(
             pa.array(names), values if regression else np.nan_to_num(values, nan=-1).astype(np.int8)
         )
     else:
-        labels = LabelColumn.read(table, names[0], config.label_separator)
+        labels = LabelColumn.read(table, names[0], config)
+        if len(labels.withheld):
+            example = table.column(names[0])[labels.withheld[0]].as_py()
+            notes.append(f"{len(labels.withheld):,} label cells, such as {example!r}, count as no label.")
     if len(labels.rows) == 0:
         raise UserError(f"Column {names[0]!r} of {table.name} is empty: nothing has a label.")
     return labels
 
 
-def _is_measured(cells: pa.Array) -> bool:
-    """Whether they are numbers, some with fractions, and too varied to be the names of classes."""
-    if pa.types.is_nested(cells.type):
-        return False
-    distinct = pc.utf8_trim_whitespace(pc.unique(cells := cells.filter(~is_empty(cells))).cast(TEXT))
-    numbers = distinct.filter(pc.match_substring_regex(distinct, NUMBER))
-    if len(numbers) <= max(
-        min(len(cells) / 2, 50), 0.8 * len(distinct)
-    ):  # a few stray cells are then refused
-        return False
-    return bool((np.asarray(numbers.cast(pa.float64())) % 1).any())
+def with_labels(split: Split, labels: Labels) -> Split:
+    """Keep the examples of each part that have a label.
+
+    With several labels in a cell, an empty cell means that none applies, unless a whole part is empty.
+    """
+    parts = []
+    for rows in split:
+        is_kept = np.isin(rows, labels.rows)
+        if isinstance(labels, LabelColumn) and labels.multilabel and is_kept.any():
+            is_kept = ~np.isin(rows, labels.withheld)
+        parts.append(rows[is_kept])
+    return Split(*parts)
 
 
-def _numbers(table: Table, name: str, regression: bool) -> Array:
-    cells = pc.utf8_lower(pc.utf8_trim_whitespace(table.text(name)))
+def _is_regression(table: Table, names: list[str], run: Config, notes: list[str]) -> bool:
+    config, columns = run.data, [table.column(name, "data.label") for name in names]
+    if config.regression is not None:
+        return config.regression
+    if run.metric is not None or config.label_separator:
+        return run.metric in ERRORS
+    verdicts = [is_measured(cells, config, takes_labels_as_written(config)) for cells in columns]
+    if True in verdicts:
+        notes.append("The labels are taken as numbers to predict. data.regression=false makes them classes.")
+    elif None in verdicts:
+        raise UserError(
+            f"Column {names[verdicts.index(None)]!r} of {table.name} holds many whole numbers, which could "
+            "be measurements or classes. Set data.regression=true for numbers, or false for classes."
+        )
+    return True in verdicts
+
+
+def _positive_class(classes: pa.Array, trained: pa.Array, chosen: str | None) -> int:
+    """Return 0 or 1: the class that `chosen` names, else one that says yes, else the rarer in training."""
+    written, names = classes.cast(TEXT).to_pylist(), as_text(classes).to_pylist()
+    lower = [name.lower() for name in names]
+    if chosen is not None:
+        wanted = as_text(pa.array([chosen]))[0].as_py()
+        for spellings, name in ((written, chosen), (names, wanted), (lower, wanted.lower())):
+            if name in spellings:
+                return int(spellings.index(name))
+        raise UserError(
+            f"data.positive is {chosen!r}, but the classes are {written[0]!r} and {written[1]!r}."
+        )
+    for number in (1, 0):
+        if lower[number] in YES or (lower[number], lower[1 - number]) in YES_AND_NO:
+            return number
+    return 0 if 2 * pc.sum(pc.equal(trained, classes[0])).as_py() < len(trained) else 1
+
+
+def _numbers(table: Table, name: str, regression: bool, config: DataConfig) -> Array:
+    """Among numbers, a word such as NA can only mean a missing one."""
+    written = table.text(name)
+    cells = pc.utf8_lower(pc.utf8_trim_whitespace(written))
     for word, digit in {"true": "1", "false": "0"}.items():
         cells = pc.if_else(pc.equal(cells, word), digit, cells)
-    missing = np.asarray(pc.is_in(cells, pa.array(MISSING, TEXT)))
+    missing = is_empty(cells) | is_doubtful_word(cells) | means_no_label(written, config)
     wrong = ~missing & ~np.asarray(pc.match_substring_regex(cells, NUMBER))
     table.refuse(wrong, table.column(name), f"{name} is {{}}, not a number written like 1234.5, or empty.")
     values = np.asarray(pc.if_else(missing, "nan", cells).cast(pa.float64()))
@@ -159,21 +266,8 @@ def _numbers(table: Table, name: str, regression: bool) -> Array:
         table.refuse(np.abs(values) > 1e100, cells, f"{name} is {{}}, which is too large.")
     else:
         problem = (
-            f"{name} is {{}}. Several columns of labels hold 0, 1 or nothing, unless data.regression=true."
+            f"{name} is {{}}. Several columns of labels hold 0, 1 or nothing, unless data.regression=true. "
+            "data.unlabelled lists other cells that mean nothing."
         )
         table.refuse(~missing & ~np.isin(values, [0, 1]), cells, problem)
     return values
-
-
-def _check_classes(classes: pa.Array, every_name: pa.Array, multilabel: bool) -> None:
-    if len(classes) < (1 if multilabel else 2):
-        raise UserError(f"The training examples have too few classes to learn from: {classes.to_pylist()}.")
-    if len(classes) > MOST_CLASSES:
-        raise UserError(
-            f"The training examples have {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. "
-            "Check data.label, and set data.label_separator if a cell holds several labels."
-        )
-    spellings: dict[str, object] = {}
-    for name in every_name.to_pylist():
-        if (other := spellings.setdefault(str(name).strip(), name)) != name:
-            raise UserError(f"The labels {other!r} and {name!r} differ only in spaces. Make them the same.")

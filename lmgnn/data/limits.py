@@ -8,6 +8,7 @@ from lmgnn.storage.places import in_units
 MOST_ROWS = 2**31 - 1  # nodes and rows of edges are numbered in 32 bits
 MOST_COLUMNS = 20_000
 LONGEST_ROW = 64 << 20  # bytes
+BYTES_OF_A_CELL = 16  # at least, in a Python list and then in Arrow
 MOST_BYTES = psutil.virtual_memory().total // 2
 
 
@@ -20,3 +21,9 @@ def check_size(name: object, rows: int = 0, columns: int = 0, size: int = 0) -> 
         raise UserError(
             f"{name} takes more than {in_units(MOST_BYTES)}. The limit is half of this machine's memory."
         )
+
+
+def check_cells(name: object, cells: int) -> None:
+    """For records, where a key takes memory also in the rows that lack it."""
+    if cells * BYTES_OF_A_CELL > MOST_BYTES:
+        check_size(name, size=cells * BYTES_OF_A_CELL)

@@ -6,10 +6,12 @@ import pyarrow.compute as pc
 
 from lmgnn.config import Config
 from lmgnn.data.dataset import Labelled, Pairs
+from lmgnn.data.raw import Raw
+from lmgnn.data.shares import TEST, VALID
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
-from lmgnn.graph.csr import Graph
-from lmgnn.graph.negatives import corrupt
+from lmgnn.graph.negatives import NegativeSampler
+from lmgnn.graph.sides import SOURCES, TARGETS, find_sides
 from lmgnn.store import Array
 
 ABSENT = ["0", "0.0", "-1", "false"]
@@ -25,19 +27,34 @@ def check_all_are_links(edges: Table, label: str) -> None:
             edges.refuse(np.asarray(pc.is_in(cells, pa.array(ABSENT, cells.type))), cells, problem)
 
 
+def read_sides(raw: Raw, config: Config, notes: list[str]) -> Array | None:
+    """Return each node's side, if the graph has two and `link.bipartite` does not deny it."""
+    if config.link.bipartite is False:
+        return None
+    is_edge = raw.src != raw.dst
+    sides = find_sides(raw.src[is_edge], raw.dst[is_edge], len(raw.ids), insist=bool(config.link.bipartite))
+    if sides is None and config.link.bipartite:
+        raise UserError("link.bipartite is true, but the edges do not divide the nodes into two sides.")
+    if sides is not None:
+        notes.append(
+            f"The graph has two sides, of {(sides == SOURCES).sum():,} and {(sides == TARGETS).sum():,} "
+            "nodes, so negatives and suggestions come from the other side. link.bipartite=false ends that."
+        )
+    return sides
+
+
 def held_out_links(
-    graph: Graph, src: Array, dst: Array, parts: Array, node_parts: Array | None, config: Config
+    src: Array, dst: Array, parts: Array, samplers: dict[int, NegativeSampler], config: Config
 ) -> tuple[Pairs, Labelled, Labelled]:
-    """`parts` has each edge row's split. No negative is an edge of `graph`, or leaves its nodes' part."""
+    """`parts` has each edge row's split, and `samplers` draw the negatives of validation and of test."""
     random, directed, found = np.random.default_rng(config.split_seed), config.data.directed, []
     count = config.link.eval_negatives or (100 if config.metric == "mrr" else 1)
-    for part in (1, 2):
+    for part, sampler in samplers.items():
         ends = np.stack([src, dst], axis=1)[(parts == part) & (src != dst)]
         positives = np.unique(ends if directed else np.sort(ends, axis=1), axis=0)
         if not directed:  # so that either end may be the one that stays
             positives = random.permuted(positives, axis=1)
-        among = None if node_parts is None else np.flatnonzero(node_parts == part)
-        found.append((positives, corrupt(graph, positives.repeat(count, axis=0), among, random)))
+        found.append((positives, sampler.corrupt(positives.repeat(count, axis=0), random)))
     if not len(found[0][0]):
         raise UserError("No edge is left to validate on. Raise data.split_shares, or check the split column.")
     return link_examples(*found)
@@ -48,4 +65,5 @@ def link_examples(*parts: tuple[Array, Array]) -> tuple[Pairs, Labelled, Labelle
     labels = [np.repeat([True, False], list(map(len, part)))[:, None] for part in parts]
     rows = np.split(np.arange(sum(map(len, labels))), [len(labels[0])])
     valid, test = map(Labelled, rows, labels)
-    return Pairs(np.concatenate([each for part in parts for each in part], dtype=np.int32)), valid, test
+    ends = np.concatenate([each for part in parts for each in part], dtype=np.int32)
+    return Pairs(ends, periods=np.repeat(np.array([VALID, TEST], np.int8), list(map(len, rows)))), valid, test

@@ -34,7 +34,9 @@ def load_ogb(config: DataConfig, graph: Path, attributes: list[Path]) -> Dataset
     sources = [
         file for path in (graph, *attributes) for file in ([path] if path.is_file() else path.rglob("*.gz"))
     ]
-    settings = config.model_dump_json(include={"directed", "node_features", "edge_features"})
+    settings = config.model_dump_json(
+        include={"directed", "node_features", "edge_features", "robust_scaling", "repeated_edges"}
+    )
     return cached(str(config.name), settings, sources, lambda: _parse(config, graph, attributes))
 
 
@@ -60,11 +62,13 @@ def _parse(config: DataConfig, path: Path, attributes: list[Path]) -> Dataset:
         _check_count(folder, "edge", len(src))
         if min(src.min(), dst.min()) < 0 or max(src.max(), dst.max()) >= len(ids):
             raise UserError(f"{folder} has an edge to a node that it does not list.")
-        of_nodes = _features(folder, "node", len(ids)) if config.node_features else None
-        of_edges = _features(folder, "edge", len(src)) if config.edge_features else None
+        of_nodes = _features(folder, "node", len(ids), config) if config.node_features else None
+        of_edges = _features(folder, "edge", len(src), config) if config.edge_features else None
     # Only arxiv's edges have a direction; the other files list each edge once.
     directed = config.directed and name == "ogbn-arxiv"
-    graph = Graph.from_edges(src, dst, len(ids), directed, of_edges.values if of_edges else None)
+    graph = Graph.from_edges(
+        src, dst, len(ids), directed, of_edges.values if of_edges else None, repeats=config.repeated_edges
+    )
     if name == "ogbn-arxiv" and not directed:
         graph = graph.with_directions(src, dst)
 
@@ -90,10 +94,10 @@ def _attributes(name: str, path: Path) -> Iterator[pa.Table]:
                     yield read_products(stream)
 
 
-def _features(folder: Folder, kind: str, count: int) -> Features:
+def _features(folder: Folder, kind: str, count: int, config: DataConfig) -> Features:
     columns = columns_of(folder / "raw" / f"{kind}-feat.csv.gz", pa.float32())
     _check_count(folder, kind, count, len(columns[0]))
-    return Features.scale(columns)
+    return Features.scale(columns, robust=config.robust_scaling)
 
 
 def columns_of(file: Folder, kind: pa.DataType) -> list[Array]:

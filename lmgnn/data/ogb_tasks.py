@@ -57,7 +57,11 @@ def load_links(config: Config, path: Path) -> Dataset:
         train = np.stack(columns_of(folder / "raw" / "edge.csv.gz", pa.int32()), axis=1)
         held_out = [_links(folder / "split" / kind / f"{part}.pt") for part in ("valid", "test")]
         has_features = (file := folder / "raw" / "node-feat.csv.gz").exists()
-        features = Features.scale(columns_of(file, pa.float32())) if has_features else None
+        features = (
+            Features.scale(columns_of(file, pa.float32()), robust=config.data.robust_scaling)
+            if has_features
+            else None
+        )
     pairs, valid, test = link_examples(*held_out)
     if min(train.min(), pairs.ends.min()) < 0 or max(train.max(), pairs.ends.max()) >= count:
         raise UserError(f"{path} has an edge to a node that it does not list.")

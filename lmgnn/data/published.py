@@ -11,7 +11,7 @@ from lmgnn.storage.digest import digest
 from lmgnn.storage.places import BucketPath, explained, local_cache
 
 SNAP = "https://snap.stanford.edu/ogb/data"
-KIMIYOUNG = "https://github.com/kimiyoung/planetoid/raw/master/data"
+KIMIYOUNG = "https://github.com/kimiyoung/planetoid/raw/af6abf468a772cc055bec88c52e4d6f51b7c37e3/data"
 PLANETOID_PARTS = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
 STRING = "https://stringdb-downloads.org/download/protein.sequences.v11.0"
 TAXA = [511145, 3702, 4932, 6239, 7227, 7955, 9606, 10090]

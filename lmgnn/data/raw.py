@@ -28,6 +28,7 @@ class Raw:
     weights: Array | None = None
     graph_ids: pa.Array | None = None
     graph_of: Array | None = None  # for each node
+    split: pa.Array | None = None  # the part of each row of the table that is split, in place of its own
     motifs: Array | None = None  # [2, edges]: those that are known to decide the label
     notes: list[str] = field(default_factory=list)
     metric: Metric | None = None

@@ -1,8 +1,10 @@
 """Ways to share out rows among the splits. `valid` and `test` are the shares that they aim at."""
 
+import zlib
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from lmgnn.errors import UserError
 from lmgnn.store import Array
@@ -33,20 +35,39 @@ class Split(NamedTuple):
         return parts
 
 
-def at_random(rows: Array, groups: Array, valid: float, test: float, seed: int) -> Split:
-    """Whole groups, in a random order, fill the test split and then the validation split."""
-    _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    order = np.random.default_rng(seed).permutation(len(sizes))
-    ends = np.concatenate([[0], sizes[order].cumsum()])
+def hash_ids(ids: pa.Array) -> Array:
+    """Return 32 bits for each id, as uint64. They depend on its text alone, so 7 and "7" get the same."""
+    texts = ids.cast(pa.large_string()).cast(pa.large_binary()).to_pylist()
+    return np.fromiter(map(zlib.crc32, texts), np.uint64, len(texts))
 
-    def cut(share: float, start: int, spare: int) -> int:
-        """After the group that comes nearest to the share: at least one, if `spare` ones are then left."""
-        nearest = int(np.abs(ends - ends[start] - round(share * len(rows))).argmin())
-        return max(min(max(nearest, start + (share > 0)), len(sizes) - spare), start)
 
-    tested = cut(test, 0, 2)
-    places, validated = np.argsort(order)[numbers], cut(valid, tested, 1)
+def hash_pairs(src: Array, dst: Array) -> Array:
+    """Combine the hashes of two ids, whichever comes first."""
+    return np.asarray(np.minimum(src, dst) << np.uint64(32) | np.maximum(src, dst))
+
+
+def at_random(rows: Array, keys: Array, valid: float, test: float, seed: list[int]) -> Split:
+    """Split by a number from 0 to 1 that depends on each row's key and on the seed, and on no other row.
+
+    The one exception keeps a tiny table from leaving a part empty: it then takes the nearest key.
+    """
+    draws, places = np.unique(_uniform(keys, seed), return_inverse=True)
+
+    def cut(bound: float, start: int, is_wanted: bool, spare: int) -> int:
+        least = start + 1 if is_wanted else start
+        return max(min(max(int(np.searchsorted(draws, bound)), least), len(draws) - spare), start)
+
+    tested = cut(test, 0, test > 0, spare=2)
+    validated = cut(test + valid, tested, valid > 0, spare=1)
     return Split.of(rows, TEST - np.digitize(places, [tested, validated]))
+
+
+def _uniform(keys: Array, seed: list[int]) -> Array:
+    """Mix each key with the seed by SplitMix64's finaliser."""
+    bits = keys + np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray((bits ^ (bits >> np.uint64(31))) / 2.0**64)
 
 
 def by_time(rows: Array, times: Array, valid: float, test: float) -> Split:

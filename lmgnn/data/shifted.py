@@ -3,7 +3,6 @@
 import pickle
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ import pyarrow as pa
 from lmgnn.config import DataConfig
 from lmgnn.data.features import Features
 from lmgnn.data.ogb import reading
+from lmgnn.data.pickles import load_data_pickle
 from lmgnn.data.raw import Raw
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
@@ -20,19 +20,12 @@ from lmgnn.store import Array
 LABEL_NOISE, COLOUR_NOISE, SUPERPIXELS = 0.25, (0.2, 0.1, 0.9), 75
 
 
-class OnlyArrays(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.split(".")[0] != "numpy" or name not in ("_reconstruct", "_frombuffer", "ndarray", "dtype"):
-            raise pickle.UnpicklingError(f"it holds {module}.{name}, which is no array")
-        return super().find_class(module, name)
-
-
 def read_sentences(config: DataConfig) -> Raw:
     """DIG's files. SST5 trains on the graphs with the fewest edges per node, and Twitter with the most."""
     name = {"graph-sst5": "Graph-SST5", "graph-twitter": "Graph-Twitter"}[str(config.name)]
     with reading(file := _find(config, f"{name}_node_features.pkl")), file.open("rb") as stream:
         try:
-            x = np.asarray(OnlyArrays(stream).load(), np.float16)
+            x = np.asarray(load_data_pickle(stream), np.float16)
             ends, graph_of, labels = (
                 np.loadtxt(file.with_name(f"{name}_{part}.txt"), np.int64, ndmin=2)
                 for part in ("edge_index", "node_indicator", "graph_labels")

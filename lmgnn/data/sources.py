@@ -21,6 +21,7 @@ from lmgnn.data.stdlib import stdlib_tables
 from lmgnn.data.synthetic import synthetic_tables
 from lmgnn.data.tables import Tables, from_tables
 from lmgnn.errors import UserError
+from lmgnn.storage.places import each_place
 
 
 def downloads(config: Config) -> list[Download]:
@@ -53,7 +54,7 @@ def read_raw(config: Config) -> Raw:
         return build_cmnist(data) if name == "cmnist" else read_sentences(data)
     if name == "drugood" and data.graphs:
         return replace(
-            from_smiles(read_drugood(data.graphs), data),
+            from_smiles(read_drugood(each_place(data.graphs)[0]), data),
             metric="roc_auc" if data.label == ("cls_label",) else None,
         )
     if name in catalogue.GENERATED:

@@ -1,40 +1,35 @@
 """Which rows of a table train, validate and test. No split looks at the value of a label."""
 
-import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmgnn.config import Config
-from lmgnn.data.features import NUMBER
 from lmgnn.data.molecules import scaffolds
-from lmgnn.data.shares import NO_SPLIT, TRAIN, VALID, Split, at_random, by_scaffold, by_time
+from lmgnn.data.shares import NO_SPLIT, TRAIN, VALID, Split, at_random, by_scaffold, by_time, hash_ids
+from lmgnn.data.split_columns import IN_DISTRIBUTION, implied_split, is_spelled, parse_split
 from lmgnn.data.table import Table, is_empty
+from lmgnn.data.times import read_times
 from lmgnn.errors import UserError
 from lmgnn.store import Array
 
-IN_DISTRIBUTION = ["iid_test", "id_test"]
-SPELLINGS = {
-    "train": ["train", "training"],
-    "valid": ["valid", "val", "validation", "dev"],
-    "test": ["test", "testing"],
-    "none": ["none", "", *IN_DISTRIBUTION],
-}
 HELD_OUT, LINK_SHARES, SHARES = 0.2, (0.05, 0.1), {"scaffold": (0.1, 0.1)}  # of validation and of test
 SMALL, LARGE, SMALL_HELD_OUT = 0.5, 0.9, 0.1  # quantiles of size, and the share of the small that validates
 AT_RANDOM = "Set data.split_by=random."
-ISO_DATE = r"^\d{4}-(0[1-9]|1[0-2])(-\d\d([T ]\d\d:\d\d.*)?)?$"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Splitter:
     table: Table
     config: Config
     notes: list[str]
-    together: Array | None = None  # rows with the same number stay in one random split
-    sizes: Array | None = None
+    keys: Callable[[Array], Array]  # from rows to the hashes by which a random split places them
+    sizes: Array | None = None  # of graphs, in nodes
+    given: pa.Array | None = None  # the name of each row's part, in place of any in the table
 
     def __call__(self, candidates: Array) -> Split:
         """A column may put any row in a split. The other ways share out the `candidates`."""
@@ -42,7 +37,7 @@ class Splitter:
         if how in ("column", "size") and data.split_shares:
             raise UserError(f"{name} is split by {how}, which leaves data.split_shares no say. {AT_RANDOM}")
         if how == "column":
-            return read_split(self.table, str(data.split))
+            return parse_split(self.table, self._column)
         if not len(candidates):
             raise UserError(f"{name} has no rows to split.")
         if how == "size":
@@ -62,27 +57,38 @@ class Splitter:
     def how(self) -> str:
         """Only the default column may be absent: one that the user named must exist."""
         data = self.config.data
-        has_column = data.split is not None and (data.split != "split" or data.split in self.table)
+        is_named = data.split is not None and (data.split != "split" or data.split in self.table)
+        has_column = is_named or self.implied is not None
         return data.split_by or ("column" if has_column else "scaffold" if data.smiles else "random")
+
+    @cached_property
+    def implied(self) -> pa.Array | None:
+        """The name of each row's part, by masks or by files, unless a setting or a column decides."""
+        data = self.config.data
+        is_open = data.split == "split" and data.split not in self.table and data.split_by in (None, "column")
+        return implied_split(self.table, data, self.notes) if is_open and self.given is None else None
+
+    @cached_property
+    def times(self) -> Array:
+        return read_times(self.table, str(self.config.data.split))
 
     def in_distribution(self) -> Array:
         """The rows that are held out, but are like those of training."""
         if self.how != "column":
             return np.empty(0, np.int64)
-        return np.flatnonzero(_is_spelled(self.table.text(str(self.config.data.split)), IN_DISTRIBUTION))
+        return np.flatnonzero(is_spelled(self._column, IN_DISTRIBUTION))
 
     def parts_of_all(self, split: Split) -> Array:
         """As `Split.parts`, where rows without a label also go by their column, their time or their group."""
         table, column, parts = self.table, str(self.config.data.split), split.parts(len(self.table))
         others = parts.copy()
         if self.how == "column":
-            others = read_split(table, column).parts(len(table))
+            others = parse_split(table, self._column).parts(len(table))
         elif self.how in ("time", "group"):
             rows = np.flatnonzero(~is_empty(table.text(column)))
             if self.how == "time":
-                times = _times(table, column, rows)
-                latest = [times[parts[rows] == part].max() for part in (TRAIN, VALID)]
-                others[rows] = np.digitize(times, latest, right=True)
+                latest = [self.times[parts == part].max() for part in (TRAIN, VALID)]
+                others[rows] = np.digitize(self.times[rows], latest, right=True)
             else:
                 groups = read_groups(table, column, "data.split", rows)[rows]
                 np.minimum.at(of_groups := np.full(len(table), NO_SPLIT, np.int8), groups, parts[rows])
@@ -94,25 +100,37 @@ class Splitter:
             raise UserError(f"No labelled row of {self.table.name} is in the split 'train'.")
         if len(split.valid):
             return split
-        groups = split.train if self.together is None else self.together[split.train]
-        if len(np.unique(groups)) < 2:
+        keys = self.keys(split.train)
+        if len(np.unique(keys)) < 2:
             raise UserError(
                 "At least two labelled examples are needed, one to train on and one to validate on."
             )
-        train, valid, _ = at_random(split.train, groups, HELD_OUT, 0, self.config.split_seed)
+        train, valid, _ = self.at_random(split.train, keys, HELD_OUT, 0, draw=1)
         self.notes.append(f"No validation split: {len(valid):,} training examples are held out as such.")
         return Split(train, valid, split.test)
+
+    def at_random(self, rows: Array, keys: Array, valid: float, test: float, draw: int = 0) -> Split:
+        """Each `draw` is independent of the others, so that a part can be split again."""
+        return at_random(rows, keys, valid, test, [self.config.split_seed, draw])
+
+    def group_keys(self, rows: Array) -> Array:
+        return hash_ids(_filled(self.table, str(self.config.data.split), "data.split", rows).take(rows))
+
+    @property
+    def _column(self) -> pa.Array:
+        cells = self.implied if self.given is None else self.given
+        return self.table.text(str(self.config.data.split), "data.split") if cells is None else cells
 
     def _by_shares(self, rows: Array, valid: float, test: float) -> Split:
         data, table = self.config.data, self.table
         if self.how == "time":
-            return by_time(rows, _times(table, str(data.split), rows), valid, test)
+            _filled(table, str(data.split), "data.split", rows)
+            return by_time(rows, self.times[rows], valid, test)
         if self.how == "scaffold":
             return by_scaffold(rows, scaffolds(table.text(str(data.smiles)).take(rows)), valid, test)
-        groups = self.together
-        if self.how == "group":
-            groups = read_groups(table, str(data.split), "data.split", rows)
-        return at_random(rows, rows if groups is None else groups[rows], valid, test, self.config.split_seed)
+        return self.at_random(
+            rows, self.group_keys(rows) if self.how == "group" else self.keys(rows), valid, test
+        )
 
     def _by_size(self, rows: Array) -> Split:
         """Bevilacqua et al. (2021): the small half trains and validates, and the largest tenth tests."""
@@ -123,16 +141,8 @@ class Splitter:
             raise UserError("Most graphs have the same size, so they cannot be split by it.")
         self.notes.append(f"Graphs under {small:g} nodes train and validate, and those over {large:g} test.")
         few = rows[sizes < small]
-        train, valid, _ = at_random(few, few, SMALL_HELD_OUT, 0, self.config.split_seed)
+        train, valid, _ = self.at_random(few, self.keys(few), SMALL_HELD_OUT, 0)
         return Split(train, valid, rows[sizes > large])
-
-
-def read_split(table: Table, column: str) -> Split:
-    cells = table.text(column, "data.split")
-    masks = {part: _is_spelled(cells, each) for part, each in SPELLINGS.items()}
-    unknown = ~np.logical_or.reduce(list(masks.values()))
-    table.refuse(unknown, cells, "the split is {}, not train, valid, test, none or empty.")
-    return Split(*(np.flatnonzero(masks[part]) for part in Split._fields))
 
 
 def read_groups(table: Table, column: str, key: str, rows: Array) -> Array:
@@ -141,26 +151,7 @@ def read_groups(table: Table, column: str, key: str, rows: Array) -> Array:
     return np.asarray(pc.index_in(cells, cells))
 
 
-def _is_spelled(cells: pa.Array, spellings: list[str]) -> Array:
-    names = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-    return np.asarray(pc.is_in(names, pa.array(spellings, names.type)))
-
-
 def _filled(table: Table, column: str, key: str, rows: Array) -> pa.Array:
     cells = pc.utf8_trim_whitespace(table.text(column, key))
     table.refuse(is_empty(cells) & np.isin(np.arange(len(cells)), rows), cells, f"{column} is empty.")
     return cells
-
-
-def _times(table: Table, column: str, rows: Array) -> Array:
-    cells = _filled(table, column, "data.split", rows)
-    numbers, dates = (np.asarray(pc.match_substring_regex(cells, form)) for form in (NUMBER, ISO_DATE))
-    wrong = ~(numbers if numbers[rows[0]] else dates) & ~is_empty(cells)
-    table.refuse(wrong, cells, f"{column} is {{}}. Times must all be numbers, or all dates like 2024-12-31.")
-    if numbers[rows[0]]:
-        return np.asarray(cells.take(rows).cast(pa.float64()))
-    try:
-        with warnings.catch_warnings(action="ignore"):  # NumPy takes zones into account, and warns of that
-            return np.array(cells.take(rows).to_pylist(), "datetime64[us]").astype(np.int64)
-    except ValueError as error:
-        raise UserError(f"Column {column!r} of {table.name} has a bad date: {error}.") from None

@@ -11,6 +11,15 @@ from lmgnn.errors import UserError
 from lmgnn.store import Array
 
 TEXT = pa.large_string()
+INDEX = "index"  # the name by which a setting can mean an unnamed first column
+
+
+NO_HEADER = " If the file has no header row, name its columns, as in {}."
+HINTS: dict[str | None, str] = {
+    "data.text": " Without text, train with encoder.name=none.",
+    "data.id": NO_HEADER.format("data.node_header=id,text (for edges, data.header)"),
+    "data.src": NO_HEADER.format("data.header=src,dst"),
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,7 @@ class Table:
     cells: pa.Table
     origins: Sequence[tuple[str, range | Array]] = ()  # each file, with the numbers that its rows have there
     notes: Sequence[str] = ()  # what the reader left out
+    has_header_row: bool = False  # whether the names were a row like any other, as in CSV
 
     def __contains__(self, column: str) -> bool:
         return bool(self._matches(column))
@@ -26,15 +36,21 @@ class Table:
     def __len__(self) -> int:
         return len(self.cells)
 
+    @property
+    def has_index(self) -> bool:
+        """Whether the first column has no name, as pandas and R write an index."""
+        return self.cells.column_names[:1] in ([""], ["Unnamed: 0"])
+
     def column(self, column: str, key: str | None = None) -> pa.Array:
         """The column of that name, in any letter case. `key` is the setting that names it."""
         matches = self._matches(column)
         if len(matches) > 1:
             raise UserError(f"{self.name} has {len(matches)} columns called {column!r}.")
         if not matches:
-            found = ", ".join(repr(name[:60]) for name in self.cells.column_names[:20])
+            names = self.cells.column_names[:20]
+            found = ", ".join(repr(name[:60]) for name in ([INDEX, *names[1:]] if self.has_index else names))
             fix = f" Rename one, or train with {key} set to it." if key and found else ""
-            fix += " Without text, train with encoder.name=none." * (key == "data.text")
+            fix += HINTS.get(key, "") if found else ""
             raise UserError(f"{self.name} has no column {column!r}. It has {found or 'none'}.{fix}")
         values = self.cells.column(matches[0])
         if values.type == pa.uuid():
@@ -80,13 +96,20 @@ class Table:
 
     def _matches(self, column: str) -> list[int]:
         names = self.cells.column_names
-        exact = [i for i, name in enumerate(names) if name == column]
-        return exact or [i for i, name in enumerate(names) if plain(name) == plain(column)]
+        for spelling in (str, plain, bare):
+            if matches := [i for i, name in enumerate(names) if spelling(name) == spelling(column)]:
+                return matches
+        return [0] if column == INDEX and self.has_index else []
 
 
 def plain(column: str) -> str:
     """A column's name as it is compared."""
     return column.strip().lower()
+
+
+def bare(column: str) -> str:
+    """The same without the # that makes a header a comment."""
+    return plain(column).removeprefix("#").strip() or plain(column)
 
 
 def is_empty(values: pa.Array) -> Array:

@@ -1,5 +1,6 @@
 """Tables of nodes, of edges and of graphs, joined by id."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,13 +10,17 @@ import pyarrow.compute as pc
 
 from lmgnn.config import Config, DataConfig
 from lmgnn.data.features import read_columns, read_weights
-from lmgnn.data.fields import read_ends, read_ids, read_texts, some_ids
+from lmgnn.data.fields import find_ids, read_ends, read_ids, read_texts, some_ids, without_point_zero
 from lmgnn.data.labels import label_columns
+from lmgnn.data.layout import USUAL_ENDS
 from lmgnn.data.molecules import from_smiles
 from lmgnn.data.raw import Raw
-from lmgnn.data.table import TEXT, Table
+from lmgnn.data.table import HINTS, TEXT, Table
 from lmgnn.errors import UserError
 from lmgnn.store import Array
+
+PEOPLE = re.compile(r"user|customer|client|buyer|author|member|account|student|patient")
+THINGS = re.compile(r"item|product|movie|book|song|track|artist|paper|article|business|venue|course|game")
 
 
 class Tables(NamedTuple):
@@ -34,6 +39,9 @@ def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
         return from_smiles(graphs, config)
     notes = [note for table in tables if table is not None for note in table.notes]
     ends = read_ends(edges, config)
+    if not nodes.cells.num_columns and len(edges) and labelled:
+        nodes = _nodes_of_edges(edges, ends, config)
+        notes.append(f"There is no table of nodes, so they are the {len(nodes):,} ends of the edges.")
     if run.task == "graph" and config.graph in edges:  # then ids need differ only within a graph
         ids, own = some_ids(nodes, config.id, "data.id"), some_ids(edges, config.graph, "data.graph")
         keys = _within(some_ids(nodes, config.graph, "data.graph"), ids)
@@ -41,6 +49,10 @@ def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
         ends = {name: _within(own, end) for name, end in ends.items()}
     else:
         keys = ids = read_ids(nodes, config.id)
+    if config.header is None and labelled:
+        _check_header(edges, list(ends), keys)
+    if config.node_header is None and config.id != "id" and nodes.has_header_row:
+        _check_node_header(nodes, config.id, list(ends.values()), keys)
     src, dst = (_numbers(edges, name, end, keys, nodes.name) for name, end in ends.items())
     raw = Raw(
         ids,
@@ -55,6 +67,45 @@ def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
         notes=notes,
     )
     return _in_graphs(raw, graphs, config, labelled) if run.task == "graph" else raw
+
+
+def _nodes_of_edges(edges: Table, ends: dict[str, pa.Array], config: DataConfig) -> Table:
+    """List the distinct ends in ascending order, so that the order of the edges does not matter."""
+    (src_name, src), (dst_name, dst) = ends.items()
+    if src.type != dst.type or src.type == TEXT:
+        src, dst = (without_point_zero(pc.unique(each).cast(TEXT)) for each in (src, dst))
+    shared = src.filter(pc.is_in(src, dst))
+    names = [name.lower() for name in ends]
+    are_two_kinds = any(PEOPLE.search(a) and THINGS.search(b) for a, b in (names, names[::-1]))
+    if are_two_kinds and len(shared):
+        raise UserError(
+            f"{edges.name} has the id {shared[0].as_py()!r} both as {src_name} and as {dst_name}, which "
+            "would make them one node. Give each kind a prefix; or if they are one, give data.nodes."
+        )
+    ids = pc.unique(pa.concat_arrays([src, dst])).sort()
+    return Table(f"the ends of {edges.name}", pa.table({config.id: ids}))
+
+
+def _check_header(edges: Table, names: list[str], ids: pa.Array) -> None:
+    """Refuse a header that is really the first edge, which would be lost."""
+    if not edges.has_header_row or tuple(names) in USUAL_ENDS:
+        return
+    if (find_ids(pa.array(names, TEXT), ids) >= 0).any() or all(name.strip().isdigit() for name in names):
+        raise UserError(
+            f"The first row of {edges.name} has {names[0]!r} and {names[1]!r}, so it looks like an edge."
+            f"{HINTS['data.src']} If it is a header, set 'data.header=[]'."
+        )
+
+
+def _check_node_header(nodes: Table, name: str, ends: list[pa.Array], ids: pa.Array) -> None:
+    """Refuse a header that is really the first node, to which an edge leads."""
+    cell = pa.array([name], TEXT)
+    if find_ids(cell, ids)[0] < 0 and any(
+        end.type == TEXT and pc.index(end, name).as_py() >= 0 for end in ends
+    ):
+        raise UserError(
+            f"The first row of {nodes.name} has the id {name!r}, so it is a node.{HINTS['data.id']}"
+        )
 
 
 def _in_graphs(raw: Raw, graphs: Table | None, config: DataConfig, labelled: bool) -> Raw:
@@ -110,8 +161,6 @@ def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array |
 
 
 def _numbers(table: Table, column: str, cells: pa.Array, ids: pa.Array, listed_in: str) -> Array:
-    if cells.type != ids.type:  # say, integers in Parquet and their digits in CSV
-        cells, ids = cells.cast(TEXT), ids.cast(TEXT)
-    numbers = pc.index_in(cells, ids)
-    table.refuse(np.asarray(numbers.is_null()), cells, f"{column} is {{}}, which is no id in {listed_in}.")
-    return np.asarray(numbers)
+    numbers = find_ids(cells, ids)
+    table.refuse(numbers < 0, cells, f"{column} is {{}}, which is no id in {listed_in}.")
+    return numbers

@@ -65,7 +65,7 @@ def _placed(variant: Variant, folder: Place) -> Config:
 
 def _one_for_each_embedding(runs: Sequence[Config]) -> list[Config]:
     """Runs that start together would each embed the same texts, and only some would be timed with that."""
-    keys = {"name", "max_length", "windows", "precision"}
+    keys = {"name", "revision", "pooling", "prompt", "max_length", "windows", "precision"}
     shared = [run for run in runs if run.cache and run.encoder.name]
     return list({(run.data, *run.encoder.model_dump(include=keys).values()): run for run in shared}.values())
 

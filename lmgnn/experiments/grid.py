@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from math import prod
 
 from lmgnn.config import Config
 from lmgnn.errors import UserError
-from lmgnn.recipes import load_config
+from lmgnn.recipes import Settings, ignored_settings, no_effect, read_settings, unread_by, validate, without
 
 MOST_RUNS = 1000
 VALUE = re.compile(r"\[.*?\]|\{.*?\}|[^,]+")  # a comma in brackets belongs to its value
@@ -40,4 +40,19 @@ def variants(recipe: str, arguments: Sequence[str], seeds: int) -> list[Variant]
     if (count := seeds * prod(map(len, axes.values()))) > MOST_RUNS:
         raise UserError(f"That makes {count:,} runs, and the limit is {MOST_RUNS:,}.")
     grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    return [Variant(each, load_config(recipe, [*fixed, *map("=".join, each.items())])) for each in grid]
+    return _distinct(grid, [read_settings(recipe, [*fixed, *map("=".join, each.items())]) for each in grid])
+
+
+def _distinct(grid: list[dict[str, str]], settings: list[Settings]) -> list[Variant]:
+    """Merge the variants that differ only in a setting that they do not read. Some variant must read it."""
+    unread = [unread_by(validate(each)) for each in settings]
+    ignored = list(map(ignored_settings, settings))
+    for key in [*grid[0], *chain(*ignored)]:
+        if all(key in each for each in unread):
+            raise no_effect(key, unread[0][key])
+    found: dict[str, Variant] = {}
+    for choices, given, unread_keys, ignored_keys in zip(grid, settings, unread, ignored, strict=True):
+        read = {key: value for key, value in choices.items() if key not in unread_keys}
+        variant = Variant(read, validate(without(given, ignored_keys)))
+        found.setdefault(variant.label, variant)
+    return list(found.values())

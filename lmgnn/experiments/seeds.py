@@ -10,7 +10,7 @@ from lmgnn.models.pretrained import check_name
 from lmgnn.pipeline import read_data, train
 from lmgnn.results.display import Display
 from lmgnn.results.folder import claim_folder, is_finished
-from lmgnn.results.outputs import seed_runs, was_started
+from lmgnn.results.outputs import as_begun, seed_runs, stored_settings, was_started
 from lmgnn.results.summary import read_run
 from lmgnn.storage.places import Place
 from lmgnn.tasks.metrics import choose_metric
@@ -20,6 +20,8 @@ def train_seeds(config: Config, count: int) -> list[Place]:
     """One run for each of `count` seeds from `config.seed` on, in `output/seed-N`. Finished ones are kept."""
     if is_finished(config.output):
         raise UserError(f"{config.output} holds a single run. Choose another output for several seeds.")
+    if not config.overwrite:  # all seeds share the defaults that the first began with
+        config = as_begun(config, stored_settings(seed_runs(config, 1)[0].output))
     runs = seed_runs(config, count)
     for run in unfinished(runs):
         train(run)

@@ -11,7 +11,7 @@ from lmgnn import pipeline
 from lmgnn.config import Config, direction
 from lmgnn.errors import UserError
 from lmgnn.experiments.seeds import content_of
-from lmgnn.recipes import Settings, changed, validate
+from lmgnn.recipes import Settings, changed, ignored_settings, overridden, validate, without
 from lmgnn.results.display import Display
 from lmgnn.results.outputs import lasting, seed_runs
 from lmgnn.results.settings import decisive
@@ -37,7 +37,8 @@ def tune(settings: Settings, folder: Place, display: Display) -> Trial:
     if not (scored := [trial for trial in trials if "valid" in trial]):
         raise UserError(f"Every trial failed. The first: {trials[0]['error']}")
     best = max(scored, key=lambda trial: direction(content[0]) * trial["valid"])
-    recipe = changed(settings, best["settings"]).model_dump(
+    chosen = overridden(settings, best["settings"])
+    recipe = validate(without(chosen, ignored_settings(chosen))).model_dump(
         mode="json", exclude_unset=True, exclude={"tune", "output", "overwrite"}
     )
     title = f"# The best of {len(trials)} trials, with a validation score of {best['valid']:.4f}.\n"

@@ -19,6 +19,7 @@ from lmgnn.prediction.run import Run
 from lmgnn.prediction.saved import NodeModel
 from lmgnn.recipes import validate
 from lmgnn.results.display import Display
+from lmgnn.results.folder import run_files
 from lmgnn.storage.places import Place, explained, write_whole
 from lmgnn.store import Array
 from lmgnn.tasks.metrics import score
@@ -28,7 +29,7 @@ AS_TABLES = "Give the graph by --graphs, or by --nodes and --edges."
 
 
 def explain(
-    run: Run, ids: Sequence[str], files: Sequence[str | None], top: int | None, out: Place
+    run: Run, ids: Sequence[str], files: Sequence[list[str] | None], top: int | None, out: Place
 ) -> Iterator[str]:
     """`files` are new nodes, edges and graphs. Without any, the ids are those of training."""
     molecule = None
@@ -91,8 +92,8 @@ def share_of_top(scores: Array, truth: Array) -> float:
 
 def _training_graphs(run: Run) -> tuple[Config, Raw]:
     """A run does not store them, so they are read again."""
-    with explained("read", file := run.folder / "config.yaml"):
-        config = validate(yaml.safe_load(file.read_bytes()))
+    with explained("read", file := run_files(run.folder) / "config.yaml"):
+        config = validate({"format": 1} | yaml.safe_load(file.read_bytes()))  # format 1 did not name itself
     if config.data.name == "python":
         raise UserError(f"{run.folder} was trained on tables that were passed in Python. {AS_TABLES}")
     if assemble(raw := read_raw(config), config).digest() != run.metrics["digests"]["data"]:
@@ -100,6 +101,6 @@ def _training_graphs(run: Run) -> tuple[Config, Raw]:
     return config, raw
 
 
-def _new_graphs(run: Run, files: Sequence[str | None]) -> tuple[Config, Raw]:
+def _new_graphs(run: Run, files: Sequence[list[str] | None]) -> tuple[Config, Raw]:
     config, (nodes, edges, graphs) = run.model.config, files
     return config, from_tables(given_tables(config.data, nodes, edges, graphs), config, labelled=False)

@@ -33,8 +33,9 @@ class Graph:
         directed: bool = False,
         features: Array | None = None,
         weights: Array | None = None,
+        repeats: Literal["mean", "first"] = "mean",
     ) -> "Graph":
-        """A repeated edge counts once, with its first values. Self-loops go: layers have a self term."""
+        """A repeated edge counts once, with its mean values. Self-loops go: layers have a self term."""
         src, dst = src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False)
         offsets, neighbours = _compress(src, dst, num_nodes, not directed)
         if features is None and weights is None:
@@ -43,9 +44,13 @@ class Graph:
         if not directed:  # first, so that a row in the edge's own direction replaces its mirror image
             _find_rows(offsets, neighbours, dst, src, rows)
         _find_rows(offsets, neighbours, src, dst, rows)
-        return cls(
-            offsets, neighbours, *(None if each is None else each[rows] for each in (features, weights))
+        firsts = (
+            _first_rows(offsets, neighbours, src, dst, rows) if repeats == "mean" else np.empty(0, np.int32)
         )
+        values = (
+            None if each is None else _mean_of_repeats(each, firsts)[rows] for each in (features, weights)
+        )
+        return cls(offsets, neighbours, *values)
 
     def with_directions(self, src: Array, dst: Array) -> "Graph":
         """Note how the edges of this undirected graph were listed, unless each was listed both ways."""
@@ -103,6 +108,30 @@ def pair_numbers(src: Array, dst: Array) -> Array:
 def ranges(firsts: Array, counts: Array) -> Array:
     """The numbers from each of `firsts` on, so many of each."""
     return np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+
+
+def _mean_of_repeats(values: Array, firsts: Array) -> Array:
+    """Give each repeated edge's first row the mean of all its rows. `firsts` has each row's first row."""
+    later = np.flatnonzero(firsts != np.arange(len(firsts), dtype=np.int32))
+    if not len(later):
+        return values
+    repeated, places, counts = np.unique(firsts[later], return_inverse=True, return_counts=True)
+    sums = values[repeated].astype(np.float64)
+    np.add.at(sums, places, values[later].astype(np.float64))
+    values = values.copy()
+    values[repeated] = (sums.T / (counts + 1)).T
+    return values
+
+
+@njit(cache=True, nogil=True)
+def _first_rows(offsets: Array, neighbours: Array, src: Array, dst: Array, rows: Array) -> Array:
+    """For each row of the edge list, return the first one with the same source and target."""
+    firsts = np.arange(len(src)).astype(np.int32)
+    for row in range(len(src)):
+        if src[row] != dst[row]:
+            first, last = offsets[dst[row]], offsets[dst[row] + 1]
+            firsts[row] = rows[first + np.searchsorted(neighbours[first:last], src[row])]
+    return firsts
 
 
 @njit(cache=True, nogil=True)

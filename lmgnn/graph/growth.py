@@ -1,6 +1,7 @@
 """A graph with more nodes and edges, and the part of it around a few nodes. The old graph is not copied."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -41,13 +42,14 @@ class GrownGraph:
         directed: bool = False,
         features: Array | None = None,
         weights: Array | None = None,
+        repeats: Literal["mean", "first"] = "mean",
     ) -> "GrownGraph":
         """An edge that `old` has stays as it is."""
         new = ~old.has_edges(src, dst)
         ends, places = np.unique(np.concatenate([src[new], dst[new]]), return_inverse=True)
         src, dst = np.split(places, 2)
         features, weights = (None if each is None else each[new] for each in (features, weights))
-        added = Graph.from_edges(src, dst, len(ends), directed, features, weights)
+        added = Graph.from_edges(src, dst, len(ends), directed, features, weights, repeats)
         if old.directions is not None:
             both_ways = np.full(added.num_edges, INCOMING + OUTGOING, np.uint8)
             added = replace(added, directions=both_ways).with_directions(src, dst)

@@ -4,25 +4,48 @@ import numpy as np
 
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
+from lmgnn.graph.sides import SOURCES, TARGETS, UNKNOWN
 from lmgnn.store import Array
 
 ATTEMPTS = 200
 
 
-def corrupt(graph: Graph, pairs: Array, among: Array | None, random: np.random.Generator) -> Array:
-    """Each pair's first node, with a uniform one of `among`, or of all, that it has no edge to.
+class NegativeSampler:
+    """Draws uniformly from `among`, or from all nodes. With `sides`, a node is replaced from its own side."""
 
-    Where that node has an edge to nearly every other, both are drawn.
-    """
-    pairs, wrong = pairs.copy(), np.arange(len(pairs))
-    for attempt in range(ATTEMPTS):
-        if not len(wrong):
-            return pairs
-        first = 1 if attempt < ATTEMPTS // 4 else 0
-        drawn = random.integers(
-            graph.num_nodes if among is None else len(among), size=(len(wrong), 2 - first)
+    def __init__(self, graph: Graph, among: Array | None = None, sides: Array | None = None) -> None:
+        self.graph, self.sides = graph, sides
+        among = np.arange(graph.num_nodes, dtype=np.int32) if among is None else among
+        self.pools = {UNKNOWN: among}
+        if sides is not None:
+            self.pools |= {side: among[sides[among] == side] for side in (SOURCES, TARGETS)}
+
+    def corrupt(self, pairs: Array, random: np.random.Generator) -> Array:
+        """For `pairs` [count, 2], return each first node with another second one, to which it has no edge.
+
+        Where that node has an edge to nearly every other, both are drawn.
+        """
+        if self.sides is None:
+            return self._redraw(pairs, UNKNOWN, UNKNOWN, random)
+        negatives = pairs.copy()
+        for first, second in ((SOURCES, TARGETS), (TARGETS, SOURCES), (UNKNOWN, UNKNOWN)):
+            rows = self.sides[pairs[:, 1]] == second
+            negatives[rows] = self._redraw(pairs[rows], first, second, random)
+        return negatives
+
+    def _redraw(self, pairs: Array, first: int, second: int, random: np.random.Generator) -> Array:
+        pairs, wrong = pairs.copy(), np.arange(len(pairs))
+        for attempt in range(ATTEMPTS):
+            if not len(wrong):
+                return pairs
+            pools = (
+                [self.pools[second]] if attempt < ATTEMPTS // 4 else [self.pools[first], self.pools[second]]
+            )
+            drawn = random.integers(list(map(len, pools)), size=(len(wrong), len(pools)))
+            for column, (pool, places) in enumerate(zip(pools, drawn.T, strict=True), 2 - len(pools)):
+                pairs[wrong, column] = pool[places]
+            src, dst = pairs[wrong].T
+            wrong = wrong[(src == dst) | self.graph.has_edges(src, dst)]
+        raise UserError(
+            "Nearly every pair of nodes has an edge, so there are no negatives to learn links from."
         )
-        pairs[wrong, first:] = drawn if among is None else among[drawn]
-        src, dst = pairs[wrong].T
-        wrong = wrong[(src == dst) | graph.has_edges(src, dst)]
-    raise UserError("Nearly every pair of nodes has an edge, so there are no negatives to learn links from.")

@@ -28,6 +28,8 @@ class Shape:
     pair_outputs: int = 0
     pair_features: int = 0
     symmetric: bool = True
+    embedding_width: int = 0  # the first inputs come from the encoder,
+    embedding_gain: float = 1.0  # and are so many times its own output
 
 
 class Backbone(nn.Module, ABC):

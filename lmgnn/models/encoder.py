@@ -1,6 +1,6 @@
-"""The encoder: a pretrained transformer, averaged over the real tokens of each text."""
+"""The encoder: a pretrained transformer, and the pooling and other modules that it declares."""
 
-import json
+import math
 from copy import deepcopy
 from pathlib import Path
 
@@ -13,12 +13,16 @@ from lmgnn.graph.devices import to_device
 from lmgnn.models.dropout import replace_dropout
 from lmgnn.models.gelu import replace_gelu
 from lmgnn.models.packing import Packing, Windows, allow_packing
-from lmgnn.models.pretrained import first_position, load_tokenizer, load_transformer
+from lmgnn.models.pretrained import first_position, load_transformer
+from lmgnn.models.sentence_modules import Normalize, SentenceModules
 from lmgnn.models.tokens import Tokenizer, Tokens
 from lmgnn.models.tuning import choose_tuned
 from lmgnn.store import Array
 
 TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}  # in inference: a CPU is fastest within its cache
+USUAL_ENTRY = float(
+    __import__("os").environ.get("ENTRY", 0.4)
+)  # the size of an embedding's entries, where it is not normalised
 TOKEN_MULTIPLE = 32  # in bf16 a CPU compiles a kernel for each new shape, so there should be few
 
 
@@ -27,8 +31,14 @@ class Encoder(nn.Module):
         super().__init__()
         assert config.name is not None
         self.config = config
-        self.tokenizer = Tokenizer(load_tokenizer(config.name), config.max_length, config.windows)
-        self.transformer = load_transformer(config.name, config.max_length)
+        self.declared = SentenceModules.load(config)
+        self.tokenizer = Tokenizer(config, self.declared)
+        self.transformer = load_transformer(config)
+        self.layers = nn.Sequential(*self.declared.layers)
+        self.width = self.declared.width(self.transformer.config.hidden_size)
+        # Standardised features would drown a vector of unit length. A power of 2 can be undone exactly.
+        is_unit = bool(self.layers) and isinstance(self.layers[-1], Normalize)
+        self.gain = 2.0 ** round(math.log2(self.width**0.5 * USUAL_ENTRY)) if is_unit else 1.0
         self.packs, self._first_position = allow_packing(self.transformer), first_position(self.transformer)
         replace_dropout(self.transformer)
         replace_gelu(self.transformer)
@@ -36,15 +46,11 @@ class Encoder(nn.Module):
         self._merged = lambda: self.transformer if adapters is None else deepcopy(adapters).merge_and_unload()
 
     def forward(self, tokens: Tokens, nodes: Array) -> Tensor:
-        """[nodes, width] in float32: the mean over the tokens of all a node's windows."""
+        """Return [nodes, width] in float32: the model's embeddings, times `gain`."""
         windows = self.tokenizer.frame(tokens, nodes)
         with torch.autocast(self.transformer.device.type, torch.bfloat16, self.uses_bf16):
             hidden = self._hidden(windows)
-        rows = self._tensor(windows.rows.repeat(windows.lengths))
-        counts = self._tensor(np.bincount(windows.rows, windows.lengths).astype(np.float32))
-        return (
-            counts.new_zeros(len(nodes), hidden.shape[1]).index_add(0, rows, hidden.float()) / counts[:, None]
-        )
+        return self.gain * self.layers(self.declared.pool(hidden, windows, self.tokenizer.prompt_tokens))
 
     def encode(self, tokens: Tokens, nodes: Array) -> Tensor:
         """The same for any number of nodes, in batches of similar length."""
@@ -55,6 +61,7 @@ class Encoder(nn.Module):
     def batches(self, tokens: Tokens, nodes: Array) -> list[Array]:
         """Positions in `nodes`, longest first, grouped so that each padded batch has about the same size."""
         lengths = tokens.lengths(nodes) + len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
+        lengths = lengths.clip(min=1)
         rest, batches = np.argsort(-lengths, kind="stable"), []
         while len(rest):
             longest = lengths[rest[0]]
@@ -64,21 +71,10 @@ class Encoder(nn.Module):
         return batches
 
     def save(self, folder: Path) -> None:
-        """A plain Hugging Face folder, with any LoRA merged in, and its pooling for sentence-transformers."""
+        """A plain Hugging Face folder, with any LoRA merged in, and its modules for sentence-transformers."""
         self._merged().save_pretrained(folder)
         self.tokenizer.pretrained.save_pretrained(folder)
-        modules = [
-            {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
-            for number, (path, kind) in enumerate([("", "Transformer"), ("1_Pooling", "Pooling")])
-        ]
-        pooling = {"word_embedding_dimension": self.transformer.config.hidden_size, "pooling_mode": "mean"}
-        (folder / "1_Pooling").mkdir()
-        for name, content in {
-            "modules.json": modules,
-            "sentence_bert_config.json": {"max_seq_length": self.config.max_length},
-            "1_Pooling/config.json": pooling,
-        }.items():
-            (folder / name).write_text(json.dumps(content, indent=2))
+        self.declared.save(folder, self.transformer.config.hidden_size, self.config.max_length)
 
     @property
     def uses_bf16(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lmgnn.models.encoder import Encoder
 from lmgnn.models.pretrained import is_head
+from lmgnn.models.sentence_modules import SentenceModules
 from lmgnn.storage.digest import digest
 
 
@@ -14,6 +15,9 @@ class Fingerprint:
     weights: str
     arithmetic: str  # which changes an embedding in its last digits
     unknown_token: int | None
+    width: int
+    gain: float
+    description: str
 
     @property
     def content(self) -> str:
@@ -28,9 +32,19 @@ def fingerprint(encoder: Encoder) -> Fingerprint:
     settings = transformer.config.to_diff_dict() | {"transformers_version": None}
     state = transformer.state_dict().items()
     weights = [t.cpu().numpy() for name, t in state if not is_head(name) and ".lora_" not in name]
+    weights += [t.cpu().numpy() for t in encoder.layers.state_dict().values()]
+    declared = encoder.declared
+    # Plain mean pooling adds nothing, so such an encoder has the digest that it had in format 1.
+    modules = (
+        [] if declared == SentenceModules() else [declared.describe(), declared.pools_prompt, encoder.gain]
+    )
+    preparation = [declared.prompt, declared.lower_case] if declared.prompt or declared.lower_case else []
     return Fingerprint(
-        tokenizer=digest(rules, encoder.tokenizer.prefix, encoder.tokenizer.suffix),
-        weights=digest(settings, *weights),
+        tokenizer=digest(rules, encoder.tokenizer.prefix, encoder.tokenizer.suffix, *preparation),
+        weights=digest(settings, *weights, *modules),
         arithmetic=f"{transformer.device.type} {'bf16' if encoder.uses_bf16 else 'fp32'}",
         unknown_token=tokenizer.unk_token_id,
+        width=encoder.width,
+        gain=encoder.gain,
+        description=declared.describe(),
     )

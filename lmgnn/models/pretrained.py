@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,12 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from lmgnn.config import EncoderConfig
 from lmgnn.errors import UserError
 from lmgnn.models.esm import esm_tokenizer, is_checkpoint, read_checkpoint
+
+# A model's config.json may name code of its own, or an attention kernel on the hub. Neither is followed.
+NO_REMOTE_CODE = {"trust_remote_code": False, "attn_implementation": None}
 
 
 def check_name(name: str) -> None:
@@ -26,29 +31,58 @@ def check_name(name: str) -> None:
         )
 
 
-def load_tokenizer(name: str) -> Any:
+def model_file(config: EncoderConfig, path: str) -> Path | None:
+    """Return one of a model's files, from its folder or from the hub, or None if it has no such file."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    name = str(config.name)
+    if Path(name).exists():
+        return Path(name, path) if Path(name, path).is_file() else None
+    with _loading(name):
+        try:
+            return Path(hf_hub_download(name, path, revision=config.revision))
+        except EntryNotFoundError as error:
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", 0)
+            if status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                raise OSError(f"it answered {status} for {path}") from error
+            return None
+
+
+def load_tokenizer(config: EncoderConfig) -> Any:
+    name = str(config.name)
+    if config.revision and Path(name).exists():
+        raise UserError(f"encoder.revision is for a model on the hub, and {name} is on this machine.")
     with _loading(name) as transformers:
         if is_checkpoint(name):
             return esm_tokenizer()
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, revision=config.revision, trust_remote_code=False
+        )
     # Without its files, transformers makes a tokenizer that reads every word as unknown.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"The encoder {name} has no tokenizer files.")
     return tokenizer
 
 
-def load_transformer(name: str, max_length: int) -> Any:
+def load_transformer(config: EncoderConfig) -> Any:
+    name = str(config.name)
     with _loading(name) as transformers:
         if is_checkpoint(name):
             model, absent = read_checkpoint(name)
         else:
             model, report = transformers.AutoModel.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                name,
+                revision=config.revision,
+                dtype=torch.float32,
+                output_loading_info=True,
+                use_kernels=False,
+                **NO_REMOTE_CODE,
             )
             absent = report["missing_keys"]
     if missing := sorted(weight for weight in absent if not is_head(weight)):
         raise UserError(f"The encoder {name} lacks {len(missing)} weights, such as {missing[0]}.")
-    check_length(model, name, max_length)
+    check_length(model, name, config.max_length)
     if model.config.model_type == "deberta":
         _allow_autocast(model)
     return model
@@ -59,14 +93,17 @@ def check_length(model: Any, name: str, max_length: int) -> None:
         raise UserError(f"encoder.max_length is {max_length}, but {name} takes {limit} tokens at most.")
 
 
-def weightless_transformer(name: str) -> Any:
+def weightless_transformer(config: EncoderConfig) -> Any:
     """Its shapes alone, for which only a model's config is downloaded."""
+    name = str(config.name)
     with _loading(name) as transformers:
         if is_checkpoint(name):
             return read_checkpoint(name)[0]
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        shapes = transformers.AutoConfig.from_pretrained(
+            name, revision=config.revision, trust_remote_code=False
+        )
         with torch.device("meta"):
-            return transformers.AutoModel.from_config(config, trust_remote_code=False)
+            return transformers.AutoModel.from_config(shapes, **NO_REMOTE_CODE)
 
 
 def is_head(parameter: str) -> bool:

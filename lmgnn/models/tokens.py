@@ -8,7 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lmgnn.config import EncoderConfig
+from lmgnn.errors import UserError
 from lmgnn.models.packing import Windows
+from lmgnn.models.pretrained import load_tokenizer
+from lmgnn.models.sentence_modules import SentenceModules
 from lmgnn.store import Array
 
 TEXTS_AT_ONCE = 2048
@@ -34,35 +38,67 @@ class Tokens:
 
 
 class Tokenizer:
-    """Keeps up to `windows` windows of each text, each of `max_length` tokens with its frame."""
+    """Keeps up to `windows` windows of each text, each of `max_length` tokens with frame and prompt."""
 
-    def __init__(self, pretrained: Any, max_length: int, windows: int = 1) -> None:
-        self.pretrained = pretrained
-        self.prefix, self.suffix = _frame(pretrained)
-        self.room = max_length - len(self.prefix) - len(self.suffix)
-        self.limit = self.room * windows
+    def __init__(self, config: EncoderConfig, modules: SentenceModules) -> None:
+        self.pretrained, self.prompt, self.lower_case = (
+            load_tokenizer(config),
+            modules.prompt,
+            modules.lower_case,
+        )
+        self.prefix, self.suffix = _frame(self.pretrained)
+        self.filler = [
+            self.pretrained.eos_token_id or 0
+        ]  # for a text without any token, which could not be pooled
+        if config.pooling != "auto" and not (self.prefix or self.suffix):
+            self.suffix = self.filler  # so that a decoder has one token that has seen all the others
+        # The space that ends a prompt may become a part of the text's first token.
+        self.repeated = self._count(self.prompt.rstrip())
+        self.prompt_tokens = len(self.prefix) + self._count(self.prompt) if self.prompt else 0
+        self.room = config.max_length - len(self.prefix) - len(self.suffix) - self.repeated
+        if self.room < 1:
+            raise UserError(
+                f"The prompt leaves no room for a text in encoder.max_length={config.max_length}."
+            )
+        self.limit = self.repeated + self.room * config.windows
 
     def __call__(self, texts: pa.Array) -> Tokens:
         split = self._residues if type(self.pretrained).__name__ == "EsmTokenizer" else self._words
         parts = []
         for start in range(0, len(texts), TEXTS_AT_ONCE):
-            whole = split(texts[start : start + TEXTS_AT_ONCE])
+            whole = split(self._prepared(texts[start : start + TEXTS_AT_ONCE]))
             kept, truncated = pc.list_slice(whole, 0, self.limit), np.diff(whole.offsets) > self.limit
             parts.append(Tokens(np.asarray(kept.values), np.asarray(kept.offsets), int(truncated.sum())))
         return Tokens.join(parts)
 
     def frame(self, tokens: Tokens, nodes: Array) -> Windows:
         """A text that needs several windows is cut into equal ones."""
-        totals = tokens.lengths(nodes)
+        heads, shared = tokens.offsets[nodes], np.minimum(tokens.lengths(nodes), self.repeated)
+        totals = tokens.lengths(nodes) - shared
         counts = np.maximum(-(-totals // self.room), 1)
         rows = np.repeat(np.arange(len(nodes)), counts)
         window = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
-        starts, stops = (
-            tokens.offsets[nodes[rows]] + totals[rows] * w // counts[rows] for w in (window, window + 1)
+        heads, bodies = heads[rows], (heads + shared)[rows]
+        starts, stops = (bodies + totals[rows] * w // counts[rows] for w in (window, window + 1))
+        lengths = bodies - heads + stops - starts + len(self.prefix) + len(self.suffix)
+        pieces: list[Any] = []
+        for head, body, start, stop, length in zip(heads, bodies, starts, stops, lengths, strict=True):
+            pieces += [
+                self.prefix,
+                tokens.ids[head:body],
+                tokens.ids[start:stop],
+                self.suffix if length else self.filler,
+            ]
+        return Windows(np.concatenate(pieces, dtype=np.int64, casting="unsafe"), lengths.clip(min=1), rows)
+
+    def _prepared(self, texts: pa.Array) -> pa.Array:
+        texts = pc.utf8_replace_slice(texts, 0, 0, self.prompt) if self.prompt else texts
+        return pc.utf8_lower(texts) if self.lower_case else texts
+
+    def _count(self, text: str) -> int:
+        return len(
+            self.pretrained(text.lower() if self.lower_case else text, add_special_tokens=False)["input_ids"]
         )
-        parts = [(self.prefix, tokens.ids[a:b], self.suffix) for a, b in zip(starts, stops, strict=True)]
-        ids = np.concatenate([piece for part in parts for piece in part], dtype=np.int64, casting="unsafe")
-        return Windows(ids, stops - starts + len(self.prefix) + len(self.suffix), rows)
 
     def _words(self, texts: pa.Array) -> pa.Array:
         encoded = self.pretrained(
@@ -95,7 +131,5 @@ def _frame(pretrained: Any) -> tuple[list[int], list[int]]:
     """The special tokens before and after a text, such as [CLS] and [SEP]."""
     bare = pretrained("A", add_special_tokens=False)["input_ids"]
     framed = pretrained("A")["input_ids"]
-    if framed == bare:  # a decoder has none, but an empty text needs one token to average
-        return [], [pretrained.eos_token_id or 0]
     start = framed.index(bare[0])
     return framed[:start], framed[start + len(bare) :]

@@ -9,16 +9,17 @@ import pyarrow.compute as pc
 
 from lmgnn.config import DataConfig
 from lmgnn.data import structure
-from lmgnn.data.assembly import spare_edges
 from lmgnn.data.features import read_like, read_weights
-from lmgnn.data.fields import read_ends, read_ids, read_texts
+from lmgnn.data.fields import read_ends, read_ids, read_texts, without_point_zero
 from lmgnn.data.frames import from_records
 from lmgnn.data.table import TEXT, Table, is_empty
 from lmgnn.data.tables import Tables
+from lmgnn.data.times import edge_time_column, forward_in_time, read_times
+from lmgnn.data.visibility import spare_edges
 from lmgnn.errors import UserError
 from lmgnn.graph.growth import GrownGraph
 from lmgnn.prediction.saved import NodeModel
-from lmgnn.results.node_file import EMBEDDING, TEXT_DIGEST, text_digests
+from lmgnn.results.node_file import EMBEDDING, TEXT_DIGEST, TIME, text_digests
 from lmgnn.storage.places import Place
 from lmgnn.store import Array
 
@@ -60,9 +61,13 @@ class Query:
 
     def find(self, model: NodeModel, table: Table, column: str, ends: pa.Array) -> Array:
         """The numbers of these ids, which are the query's, or else the training graph's."""
-        found = np.append(self.nodes[: len(self.ids)], -1)[_places(ends, self.ids)]
-        if self.linked:
-            found[found < 0] = model.nodes.find(ends.filter(found < 0))
+        found = np.full(len(ends), -1)
+        for spelled in (ends.cast(TEXT), without_point_zero(ends.cast(TEXT))):
+            found[found < 0] = np.append(self.nodes[: len(self.ids)], -1)[
+                _places(spelled.filter(found < 0), self.ids)
+            ]
+            if self.linked and (found < 0).any():
+                found[found < 0] = model.nodes.find(spelled.filter(found < 0))
         where = "among the nodes or in the training graph" if self.linked else "among the nodes"
         table.refuse(found < 0, ends, f"{column} is {{}}, which is no id {where}.")
         return found
@@ -100,11 +105,7 @@ def read_query(
 
     query = Query(ids, numbers, unseen, texts, features, _ungrown(model), linked)
     src, dst = (query.find(model, edges, *each) for each in ends.items())
-    graph = GrownGraph.of(model.graph, count + new.sum(), src, dst, config.directed, *_values(model, edges))
-    known, loops = int(model.graph.has_edges(src, dst).sum()), int((src == dst).sum())
-    notes += spare_edges(
-        loops, len(src) - known - loops - graph.added.num_edges // (1 if config.directed else 2)
-    )
+    graph = _with_edges(model, query, tables, src, dst, notes)
     if texts is not None and (empty := (is_empty(texts) & unseen).sum()):
         notes.append(f"{empty:,} nodes have no text; they are encoded as an empty one.")
     if not (model.config.encoder.name or config.node_features) and len(ids):
@@ -112,6 +113,41 @@ def read_query(
             model.config.task, ids, graph.around(numbers, 1).graph.degrees[: len(ids)]
         )
     return replace(query, graph=graph, features=features)
+
+
+def _with_edges(
+    model: NodeModel, query: Query, tables: Tables, src: Array, dst: Array, notes: list[str]
+) -> GrownGraph:
+    """Add the edges to the training graph, by the rule in time that training followed."""
+    config, values = model.config.data, _values(model, tables.edges, notes)
+    directed, rows = config.directed, np.arange(len(src))
+    if TIME in model.nodes.columns:
+        column = edge_time_column(tables.edges, config) if len(src) else None
+        own_times = read_times(tables.edges, column, "data.edge_time") if column else None
+        times = (_times(model, query, tables.nodes, ends) for ends in (src, dst))
+        src, dst, rows = forward_in_time(src, dst, next(times), next(times), own_times, directed)
+        directed = True
+        if late := len(tables.edges) - len(np.unique(rows)):
+            notes.append(f"{late:,} edge rows are later than the nodes that they lead to, and are left out.")
+    elif model.config.task == "edge" and config.split_by == "time" and str(config.split) in tables.edges:
+        own_times = read_times(tables.edges, str(config.split))
+        rows = np.flatnonzero(own_times == own_times.min())  # the others are later than some that are scored
+        src, dst = src[rows], dst[rows]
+    features, weights = (None if each is None else each[rows] for each in values)
+    count = max(model.graph.num_nodes, query.nodes.max(initial=0) + 1)
+    graph = GrownGraph.of(model.graph, count, src, dst, directed, features, weights, config.repeated_edges)
+    known, loops = int(model.graph.has_edges(src, dst).sum()), int((src == dst).sum())
+    notes += spare_edges(loops, len(src) - known - loops - graph.added.num_edges // (1 if directed else 2))
+    return graph
+
+
+def _times(model: NodeModel, query: Query, nodes: Table, asked: Array) -> Array:
+    """Return the times of the `asked` nodes. A new one without a time is the latest."""
+    count, column = model.graph.num_nodes, str(model.config.data.split)
+    given = read_times(nodes, column) if column in nodes else np.full(len(query.ids), np.inf)
+    times, of_new = model.nodes.take(TIME, asked)[:, 0], given[query.nodes >= count]
+    times[asked >= count] = of_new[asked[asked >= count] - count]
+    return times
 
 
 def _read_nodes(
@@ -128,7 +164,7 @@ def _read_nodes(
     if model.config.encoder.name:
         texts = read_texts(nodes, ids, config, notes)
     if config.node_features:
-        features = read_like(nodes, config.node_features, model.scalings["node_scaling"])
+        features = read_like(nodes, config.node_features, model.scalings["node_scaling"], notes)
     return ids, texts, features
 
 
@@ -139,7 +175,7 @@ def _places(ends: pa.Array, ids: pa.Array) -> Array:
 def _ungrown(model: NodeModel) -> GrownGraph:
     none = np.empty(0, np.int64)
     return GrownGraph.of(
-        model.graph, model.graph.num_nodes, none, none, False, *_values(model, from_records([], ""))
+        model.graph, model.graph.num_nodes, none, none, False, *_values(model, from_records([], ""), [])
     )
 
 
@@ -152,11 +188,11 @@ def _is_unchanged(model: NodeModel, numbers: Array, texts: pa.Array | None, feat
     return same
 
 
-def _values(model: NodeModel, edges: Table) -> tuple[Array | None, Array | None]:
+def _values(model: NodeModel, edges: Table, notes: list[str]) -> tuple[Array | None, Array | None]:
     """The edges' features and weights, where the model reads them."""
     config, features, weights = model.config.data, None, None
     if model.graph.edge_features is not None:
-        features = read_like(edges, config.edge_features, model.scalings["edge_scaling"])
+        features = read_like(edges, config.edge_features, model.scalings["edge_scaling"], notes)
     if model.graph.weights is not None:
         name = "weight" if config.edge_weight == "auto" else str(config.edge_weight)
         if len(edges) and name not in edges:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from lmgnn import forward
 from lmgnn.data import structure
 from lmgnn.data.dataset import Pairs
-from lmgnn.data.features import Features, read_like
+from lmgnn.data.features import Features
 from lmgnn.data.fields import read_ends
 from lmgnn.data.raw import Raw
 from lmgnn.data.table import Table
@@ -20,7 +20,7 @@ from lmgnn.prediction.scoring import Scorer, encode
 from lmgnn.prediction.suggestions import suggest_links
 from lmgnn.results.tables import embedding_tables, linked, predicted
 from lmgnn.runtime.group import Group
-from lmgnn.store import Rows
+from lmgnn.store import Array, Rows
 from lmgnn.training.worker import GNNState, Inputs
 
 
@@ -52,25 +52,26 @@ class OfNodes(Request):
 
     def embed(self, group: Group, after_gnn: bool) -> pa.Table:
         scorer = Scorer(self.model, self.query, group)
-        return pa.concat_tables(
-            embedding_tables(self.query.ids, scorer.hidden() if after_gnn else Rows.of(scorer.vectors))
-        )
+        if after_gnn:
+            return pa.concat_tables(embedding_tables(self.query.ids, scorer.hidden()))
+        return pa.concat_tables(embedding_tables(self.query.ids, Rows.of(scorer.vectors), self.model.shape))
 
 
 @dataclass(frozen=True)
 class OfPairs(OfNodes):
     pairs: Table
+    features: Array | None  # of the pairs, scaled
 
     def predict(self, group: Group) -> pa.Table:
-        model, config, features = self.model, self.model.config.data, None
+        model, config, features = self.model, self.model.config.data, self.features
         ends = read_ends(self.pairs, config)
         numbers = np.stack([self.query.find(model, self.pairs, *each) for each in ends.items()], axis=1)
-        if model.shape.pair_features:
-            features = read_like(self.pairs, config.edge_features, model.scalings["edge_scaling"])
         scorer = Scorer(model, query := self.query.including(numbers), group)
         order = np.argsort(query.nodes)
         pairs = group.put(Pairs(order[np.searchsorted(query.nodes, numbers, sorter=order)], features))
-        logits = np.concatenate(list(forward.of_pairs(group, scorer.gnn, pairs, [scorer.outputs()])))
+        logits = np.concatenate(
+            list(forward.of_pairs(group, scorer.gnn, pairs, lambda period: scorer.outputs()))
+        )
         said = linked(logits) if model.config.task == "link" else predicted(model.task, model.classes, logits)
         return pa.table(dict(zip(("src", "dst"), ends.values(), strict=True)) | said)
 
@@ -113,7 +114,10 @@ class OfGraphs(Request):
         )
         if not len(raw.src) and model.shape.edge_features:
             of_edges = np.empty((0, model.shape.edge_features), np.float16)
-        graph = Graph.from_edges(raw.src, raw.dst, len(raw.ids), model.config.data.directed, of_edges)
+        config = model.config.data
+        graph = Graph.from_edges(
+            raw.src, raw.dst, len(raw.ids), config.directed, of_edges, repeats=config.repeated_edges
+        )
         parts = [
             each
             for each in (None if raw.texts is None else encode(group, raw.texts), of_nodes)

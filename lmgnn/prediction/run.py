@@ -15,8 +15,9 @@ import pyarrow as pa
 import torch
 from pyarrow import parquet
 
-from lmgnn.data.fields import edge_keys
+from lmgnn.data.features import read_like
 from lmgnn.data.given import Frame, given_tables, read_given
+from lmgnn.data.layout import edge_layout
 from lmgnn.data.tables import Tables, from_tables
 from lmgnn.errors import UserError, WorkerLost, suggest
 from lmgnn.models.backbone import Backbone
@@ -24,6 +25,7 @@ from lmgnn.prediction.query import KnownIds, Query, read_query
 from lmgnn.prediction.requests import OfGraphs, OfNodes, OfPairs, Request, Suggestions
 from lmgnn.prediction.saved import NodeModel, SavedModel
 from lmgnn.results.display import Display
+from lmgnn.results.folder import run_files
 from lmgnn.runtime.group import Group, InProcess
 from lmgnn.runtime.resources import allot
 from lmgnn.runtime.start import connect, memory_explained
@@ -53,7 +55,7 @@ class Run:
         self.folder = folder.absolute() if isinstance(folder, Path) else folder
         self.display = display
         with explained("read", folder):
-            model = self.folder if (self.folder / "model.json").exists() else self.folder / "model"
+            model = self.folder if (self.folder / "model.json").exists() else run_files(self.folder) / "model"
             if not (model / "model.json").exists():
                 raise UserError(f"{folder} is not a finished run: it has no model/model.json.")
             if not isinstance(model, Path):
@@ -69,7 +71,7 @@ class Run:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        with explained("read", file := self.folder / "metrics.json"):
+        with explained("read", file := run_files(self.folder) / "metrics.json"):
             return dict(json.loads(file.read_bytes()))
 
     @cached_property
@@ -105,11 +107,15 @@ class Run:
             asked = (
                 tables.edges
                 if pairs is None
-                else read_given(pairs, "pairs", edge_keys(self.model.config.data))
+                else read_given(pairs, edge_layout(self.model.config.data, "pairs"))
             )
             if not len(asked):
                 raise UserError(f"There are no {'edges' if pairs is None else 'pairs'} to score.")
-            request = OfPairs(request.model, request.query, asked)
+            features = None
+            if self.model.shape.pair_features:
+                names = self.model.config.data.edge_features
+                features = read_like(asked, names, self.model.scalings["edge_scaling"], notes)
+            request = OfPairs(request.model, request.query, asked, features)
             notes += asked.notes if pairs is not None else []
         return self._answer(request, request.predict, options, notes)
 
@@ -130,8 +136,11 @@ class Run:
         return self._answer(request, lambda group: request.embed(group, after_gnn), options, notes)
 
     def _table(self, name: str) -> pa.Table:
-        with explained("read", file := self.folder / name):
-            return parquet.read_table(**for_arrow(file))
+        with explained("read", file := run_files(self.folder) / name):
+            try:
+                return parquet.read_table(**for_arrow(file), page_checksum_verification=True)
+            except pa.ArrowInvalid as error:
+                raise UserError(f"{file} is damaged: {error}") from error
 
     def _tables(self, nodes: Frame | None, edges: Frame | None, options: Options) -> Tables:
         if unknown := options.keys() - Options.__annotations__:
@@ -157,6 +166,12 @@ class Run:
             data = model.config.data.model_copy(update={"sequences": sequences})
             raw = from_tables(tables, model.config.model_copy(update={"data": data}), labelled=False)
             notes += raw.notes
+            for table, names, key in [
+                (tables.nodes, data.node_features, "node_scaling"),
+                (tables.edges, data.edge_features, "edge_scaling"),
+            ]:
+                if names:
+                    read_like(table, names, model.scalings[key], notes)
             return OfGraphs(model, raw)
         if every_node and not tables.nodes.cells.num_columns:
             if len(tables.edges):
@@ -168,7 +183,7 @@ class Run:
     def _answer(
         self, request: Request, answer: Callable[[Group], pa.Table], options: Options, notes: list[str]
     ) -> pa.Table:
-        display = self.display or Display.silent()
+        display, notes = self.display or Display.silent(), list(dict.fromkeys(notes))
         for note in notes:
             self.display.say(note) if self.display else warnings.warn(note, stacklevel=3)
         with (

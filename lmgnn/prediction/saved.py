@@ -12,7 +12,9 @@ from safetensors.torch import load_file
 from torch import nn
 
 from lmgnn.config import Config
+from lmgnn.config.versions import FORMAT
 from lmgnn.data.dataset import Labelled
+from lmgnn.data.scaling import from_format_1
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.methods.pooling import Mixture
@@ -22,12 +24,19 @@ from lmgnn.models.registry import build_backbone, build_network
 from lmgnn.recipes import changed
 from lmgnn.results.node_file import NodeFile
 from lmgnn.results.phase import Predictor
-from lmgnn.results.writer import FORMAT, MODEL_DATA_KEYS
-from lmgnn.store import Held
+from lmgnn.results.writer import MODEL_DATA_KEYS
+from lmgnn.storage.checksums import CHECKSUMS, verify_checksums
+from lmgnn.store import Array, Held
 from lmgnn.tasks.task import Classification, Regression, Task
 from lmgnn.training.weights import Weights
 
-ONLY_IN_TRAINING = {"encoder.lora_rank": None, "encoder.top_layers": None, "encoder.checkpointing": False}
+ONLY_IN_TRAINING = {
+    "encoder.revision": None,
+    "encoder.prompt": "auto",
+    "encoder.lora_rank": None,
+    "encoder.top_layers": None,
+    "encoder.checkpointing": False,
+}
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,10 @@ class NodeModel(SavedModel):
     mixtures: dict[str, Mixture] | None  # the blend's `first` and `second`
     known: Labelled | None  # in a task on nodes
 
+    @property
+    def sides(self) -> Array | None:
+        return self.scalings.get("sides")
+
     @cached_property
     def gold(self) -> Labels:
         assert self.known is not None
@@ -64,9 +77,12 @@ class NodeModel(SavedModel):
 
 
 def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
+    verified = verify_checksums(folder) if (folder / CHECKSUMS).exists() else set()
     about = json.loads((folder / "model.json").read_bytes())
-    if about["format"] != FORMAT:
+    if about["format"] > FORMAT:
         raise UserError(f"{folder} has format {about['format']}, and this lmgnn reads {FORMAT}. Upgrade it.")
+    if about["format"] > 1 and not {"model.json", "classes.parquet", "graph.safetensors"} <= verified:
+        raise UserError(f"{folder / CHECKSUMS} is missing or damaged. Copy the run again.")
     if (about["gnn"]["name"] == "own") != bool(backbone):
         trained = f"the built-in {about['gnn']['name']}" if backbone else "a backbone of your own"
         fix = "Pass no backbone." if backbone else "Load it in Python: lmgnn.load(RUN, backbone=CLASS)."
@@ -76,8 +92,8 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
         Path(encoder, "config.json").exists() and any(Path(encoder).glob("model*.safetensors"))
     ):
         raise FileNotFoundError(f"no encoder in safetensors in {encoder}")
-    settings = {key: about[key] for key in ("task", "encoder", "gnn", "debias", "seed")}
-    settings["data"] = {key: about["data"][key] for key in MODEL_DATA_KEYS} | {
+    settings = {key: about[key] for key in ("format", "task", "encoder", "gnn", "debias", "seed")}
+    settings["data"] = {key: each for key, each in about["data"].items() if key in MODEL_DATA_KEYS} | {
         "name": "python",
         "label": "",
     }
@@ -86,6 +102,8 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
     needed = {"head" if about["predictor"] == "linear" else "gnn", *(["blend"] if about["blend"] else [])}
     weights = {name: _mapped(folder / f"{name}.safetensors") for name in needed}
     shape, arrays = Shape(**about["shape"]), _mapped(folder / "graph.safetensors")
+    if about["format"] == 1:
+        arrays |= {name: from_format_1(each) for name, each in arrays.items() if name.endswith("scaling")}
     if "gnn" in weights:
         gnn = build_network(shape, config) if config.task == "graph" else build_backbone(shape, config.gnn)
         _check_fit(gnn, weights["gnn"])

@@ -14,12 +14,14 @@ from lmgnn.results.display import Display
 from lmgnn.storage.places import Place
 
 MOST_BYTES, MOST_TOP_K, BODY_SECONDS = 16 << 20, 100, 30
+MOST_WAITING, MOST_BUFFERED = 64, 32 * MOST_BYTES  # whole requests in a replica, and bytes of all its bodies
 MOST_ROWS = {"nodes": 1000, "edges": 100_000, "graphs": 1000, "pairs": 100_000}
 KEYS = {
     "/predict": {*MOST_ROWS, "known_ids", "top_k"},
     "/embed": {"nodes", "edges", "graphs", "known_ids", "after_gnn"},
 }
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
+BUSY = "Too many requests are waiting. Try again."
 EXAMPLE = '{"nodes": [{"id": "a", "text": "..."}], "edges": [{"src": "a", "dst": "b"}]}'
 
 
@@ -30,17 +32,52 @@ class Refusal(Exception):
 class Service:
     def __init__(self, folder: Place, host: str) -> None:
         self.run, self.host = Run(folder, display=Display.silent()), host
+        self.waiting = self.buffered = 0
 
     async def __call__(self, request: Any) -> tuple[int, dict[str, Any]]:
         """From Starlette's request to a status and its JSON."""
         try:
             if (route := self._route(request)) == "/health":
                 return 200, {"status": "ok"}
-            return 200, await asyncio.to_thread(self._answer, route, await _body(request))
+            return 200, await self._post(route, request)
         except Refusal as refusal:
             return refusal.args[0], {"error": refusal.args[1]}
         except UserError as error:
             return 400, {"error": str(error)}
+
+    async def _post(self, route: str, request: Any) -> dict[str, Any]:
+        """A body that is slow to arrive holds up no other request: it counts only by its bytes so far."""
+        content = bytearray()
+        try:
+            await self._receive(request, content)
+            if self.waiting >= MOST_WAITING:
+                raise Refusal(503, BUSY)
+            self.waiting += 1
+            try:
+                return await asyncio.to_thread(self._answer, route, bytes(content))
+            finally:
+                self.waiting -= 1
+        finally:
+            self.buffered -= len(content)
+
+    async def _receive(self, request: Any, content: bytearray) -> None:
+        """A body that is somewhat too large is read to its end, or the client would see no answer."""
+        size, announced = 0, int(request.headers.get("content-length", 0))
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                async for chunk in request.stream():
+                    size += len(chunk)
+                    if max(size, announced) > 16 * MOST_BYTES:
+                        break
+                    if self.buffered > MOST_BUFFERED:
+                        raise Refusal(503, BUSY)
+                    if size <= MOST_BYTES:
+                        content += chunk
+                        self.buffered += len(chunk)
+        except TimeoutError:
+            raise Refusal(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
+        if max(size, announced) > MOST_BYTES:
+            raise Refusal(413, f"A request may have {MOST_BYTES >> 20} MiB.")
 
     def _route(self, request: Any) -> str:
         # Or a web page could reach it, through a name of its own that leads to this machine.
@@ -56,6 +93,7 @@ class Service:
     def _answer(self, route: str, content: bytes) -> dict[str, Any]:
         try:
             body = json.loads(content)
+            json.dumps(body, ensure_ascii=False).encode()  # half of a pair of surrogates is no character
         except (ValueError, RecursionError) as error:
             raise UserError(f"The body is not JSON in UTF-8: {str(error)[:200]}.") from None
         if not isinstance(body, dict):
@@ -83,22 +121,6 @@ class Service:
         table = (self.run.predict if route == "/predict" else self.run.embed)(**body)
         notes = json.loads((table.schema.metadata or {}).get(b"notes", "[]"))
         return {"predictions" if route == "/predict" else "embeddings": table.to_pylist(), "notes": notes}
-
-
-async def _body(request: Any) -> bytes:
-    """One that is somewhat too large is read to its end, or the client would see no answer."""
-    content, size, announced = bytearray(), 0, int(request.headers.get("content-length", 0))
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            async for chunk in request.stream():
-                if max(size := size + len(chunk), announced) > 16 * MOST_BYTES:
-                    break
-                content += chunk if size <= MOST_BYTES else b""
-    except TimeoutError:
-        raise Refusal(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
-    if max(size, announced) > MOST_BYTES:
-        raise Refusal(413, f"A request may have {MOST_BYTES >> 20} MiB.")
-    return bytes(content)
 
 
 def serve(folder: Place, host: str, port: int, replicas: int, say: Callable[[str], None]) -> None:

@@ -1,6 +1,5 @@
 """Takes from a run, before its workers go, the rows that its report needs."""
 
-import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +17,7 @@ MAPPED, PAIRED = 600, 400  # nodes
 
 def report(
     run: Stages, metrics: dict[str, Any], best: Phase, baselines: Mapping[str, Baseline], pretrained: Rows
-) -> str | None:
+) -> str:
     from lmgnn.report.page import render  # matplotlib is slow to import
 
     with run.arrays.stage("report"):
@@ -41,11 +40,7 @@ def report(
                     inverse_labels=_inverse_labels(run, best, paired.rows),
                 ),
             )
-        try:
-            return render(run.config, data, metrics, evidence)
-        except Exception:  # a chart must not cost the model
-            run.display.say(f"The run is saved without its report, which failed:\n{traceback.format_exc()}")
-            return None
+        return render(run.config, data, metrics, evidence)
 
 
 def _inverse_labels(run: Stages, best: Phase, nodes: Array) -> Array:

@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from lmgnn.errors import UserError
-from lmgnn.results.settings import Settings, differences
+from lmgnn.results.settings import Settings, differences, upgraded
 from lmgnn.storage.places import explained, remove
 from lmgnn.storage.shelf import Item, Shelf
 from lmgnn.training.progress import Epoch, Moment, Position, Progress
 
-FORMAT = 1
 IDENTITY = ("run", "run-copy")  # without it, all else would be worthless
 STEPS_KEPT = 2  # the one before stands in for a damaged one
 
@@ -34,12 +33,12 @@ class Checkpoint(Shelf):
         for name in IDENTITY:
             with suppress(UserError):
                 if item := self.load(name):
-                    return dict(item.facts)
+                    return upgraded(item.facts)
         return {}
 
     def expect(self, facts: Settings) -> None:
         """Note these facts about the run. Work that was done under others is never used."""
-        earlier, facts = self.identity(), facts | {"format": FORMAT}
+        earlier = self.identity()
         changed = differences(earlier, facts)
         if changed or not earlier:
             if self.has_work() and not self.overwrite:

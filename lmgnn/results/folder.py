@@ -1,5 +1,6 @@
 """Claiming a run folder, so that no run is overwritten silently and none is left half written."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,12 +10,14 @@ from tempfile import TemporaryDirectory
 from lmgnn.errors import UserError
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.storage.lock import lock
-from lmgnn.storage.places import BucketPath, Place, copy_file, explained, names_in, remove
+from lmgnn.storage.places import BucketPath, Place, copy_file, explained, names_in, remove, write_whole
 from lmgnn.storage.shelf import KEPT, Item
 
-CHECKPOINT, PARTIAL, TENSORBOARD = "checkpoint.lmgnn", ".lmgnn-partial", "tensorboard.lmgnn"
+CHECKPOINT, TENSORBOARD, REPORT = "checkpoint.lmgnn", "tensorboard.lmgnn", "report.html"
+PARTIAL = ".lmgnn-partial"  # a run that is being written
+READY = ".lmgnn-ready"  # a whole run that is taking another's place; meanwhile it is the one to read
 LAST = "metrics.json"  # a folder that has it is complete
-RUN_FILES = {"config.yaml", "predictions.parquet", "embeddings.parquet", "model", "report.html", LAST}
+RUN_FILES = {"config.yaml", "predictions.parquet", "embeddings.parquet", "model", REPORT, LAST}
 SAVING = "saving"  # in the checkpoint, once the run's files have begun to move in
 
 
@@ -25,17 +28,26 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        """Yield a local folder. If the block succeeds, its contents replace the checkpoint."""
+        """Yield a local folder. If the block succeeds, its contents replace the checkpoint and any old run.
+
+        Wherever this is cut short, `run_files` finds a whole run: the old one or the new one.
+        """
         with explained("write", self.output, KEPT), self._aside() as aside:
             yield aside
             _check_free(self.output, self.checkpoint)
             self.checkpoint.save(SAVING, Item({}))
-            for name in (LAST, "report.html"):  # the new run may have no report to replace the old one
-                remove(self.output / name)
-            for path in sorted(aside.iterdir(), key=lambda path: path.name == LAST):
-                remove(target := self.output / path.name)
-                path.rename(target) if isinstance(target, Path) else copy_file(path, target)
+            if isinstance(self.output, Path):
+                _flush(aside)
+                aside.rename(self.output / READY)
+            else:
+                _install(aside, self.output / READY if is_finished(self.output) else self.output)
+            _finish_replacing(self.output)
         self.checkpoint.clear()
+
+    def add_report(self, page: str) -> None:
+        self.checkpoint.confirm_lock()
+        with explained("write", self.output / REPORT):
+            write_whole(self.output / REPORT, page.encode(errors="replace"))
 
     @contextmanager
     def _aside(self) -> Iterator[Path]:
@@ -57,6 +69,7 @@ def claim_folder(output: Place, overwrite: bool) -> Iterator[RunFolder]:
     with lock(output) as confirm:
         checkpoint = Checkpoint(output / CHECKPOINT, overwrite, confirm)
         with explained("read", output):
+            _finish_replacing(output)
             _check_free(output, checkpoint)
         try:
             yield RunFolder(output, checkpoint)
@@ -67,9 +80,38 @@ def claim_folder(output: Place, overwrite: bool) -> Iterator[RunFolder]:
                     checkpoint.clear()
 
 
+def run_files(output: Place) -> Place:
+    """Return the folder that has the run's files: `output`, unless a save into it was cut short."""
+    with explained("read", output):
+        return output / READY if (output / READY / LAST).exists() else output
+
+
 def is_finished(output: Place) -> bool:
     with explained("read", output):
-        return (output / LAST).exists() and (output / "model" / "model.json").exists()
+        files = run_files(output)
+        return (files / LAST).exists() and (files / "model" / "model.json").exists()
+
+
+def _finish_replacing(output: Place) -> None:
+    if run_files(output) != output:
+        _install(output / READY, output)
+        remove(output / READY / LAST)
+    remove(output / READY)
+
+
+def _install(source: Place, target: Place) -> None:
+    """Replace the run in `target` by a copy of that in `source`. Files of the two never stand together."""
+    for name in (LAST, *RUN_FILES):
+        remove(target / name)
+    for name in sorted(names_in(source), key=lambda name: name == LAST):
+        copy_file(source / name, target / name, may_link=True)
+
+
+def _flush(folder: Path) -> None:
+    """Put the files on the disk before the run that they replace is deleted."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def _check_free(output: Place, checkpoint: Checkpoint) -> None:

@@ -14,7 +14,7 @@ from lmgnn.results.tables import as_lists
 from lmgnn.store import Array, Held, Rows, row_shards
 
 EMBEDDING, TEXT_DIGEST, GUESSES = "embedding", "text digest", "first pooling"
-VOTES, PASSED_ON, STATE = "votes", "votes passed on", "state"
+VOTES, PASSED_ON, STATE, TIME = "votes", "votes passed on", "state", "time"
 
 
 def mass_of(shares: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lmgnn.config import Config
 from lmgnn.errors import UserError
+from lmgnn.recipes import Settings, changed
 from lmgnn.results.checkpoint import Checkpoint
 from lmgnn.results.folder import CHECKPOINT, is_finished
 from lmgnn.results.settings import decisive, differences
@@ -38,13 +39,25 @@ def seed_runs(config: Config, seeds: int) -> list[Config]:
 
 def was_started(config: Config) -> bool:
     """Whether `output` holds a run with these settings, finished or not."""
+    earlier = stored_settings(config.output)
+    return bool(earlier) and not differences(
+        earlier, decisive(as_begun(config, earlier).model_dump(mode="json"))
+    )
+
+
+def as_begun(config: Config, earlier: Settings) -> Config:
+    """Return `config` in the format of an `earlier` run, so that it goes on with that run's defaults."""
+    if earlier.get("format", config.format) >= config.format:
+        return config
+    given = config.model_dump(exclude_unset=True)
+    return changed(given, {"format": earlier["format"], "gnn.backbone": config.gnn.backbone})
+
+
+def stored_settings(output: Place) -> Settings:
+    """Return the decisive settings of the run in `output`, finished or not, or none."""
     with suppress(UserError):
-        finished = is_finished(config.output)
-        earlier = (
-            read_run(config.output)[0] if finished else Checkpoint(config.output / CHECKPOINT).identity()
-        )
-        return bool(earlier) and not differences(earlier, decisive(config.model_dump(mode="json")))
-    return False
+        return read_run(output)[0] if is_finished(output) else Checkpoint(output / CHECKPOINT).identity()
+    return {}
 
 
 def _is_unfinished(config: Config, seeds: int | None) -> bool:

@@ -1,10 +1,10 @@
 """Which settings decide what a run learns, and so whether two runs are the same but for their seed."""
 
-from collections.abc import Iterator
 from pathlib import PurePath
-from typing import Any
 
-from lmgnn.recipes import Settings
+from lmgnn.config.unread import unread_settings
+from lmgnn.config.versions import FORMAT_1_SETTINGS
+from lmgnn.recipes import Settings, flatten
 
 # Where a run takes place and how it saves memory and time.
 INCIDENTAL = {
@@ -19,11 +19,20 @@ FILES = {"data.nodes", "data.edges", "data.graphs", "data.sequences", "encoder.n
 
 def decisive(settings: Settings) -> Settings:
     """From a config as config.yaml holds it, to those settings by their dotted keys."""
+    values = upgraded(dict(flatten(settings)))
+    unread = unread_settings(values)
     return {
-        key: PurePath(value).name if key in FILES and value else value
-        for key, value in flatten(settings)
-        if key not in INCIDENTAL and not key.startswith("tune.")
+        key: _file_names(value) if key in FILES and value else value
+        for key, value in values.items()
+        if key not in INCIDENTAL and key not in unread and not key.startswith("tune.")
     }
+
+
+def upgraded(values: Settings) -> Settings:
+    """Give the dotted settings of a format-1 run the values that stand for that format's defaults."""
+    if values.get("format", 1) != 1:
+        return values
+    return {"format": 1, "data.positive": None, **dict(flatten(FORMAT_1_SETTINGS)), **values}
 
 
 def differences(earlier: Settings, now: Settings) -> list[str]:
@@ -32,7 +41,5 @@ def differences(earlier: Settings, now: Settings) -> list[str]:
     return [key for key in earlier if key not in unset and key in now and earlier[key] != now[key]]
 
 
-def flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value with its dotted key."""
-    for key, value in settings.items():
-        yield from flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+def _file_names(paths: str | list[str]) -> str | list[str]:
+    return PurePath(paths).name if isinstance(paths, str) else [PurePath(each).name for each in paths]

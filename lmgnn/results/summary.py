@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from lmgnn.errors import UserError
+from lmgnn.results.folder import run_files
 from lmgnn.results.settings import Settings, decisive, differences
 from lmgnn.storage.places import Place
 
@@ -36,8 +37,8 @@ def summarize(runs: Sequence[Place]) -> str:
 def read_run(run: Place) -> tuple[Settings, dict[str, Any]]:
     """The decisive settings, with the digests of the data and the encoder among them, and the metrics."""
     try:
-        settings = decisive(yaml.safe_load((run / "config.yaml").read_bytes()))
-        metrics = json.loads((run / "metrics.json").read_bytes())
+        settings = decisive(yaml.safe_load((run_files(run) / "config.yaml").read_bytes()))
+        metrics = json.loads((run_files(run) / "metrics.json").read_bytes())
         digests = {f"their {part}": each for part, each in metrics["digests"].items() if part != "split"}
     except (OSError, ValueError, KeyError, yaml.YAMLError) as error:
         raise UserError(f"{run} is not a finished run: {error}") from error

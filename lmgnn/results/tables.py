@@ -13,6 +13,7 @@ from pyarrow import csv, parquet
 from lmgnn.data.features import NUMBER
 from lmgnn.data.table import TEXT
 from lmgnn.errors import UserError
+from lmgnn.models.backbone import Shape
 from lmgnn.storage.places import Place, explained, writing_whole
 from lmgnn.store import Array, Rows
 from lmgnn.tasks.task import Regression, Task
@@ -43,12 +44,15 @@ def linked(logits: Array) -> dict[str, Array]:
     return {"prediction": logits[:, 0] > 0, "score": torch.tensor(logits[:, 0]).double().sigmoid().numpy()}
 
 
-def embedding_tables(ids: pa.Array, vectors: Rows) -> Iterator[pa.Table]:
+def embedding_tables(ids: pa.Array, vectors: Rows, inputs_of: Shape | None = None) -> Iterator[pa.Table]:
+    """Yield a table for each shard. A GNN's inputs lose their gain, and so equal the encoder's output."""
     start = 0
-    for rows in vectors:
-        yield pa.table(
-            {"id": ids[start : (start := start + len(rows))], "embedding": as_lists(rows.astype(np.float32))}
-        )
+    for shard in vectors:
+        rows = shard.astype(np.float32)
+        if inputs_of is not None:
+            rows[:, : inputs_of.embedding_width] /= inputs_of.embedding_gain
+        yield pa.table({"id": ids[start : start + len(rows)], "embedding": as_lists(rows)})
+        start += len(rows)
 
 
 def as_lists(array: Array) -> pa.Array:

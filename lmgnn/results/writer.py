@@ -13,21 +13,23 @@ import yaml
 from pyarrow import parquet
 from safetensors.numpy import save_file
 
+from lmgnn.config.versions import FORMAT
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.shares import Split
 from lmgnn.results.node_file import EMBEDDING, write_nodes
 from lmgnn.results.phase import Model, Phase
 from lmgnn.results.tables import embedding_tables, linked, predicted
 from lmgnn.runtime.group import Group
+from lmgnn.storage.checksums import write_checksums
 from lmgnn.storage.shelf import write_files
 from lmgnn.store import Rows, row_shards
 from lmgnn.tasks.task import task_of
 from lmgnn.training.inference import encoder_files
 
-FORMAT = 1
 MODEL_DATA_KEYS = {
     *("id", "text", "src", "dst", "graph", "smiles", "label_separator"),
     *("node_features", "edge_features", "edge_weight", "directed"),
+    *("header", "node_header", "repeated_edges", "split", "split_by", "edge_time"),
 }
 
 
@@ -38,18 +40,17 @@ def write_run(
     best: Phase,
     columns: dict[str, Rows],
     metrics: dict[str, Any],
-    report: str | None,
 ) -> None:
     """`columns` are those of nodes.arrow, or the vectors of whole graphs."""
     settings = group.config.model_dump(mode="json", exclude={"overwrite", "cache"})
     (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     _write_parquet(folder / "predictions.parquet", _predictions(data, best.logits))
+    inputs_of = None if data.level == "graph" else best.model.gnn.shape
     _write_parquet(
-        folder / "embeddings.parquet", embedding_tables(data.graph_ids or data.ids, columns[EMBEDDING])
+        folder / "embeddings.parquet",
+        embedding_tables(data.graph_ids or data.ids, columns[EMBEDDING], inputs_of),
     )
     _write_model(folder / "model", group, data, best.model, columns)
-    if report is not None:
-        (folder / "report.html").write_bytes(report.encode(errors="replace"))
     (folder / "metrics.json").write_text(json.dumps({"format": FORMAT, **metrics}, indent=2) + "\n")
 
 
@@ -88,6 +89,7 @@ def _write_model(folder: Path, group: Group, data: Dataset, model: Model, column
     (folder / "model.json").write_text(json.dumps(description, indent=2) + "\n")
     for file in folder.glob("*.safetensors"):  # which that library makes private, whatever the umask
         shutil.copymode(folder / "model.json", file)
+    write_checksums(folder)
 
 
 def _predictions(data: Dataset, logits: Rows) -> Iterator[pa.Table]:
@@ -112,7 +114,9 @@ def _predictions(data: Dataset, logits: Rows) -> Iterator[pa.Table]:
 def _write_parquet(path: Path, shards: Iterator[pa.Table]) -> None:
     """One shard at a time, so that the driver never holds a whole table."""
     first = next(shards)
-    with parquet.ParquetWriter(path, first.schema, use_dictionary=["prediction", "split"]) as writer:
+    with parquet.ParquetWriter(
+        path, first.schema, use_dictionary=["prediction", "split"], write_page_checksum=True
+    ) as writer:
         writer.write_table(first)
         for shard in shards:
             writer.write_table(shard)

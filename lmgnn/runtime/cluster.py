@@ -20,6 +20,7 @@ from torch.distributed import DistError
 from lmgnn.config import Config
 from lmgnn.errors import UserError, WorkerLost
 from lmgnn.runtime.actors import Actors, WorkerActor
+from lmgnn.runtime.loopback import keeping_sigterm
 from lmgnn.runtime.resources import allot
 from lmgnn.training.ranks import Ranks
 
@@ -40,7 +41,8 @@ def given_cluster(config: Config) -> Iterator[Config]:
                     r"([\w.-]+):(\d+)", address
                 ):  # Ray itself would try for many minutes
                     socket.create_connection((place[1], int(place[2])), CONNECT_SECONDS).close()
-                stack.enter_context(ray.init(logging_level=logging.ERROR))
+                with keeping_sigterm():
+                    stack.enter_context(ray.init(logging_level=logging.ERROR))
             except (OSError, ValueError, exceptions.AuthenticationError) as error:
                 raise UserError(f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
         total = ray.cluster_resources()

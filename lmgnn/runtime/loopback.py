@@ -32,7 +32,7 @@ def private_ray(cpus: int, log_to_driver: bool = True) -> Iterator[Path]:
     with loopback_only() as home:
         import ray
 
-        with environment(daemon_environment(home)):
+        with environment(daemon_environment(home)), keeping_sigterm():
             ray.init(
                 "local",
                 num_cpus=cpus,
@@ -81,6 +81,20 @@ def restore_home() -> None:
 
 
 @contextmanager
+def keeping_sigterm() -> Iterator[None]:
+    """Take SIGTERM back after `ray.init`. Ray's own handlers print a stack trace, and may abort."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler if handler not in (signal.SIG_DFL, None) else exit_by_signal)
+
+
+def exit_by_signal(number: int, frame: object) -> None:
+    """End with the status that a shell expects, but through every clean-up."""
+    sys.exit(128 + number)
+
+
+@contextmanager
 def environment(variables: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
@@ -112,12 +126,13 @@ def _kill(processes: list[psutil.Process]) -> None:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C must not cut the clean-up short."""
+    """A second Ctrl-C or SIGTERM must not cut the clean-up short."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    handlers = {stop: signal.signal(stop, signal.SIG_IGN) for stop in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)

@@ -12,7 +12,8 @@ from lmgnn.errors import UserError
 from lmgnn.runtime.loopback import private_ray, restore_home
 
 Handler = Callable[[Any], Awaitable[tuple[int, dict[str, Any]]]]
-AT_ONCE, MOST_WAITING, TIMEOUT_SECONDS = 4, 64, 120  # requests in each replica, and those before them
+AT_ONCE = 100_000  # Serve would count a stalled upload as work, so the handler sets the real limits
+TIMEOUT_SECONDS = 120
 
 
 class Replica:
@@ -51,7 +52,6 @@ def serving(make_handler: Callable[[], Handler], host: str, port: int, replicas:
         deployment = serve.deployment(
             num_replicas=replicas,
             max_ongoing_requests=AT_ONCE,
-            max_queued_requests=MOST_WAITING,
             ray_actor_options={"num_gpus": 1 / -(-replicas // gpus) if gpus else 0},
         )
         serve.run(deployment(Replica).bind(make_handler, threads), logging_config=quiet)

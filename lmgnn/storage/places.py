@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -68,6 +68,7 @@ class BucketPath:
 
 
 Place = Path | BucketPath
+Places = Place | tuple[Place, ...]  # the parts of one table
 
 
 def at_home(path: str | Path) -> Path:
@@ -78,14 +79,27 @@ def at_home(path: str | Path) -> Path:
 def to_place(given: object) -> Place:
     if isinstance(given, BucketPath):
         return given
-    if not isinstance(given, str | Path):
+    if not isinstance(given, str | os.PathLike):
         raise ValueError(f"{given!r} is not a path")
-    scheme, is_address, key = str(given).partition("://")
+    scheme, is_address, key = os.fspath(given).partition("://")
     if not is_address:
-        return at_home(given)
+        return at_home(os.fspath(given))
     if scheme != "s3" or not key.strip("/"):
         raise ValueError(f"{given} is neither a path nor an address such as s3://bucket/name")
     return BucketPath(key.strip("/"))
+
+
+def to_places(given: object) -> Places:
+    """Parse one path, or a list of several."""
+    if not isinstance(given, list | tuple) or not given:
+        return to_place(given)
+    return tuple(map(to_place, given)) if len(given) > 1 else to_place(given[0])
+
+
+def each_place(places: Places | None) -> tuple[Place, ...]:
+    if places is None:
+        return ()
+    return places if isinstance(places, tuple) else (places,)
 
 
 def place_of(given: object) -> Place:
@@ -165,14 +179,17 @@ def write_whole(place: Place, content: bytes) -> None:
         aside.write_bytes(content)
 
 
-def copy_file(source: Place, target: Place) -> None:
+def copy_file(source: Place, target: Place, may_link: bool = False) -> None:
     """A file or a folder. pyarrow's own `copy_files` hides an upload that fails at its end."""
     if source.is_dir():
         if isinstance(target, Path):
             target.mkdir(exist_ok=True)
         for name in names_in(source):
-            copy_file(source / name, target / name)
-        return
+            copy_file(source / name, target / name, may_link)
+        return None
+    if may_link and isinstance(source, Path) and isinstance(target, Path):
+        with suppress(OSError):  # not every file system has hard links
+            return target.hardlink_to(source)
     with source.open("rb") as reader, target.open("wb") as writer:
         try:
             shutil.copyfileobj(reader, writer, COPY_BYTES)

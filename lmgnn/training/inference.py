@@ -1,6 +1,6 @@
 """Jobs that compute one part of a per-node array. The driver shares the parts out among the workers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -148,14 +148,18 @@ def gnn_alone(worker: Worker, vectors: Stored[Array], state: GNNState) -> Array:
 
 @torch.no_grad()
 def score_pairs(
-    worker: Worker, shard: range, state: GNNState, pairs: Stored[Pairs], states: Sequence[Rows], first: int
+    worker: Worker, shard: range, state: GNNState, pairs: Stored[Pairs], states: Mapping[int, Rows]
 ) -> Array:
-    gnn, rows, found, outputs = worker.gnn(state), indices(shard), pairs.get(), []
-    for each, part in ((states[0], rows[rows < first]), (states[-1], rows[rows >= first])):
+    """Return these pairs' logits, each from the nodes' `states` in its period."""
+    gnn, rows, found = worker.gnn(state), indices(shard), pairs.get()
+    logits, periods = np.empty((len(rows), state.shape.pair_outputs), np.float32), found.periods_of(rows)
+    for period in np.unique(periods):
+        part = rows[periods == period]
         nodes, places = np.unique(found.ends[part], return_inverse=True)
         features = None if found.features is None else found.features[part]
-        outputs.append(pair_logits(gnn, worker.rows(each, nodes), places.reshape(-1, 2), features))
-    return torch.cat(outputs).cpu().numpy()
+        outputs = pair_logits(gnn, worker.rows(states[period], nodes), places.reshape(-1, 2), features)
+        logits[periods == period] = outputs.cpu().numpy()
+    return logits
 
 
 def linear_head(worker: Worker, vectors: Stored[Array], head: Stored[Weights]) -> Array:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lmgnn.config import Config
 from lmgnn.graph.csr import Graph, pair_numbers
-from lmgnn.graph.negatives import corrupt
+from lmgnn.graph.negatives import NegativeSampler
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import Backbone
 from lmgnn.store import Array
@@ -56,19 +56,32 @@ class Supervision(ABC):
     @abstractmethod
     def take(self, batch: Array, key: int) -> PairBatch: ...
 
-    def messages(self, batch: Array) -> Graph:
-        return self.graph
+    @abstractmethod
+    def messages(self, batch: Array) -> Graph: ...
 
 
 class LabelledEdges(Supervision):
-    """That an edge exists is known, so it passes messages. Its label does not."""
+    """That an edge exists is known, so it passes messages. Its label does not.
+
+    Under a split by time, a batch stays within one period, whose graph has only the earlier edges.
+    """
+
+    def __init__(self, config: Config, inputs: Inputs, labels: Labels) -> None:
+        super().__init__(config, inputs, labels)
+        assert inputs.pairs is not None
+        self.pairs = inputs.pairs.get()
 
     def epoch(self, random: np.random.Generator, size: int) -> list[Array]:
-        return even_batches(random.permutation(self.labels.rows()), size)
+        rows = random.permutation(self.labels.rows())
+        periods = self.pairs.periods_of(rows)
+        order = random.permutation(np.unique(periods))
+        return [batch for period in order for batch in even_batches(rows[periods == period], size)]
+
+    def messages(self, batch: Array) -> Graph:
+        return self.inputs.graph_of_period(self.pairs.periods_of(batch)[0]).get()
 
     def take(self, batch: Array, key: int) -> PairBatch:
-        assert self.inputs.pairs is not None
-        pairs, weights = self.inputs.pairs.get(), torch.tensor([1 / len(batch)])
+        pairs, weights = self.pairs, torch.tensor([1 / len(batch)])
         features = None if pairs.features is None else pairs.features[batch, None]
         return PairBatch(pairs.ends[batch, None], self.labels.take(batch)[:, None], weights, features)
 
@@ -91,6 +104,9 @@ class Links(Supervision):
             if self.visible is None
             else np.flatnonzero(np.isin(src[firsts], self.visible))
         )
+        self.negatives = NegativeSampler(
+            self.graph, self.visible, inputs.sides.get() if inputs.sides else None
+        )
         self._last: tuple[list[int], Graph] = [], self.graph
 
     def epoch(self, random: np.random.Generator, size: int) -> list[Array]:
@@ -106,9 +122,7 @@ class Links(Supervision):
         random, count, links = np.random.default_rng(key), self.config.link.negatives, self.ends[batch[:, 0]]
         turned = self.both_ways[batch[:, 0]] & (random.random(len(links)) < 0.5)
         links[turned] = links[turned, ::-1]
-        negatives = corrupt(self.graph, links.repeat(count, axis=0), self.visible, random).reshape(
-            -1, count, 2
-        )
+        negatives = self.negatives.corrupt(links.repeat(count, axis=0), random).reshape(-1, count, 2)
         targets = torch.tensor([1.0, *[0.0] * count])[:, None].expand(len(links), -1, -1)
         weights = torch.tensor([1, *[1 / count] * count]) / (2 * len(links))
         return PairBatch(np.concatenate([links[:, None], negatives], axis=1), targets, weights)

@@ -52,9 +52,14 @@ class Inputs:
     messages: Mapping[str, Stored[Graph]] = field(default_factory=dict)
     visible: Stored[Array] | None = None
     environments: Stored[Array] | None = None
+    sides: Stored[Array] | None = None
 
     def graph_for(self, split: str) -> Stored[Graph]:
         return self.messages.get(split, self.graph)
+
+    def graph_of_period(self, period: int) -> Stored[Graph]:
+        """Return the graph that a pair with this entry in `Pairs.periods` is predicted from."""
+        return list(self.messages.values())[period] if self.messages else self.graph
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,9 @@ class Worker:
 
     def load_encoder(self, folder: Path) -> None:
         """From this folder, whatever the config names."""
-        self._encoder = Encoder(self.config.encoder.model_copy(update={"name": str(folder)}))
+        self._encoder = Encoder(
+            self.config.encoder.model_copy(update={"name": str(folder), "revision": None})
+        )
 
     def park_encoder(self) -> None:
         """Free the GPU for the GNN phase. The next use moves the encoder back."""

@@ -61,3 +61,10 @@ def test_a_missing_file_is_not_asked_for_again(file, server):
     with pytest.raises(UserError, match="404"):
         fetch(file)
     assert len(server.requests) == 1
+
+
+def test_a_file_with_a_known_hash_must_match_it(server, tmp_path):
+    server.files["ind.cora.x"] = b"something else"
+    with pytest.raises(UserError, match="SHA-256 is not that of the published one"):
+        fetch(Download(f"{server.url}/ind.cora.x", tmp_path / "ind.cora.x"))
+    assert not list(tmp_path.glob("ind.cora.x")) + list(tmp_path.glob("*.part"))

@@ -37,3 +37,44 @@ def test_columns_are_standardised_and_indicators_kept():
 def test_a_cell_that_is_no_number_is_named(cells, message):
     with pytest.raises(UserError, match=message):
         read(x=cells)
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{}, {}, {}", "[{}, {}, {}]", "[ {}  {}\n {}]", "{} {} {}", "{};{};{}", "{},{},{}", "({}, {}, {})"],
+)
+def test_a_vector_in_a_cell(form):
+    rows = [[0.5, 0, 2], [1.5, -1, 3e-5]]
+    assert read(x=[form.format(*row) for row in rows]).values.tolist() == read(x=rows).values.tolist()
+
+
+@pytest.mark.parametrize("cells", [["1,5", "2,25"], ["1,234.5", "2,000.0"], ["1 234", "12 000"]])
+def test_a_number_with_a_comma_or_a_space_is_no_vector(cells):
+    with pytest.raises(UserError, match="not a number written like"):
+        read(x=cells)
+
+
+USUAL = {
+    "ages": np.arange(500) % 60 + 18.0,
+    "few": np.arange(20.0),
+    "flags": np.arange(500) % 2.0,
+    "mostly zero": np.r_[np.zeros(480), np.arange(20) % 5],
+}
+
+
+@pytest.mark.parametrize("outliers", [[999_999], [-1e30], [9999, 999_999], [999_999] * 5])
+@pytest.mark.parametrize("name", ["ages", "few", "mostly zero"])
+def test_outliers_do_not_erase_a_column(name, outliers):
+    values = read(x=np.r_[USUAL[name], outliers]).values[:, 0].astype(float)
+    assert np.ptp(values[: -len(outliers)]) > 0.2
+    assert len(np.unique(values)) == len({*USUAL[name], *outliers})
+
+
+def test_an_outlier_does_not_erase_flags():
+    assert np.ptp(read(x=np.r_[USUAL["flags"], 999_999]).values[:-1]) > 0.5
+
+
+def test_a_column_without_dominant_outliers_stays_linear():
+    random = np.random.default_rng(0)
+    for x in (random.lognormal(size=2000), np.r_[random.normal(0, 0.01, 600), random.normal(100, 10, 400)]):
+        np.testing.assert_allclose(read(x=x).values[:, 0], (x - x.mean()) / x.std(), rtol=1e-3, atol=1e-3)

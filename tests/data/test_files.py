@@ -4,15 +4,20 @@ import gzip
 import io
 import json
 import re
+import tracemalloc
+from datetime import date
 
+import openpyxl
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from lmgnn.config import DataConfig
 from lmgnn.data import limits
 from lmgnn.data.files import read_table
+from lmgnn.data.layout import Layout, node_layout
 from lmgnn.errors import UserError
 
 HEADER = ["id", "text", "label"]
@@ -31,10 +36,26 @@ def as_lines(rows):
     return "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in rows)
 
 
+def as_parquet():
+    parquet.write_table(pa.table(list(map(list, zip(*ROWS, strict=True))), HEADER), content := io.BytesIO())
+    return content.getvalue()
+
+
+def as_workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
 def read(path, content=None):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_table(path, [["id"]])
+    return read_table(path, Layout(keys=[["id"]]))
 
 
 def rows_of(table):
@@ -65,6 +86,19 @@ FORMS = {
     "small.csv.gz": gzip.compress(saved().encode()),
     "small.tsv.bz2": bz2.compress(saved(delimiter="\t").encode()),
     "small.csv.zst": pa.compress(saved().encode(), "zstd", asbytes=True),
+    "array.json": "\ufeff" + json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], indent=1),
+    "spaced.txt": saved(delimiter=" "),
+    "comments.csv": "# Made on Monday, by id\n% twice\n"
+    + saved(ROWS[:1])
+    + "# the rest\n"
+    + saved(ROWS[2:], ROWS[1]),
+    "commented-header.tsv": "# Papers\n#" + saved(delimiter="\t"),
+    "nodes.parquet.gzip": as_parquet(),
+    "part-00000": as_parquet(),
+    "parquet.csv": as_parquet(),
+    "book.xlsx": as_workbook(Sheet1=[HEADER, *ROWS]),
+    "sheets.xlsx": as_workbook(About=[["Made in May"]], Papers=[HEADER, *ROWS], Empty=[]),
+    "title.xlsx": as_workbook(Sheet1=[["My papers"], [], HEADER, ROWS[0], [], *ROWS[1:]]),
     "lines.jsonl": "\ufeff" + as_lines(ROWS).replace("\n", "\r\n\r\n"),
     "lines.jsonl.gz": gzip.compress(as_lines(ROWS).encode()),
 }
@@ -158,7 +192,13 @@ STRAY = 'id,label,text\n1,a,fine\n2,b,"open\n3,a,'
         ("t.jsonl", '{"id": 1}\n\n{"id": \n', "t.jsonl, row 3: each line must be one JSON object"),
         ("t.jsonl", '{"id": "é"}'.encode("cp1252"), "t.jsonl, row 1: the text is not UTF-8"),
         ("t.parquet", saved(), "t.parquet as Parquet"),
-        ("t.xlsx", "PK", "Save it as CSV"),
+        ("t.xlsx", "PK", "t.xlsx as a workbook"),
+        ("t.zip", "PK", "Save it as CSV"),
+        ("t.graphml", "<?xml?>", "is a GraphML file"),
+        ("t.csv", 'id,text\n1,"a 12\\" tray"\n', "with a backslash"),
+        ("t.csv", 'id,text\n1,"a 12\\", or 14"\n', "with a backslash"),
+        ("t.json", '[{"id": 1}, 2]', "t.json, row 2: each item must be an object"),
+        ("t.json", '[{"id": 1},', "starts as a JSON array"),
         ("t.csv", "id" + ",x" * 20_000, "more than 20,000 columns"),
         ("t.csv", "x" * 2**21, "a header is limited to 1 MiB"),
     ],
@@ -191,3 +231,35 @@ def test_a_table_too_large_for_the_machine_is_refused(tmp_path, monkeypatch, nam
     content = (as_lines if "json" in name else saved)(ROWS * 1000).encode()
     with pytest.raises(UserError, match="half of this machine's memory"):
         read(tmp_path / name, gzip.compress(content) if "gz" in name else content)
+
+
+def test_a_workbook_keeps_whole_numbers_and_dates_and_may_hold_both_tables(tmp_path):
+    nodes, edges = [HEADER, [7, date(2024, 1, 31), 1.5]], [["id", "src", "dst"], [1, 7, 7]]
+    (path := tmp_path / "t.xlsx").write_bytes(as_workbook(Edges=edges, Nodes=nodes))
+    assert rows_of(read_table(path, Layout("nodes", [["id"]]))) == [["7", "2024-01-31", "1.5"]]
+    assert read_table(path, Layout("pairs", [["src", "dst"]])).cells.column_names == edges[0]
+    with pytest.raises(UserError, match="several sheets"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [lambda n: {f"key{n}": 1}, lambda n: {"text": {f"key{n}": 1}}, lambda n: {"label": [{f"key{n}": 1}]}],
+)
+def test_records_with_many_different_keys_take_little_memory(tmp_path, record):
+    for part in range(2):
+        lines = [json.dumps({"id": n} | record(n)) for n in range(2000 * part, 2000 * part + 2000)]
+        (tmp_path / f"{part}.jsonl").write_text("\n".join(lines))
+    tracemalloc.start()
+    table = read_table(tmp_path, node_layout(DataConfig(name="python")))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert table.column("id").to_pylist() == list(range(4000))
+    assert peak + table.cells.nbytes < 20e6  # a cell for each row and key would take 128 MB
+
+
+def test_a_label_that_is_merged_over_several_rows_is_each_ones(tmp_path):
+    book = openpyxl.load_workbook(io.BytesIO(as_workbook(Nodes=[HEADER, [1, "x", "a"], [2, "y"], [3, "z"]])))
+    book.active.merge_cells("C2:C3")
+    book.save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx").column("label").to_pylist() == ["a", "a", ""]

@@ -58,7 +58,7 @@ def test_the_second_load_is_from_the_cache_until_a_source_changes(root, monkeypa
     settings = config("proteins", root=root, edge_features="features")
     first = load_dataset(settings)
     expected = Graph.from_edges(*mini.PAIRS.T, mini.COUNT, features=mini.EDGE_FEATURES)
-    shift, scale = first.edge_scaling
+    shift, scale = first.edge_scaling[:2]
     np.testing.assert_allclose(first.graph.edge_features * scale + shift, expected.edge_features, atol=1e-3)
 
     monkeypatch.delattr(ogb, "_parse")

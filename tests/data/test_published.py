@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 import torch
 from scipy.sparse import csr_matrix
+from torch_geometric.io import read_planetoid_data
 
 from lmgnn.data.frames import from_frame
 from lmgnn.data.molecules import from_smiles
+from lmgnn.data.published import PLANETOID_PARTS
 from lmgnn.data.sources import downloads, load_dataset
 from lmgnn.errors import UserError
 from lmgnn.recipes import validate
@@ -52,6 +54,21 @@ def test_planetoid_and_nell(tmp_path, name, prefix):
     data = load(name, tmp_path)
     assert [len(part) for part in (data.train, data.valid, data.test)] == [4, 500, 10]
     assert data.node_features.shape == (len(graph), 4) and data.node_features[1].tolist() == [0.5, 0.5, 0, 0]
+    theirs = read_planetoid_data(str(folder), prefix)
+    assert data.test.labels.tolist() == theirs.y[theirs.test_mask].tolist()
+    assert data.graph.has_edges(*theirs.edge_index.numpy()).all()
+
+
+def test_a_planetoid_file_cannot_run_code(tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    for part in PLANETOID_PARTS:
+        (tmp_path / f"ind.cora.{part}").write_bytes(pickle.dumps(Planted()))
+    with pytest.raises(UserError, match="open, which is no array"):
+        load("cora", tmp_path)
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize("labelled", [True, False])

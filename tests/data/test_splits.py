@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lmgnn.data.shares import hash_ids
 from lmgnn.data.splits import Splitter
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
@@ -13,7 +14,9 @@ from lmgnn.recipes import validate
 def split(by, cells, sizes=None, seed=0, **data):
     data |= {"name": "python", "split_by": by} | ({"smiles": "key"} if by == "scaffold" else {"split": "key"})
     config = validate({"data": data, "task": "graph", "seed": seed})
-    return Splitter(Table("t", pa.table({"key": cells})), config, [], sizes=sizes)(np.arange(len(cells)))
+    return Splitter(
+        Table("t", pa.table({"key": cells})), config, [], lambda rows: hash_ids(pa.array(rows)), sizes
+    )(np.arange(len(cells)))
 
 
 KEYS = (

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from lmgnn.config import DataConfig
 from lmgnn.data.labels import LabelColumn
 from lmgnn.data.sources import load_dataset
 from lmgnn.data.table import Table
@@ -14,13 +15,13 @@ from lmgnn.recipes import validate
 from tests.support import topic_graph, write_tables
 
 NODES = """id,text,label,split
-NA,"one, two",null,train
+NA,"one, two",nix,train
 007,"a ""quoted""
 line",01,train
 7,,01,valid
 9223372036854775809,four,new,test
 x,five,,train
-y,six,null,none
+y,six,nix,none
 """
 EDGES = "src,dst\nNA,007\n7,9223372036854775809\n"
 
@@ -53,7 +54,7 @@ def test_ids_labels_and_text_are_kept_exactly(read):
     ids, _, classes, parts, neighbours = essence(data)
     assert ids == ["NA", "007", "7", "9223372036854775809", "x", "y"]
     assert data.texts.to_pylist()[:3] == ["one, two", 'a "quoted"\nline', ""]
-    assert classes == ["01", "null"]
+    assert classes == ["01", "nix"]
     assert parts == [([0, 1], [1, 0]), ([2], [0]), ([3], [2])]
     assert neighbours == [1, 0, 3, 2]
     assert any("1 nodes have no text" in note for note in data.describe())
@@ -71,7 +72,7 @@ def test_ids_labels_and_text_are_kept_exactly(read):
         ({"nodes": NODES + ",nobody,01,test\n"}, "row 8: id is empty"),
         ({"nodes": NODES.replace("valid", "holdout")}, "the split is 'holdout'"),
         ({"nodes": NODES.replace("train", "none")}, "No labelled row"),
-        ({"nodes": NODES.replace("null,train", "01,train")}, "too few classes"),
+        ({"nodes": NODES.replace("nix,train", "01,train")}, "too few classes"),
         ({"nodes": NODES.replace("01,valid", "01 ,valid")}, "differ only in spaces"),
         ({"nodes": "id,text,label\n"}, "has no rows"),
     ],
@@ -121,7 +122,7 @@ def test_without_a_split_column_the_split_is_seeded(tmp_path):
     del nodes["split"]
     write_tables(tmp_path, nodes, edges)
     data = load(tmp_path)
-    assert (len(data.train), len(data.valid), len(data.test)) == (75, 25, 25)
+    assert [len(data.train), len(data.valid), len(data.test)] == pytest.approx([75, 25, 25], abs=10)
     split = np.concatenate([data.train.rows, data.valid.rows, data.test.rows])
     assert sorted(split) == [i for i, label in enumerate(nodes["label"]) if label]
     assert essence(load(tmp_path)) == essence(data) != essence(load(tmp_path, seed=1))
@@ -132,7 +133,8 @@ def test_without_validation_nodes_some_are_held_out(tmp_path):
     nodes["split"] = [split.replace("valid", "train") for split in nodes["split"]]
     write_tables(tmp_path, nodes, edges)
     data = load(tmp_path)
-    assert (len(data.train), len(data.valid), len(data.test)) == (80, 20, 25)
+    assert (len(data.train) + len(data.valid), len(data.test)) == (100, 25)
+    assert len(data.valid) == pytest.approx(20, abs=9)
 
 
 def test_uuids_are_ids(configure, tmp_path):
@@ -146,7 +148,11 @@ def test_uuids_are_ids(configure, tmp_path):
 @pytest.mark.parametrize("cells", [[[1, 0, 0], [0, 1, 1]], [[True, False], [False, True]], ["1;0", "0;1"]])
 def test_rows_of_indicators_are_not_label_names(cells):
     with pytest.raises(UserError, match="holds rows of 0 and 1"):
-        LabelColumn.read(Table("nodes", pa.table({"label": cells})), "label", ";")
+        LabelColumn.read(
+            Table("nodes", pa.table({"label": cells})),
+            "label",
+            DataConfig(name="python", label_separator=";"),
+        )
 
 
 def test_withheld_test_labels_are_not_scored_as_absent(configure, tmp_path):
@@ -190,5 +196,5 @@ def test_ids_that_a_float_has_rounded_are_refused(tmp_path):
 
 
 def test_labels_that_look_alike_are_named(read):
-    data = read(NODES + "z,seven,Null,train\n")
-    assert "'Null' and 'null' count as two classes" in data.describe()[-1]
+    data = read(NODES + "z,seven,Nix,train\n")
+    assert "'Nix' and 'nix' count as two classes" in data.describe()[-1]

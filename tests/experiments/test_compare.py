@@ -18,6 +18,16 @@ def results(folder):
     return {path.parent: json.loads(path.read_text()) for path in sorted(folder.rglob("metrics.json"))}
 
 
+def test_variants_that_differ_only_in_an_unread_setting_run_once(recipe):
+    grid = variants(recipe, ["method=frozen,joint,ld", "ld.alpha=0,1", "joint.fanout=1"], 1)
+    assert [(each.label, each.config.ld.alpha, each.config.joint.fanout) for each in grid] == [
+        ("method=frozen", 0.5, 3),
+        ("method=joint", 0.5, 1),
+        ("method=ld ld.alpha=0", 0, 3),
+        ("method=ld ld.alpha=1", 1, 3),
+    ]
+
+
 def test_commas_make_an_axis_except_in_brackets(recipe):
     grid = variants(recipe, ["method=frozen,ld", "gnn.label_hops=[1,2],[9]", "data.label_separator=,"], 1)
     assert [(each.config.method, each.config.gnn.label_hops) for each in grid] == [
@@ -34,6 +44,9 @@ def test_commas_make_an_axis_except_in_brackets(recipe):
         (["method=frozen,ld", "method=glem"], "repeats"),
         (["method=frozen,lp"], "method cannot be 'lp'"),
         ([f"gnn.hidden={','.join(map(str, range(1, 400)))}"], "1,197 runs"),
+        (["gnn.heads=4,8"], "gnn.heads has no effect with gnn.name=sage"),
+        (["method=frozen,glem", "ld.alpha=0.1"], "ld.alpha has no effect with method=frozen"),
+        (["data.edge_features=a,b"], "data.edge_features has no effect with gnn.name=sage"),
     ],
 )
 def test_a_bad_grid_is_refused_at_once(recipe, arguments, message):

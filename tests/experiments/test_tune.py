@@ -9,7 +9,7 @@ from lmgnn.data.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.experiments.space import check_space
 from lmgnn.pipeline import train
-from lmgnn.recipes import changed, load_config, read_settings
+from lmgnn.recipes import changed, load_config, overridden, read_settings, validate
 
 
 def test_a_space_may_be_dotted_or_nested(configure):
@@ -28,6 +28,12 @@ def test_a_space_may_be_dotted_or_nested(configure):
         ("{gnn.lr: {low: 0, high: 1, log: true}}", "above 0"),
         ("{gnn.lr: []}", "no values for gnn.lr"),
         ("{seed: [1, 2]}", "cannot vary seed"),
+        ("{data.split_by: [random, column]}", "cannot vary data.split_by"),
+        ("{data.split_shares: [[0.1, 0.1], [0.2, 0.2]]}", "cannot vary data.split_shares"),
+        ("{data.inductive: [true, false]}", "cannot vary data.inductive"),
+        ("{data.unlabelled: [a, b]}", "cannot vary data.unlabelled"),
+        ("{link.eval_negatives: [1, 10]}", "cannot vary link.eval_negatives"),
+        ("{gnn.heads: [2, 4]}", "gnn.heads has no effect with gnn.name=sage"),
     ],
 )
 def test_a_bad_space_is_refused_at_once(recipe, space, message):
@@ -35,10 +41,16 @@ def test_a_bad_space_is_refused_at_once(recipe, space, message):
         check_space(read_settings(recipe, [f"tune.space={space}"]))
 
 
+def test_a_setting_may_be_varied_if_some_trial_reads_it(recipe):
+    settings = read_settings(recipe, ["tune.space={gnn.name: [sage, gat], gnn.heads: [2, 4]}"])
+    check_space(settings)
+    assert list(validate(settings).search_space) == ["gnn.name", "gnn.heads"]
+
+
 def test_a_tried_backbone_gets_its_own_defaults(configure, recipe):
     settings = read_settings(recipe, ["gnn.name=gat"])
     check_space(settings)  # the usual one
-    assert changed(settings, {"gnn.name": "revgat"}) == configure("gnn.name=revgat")
+    assert validate(overridden(settings, {"gnn.name": "revgat"})) == configure("gnn.name=revgat")
 
 
 def test_the_usual_space_has_what_the_method_reads(recipe):

@@ -22,6 +22,18 @@ def test_csr_equals_the_dense_adjacency(pairs, directed):
 
 def test_edge_features_follow_their_edges():
     src, dst = np.array([[0, 2, 1, 0, 1], [1, 1, 0, 1, 1]])
-    graph = Graph.from_edges(src, dst, 3, features=np.array([[10], [21], [99], [55], [77]]))
+    graph = Graph.from_edges(src, dst, 3, features=np.array([[10.0], [21], [99], [50], [77]]))
     assert graph.neighbours.tolist() == [1, 0, 2, 1]
-    assert graph.edge_features[:, 0].tolist() == [99, 10, 21, 21]  # its own direction first, then its mirror
+    assert graph.edge_features[:, 0].tolist() == [99, 30, 21, 21]  # its own direction first, then its mirror
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(0, 9)), min_size=1, max_size=30),
+    st.randoms(),
+)
+def test_repeated_edges_have_their_mean_weight_in_any_order(rows, random):
+    random.shuffle(shuffled := list(rows))
+    src, dst, weights = np.array(shuffled).T
+    graph = Graph.from_edges(src, dst, 4, True, weights=weights.astype(np.float32))
+    for source, target, weight in zip(graph.neighbours, graph.targets, graph.weights, strict=True):
+        assert weight == np.float32(np.mean([w for a, b, w in rows if (a, b) == (source, target)]))

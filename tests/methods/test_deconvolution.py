@@ -11,7 +11,7 @@ from lmgnn.methods.deconvolution import Deconvolution
 from lmgnn.methods.pseudo_labels import Labels
 from lmgnn.models.backbone import LayeredBackbone, Shape
 from lmgnn.models.tokens import Tokens
-from lmgnn.recipes import load_config
+from lmgnn.recipes import read_settings, validate
 from lmgnn.store import Held, Rows
 from lmgnn.tasks.task import Classification
 from lmgnn.training.encoder_objectives import OBJECTIVES, EncoderJob
@@ -90,7 +90,9 @@ def test_the_learning_bias(setting, accuracy):
     tokens, nodes = Tokens(np.array([0, 1, 1, 2]), np.arange(5), 0), np.arange(4)
     labels = Labels(Classification(3, False), Held(Labelled(nodes, truth)))
     hops = Rows.of(hop_labels(graph, labels.take(nodes), 1).numpy())
-    worker = LinearWorker(load_config("demo", [setting, "ld.hops=1", "encoder.dropout=0"]), Ranks())
+    worker = LinearWorker(
+        validate(read_settings("demo", [setting, "ld.hops=1", "encoder.dropout=0"])), Ranks()
+    )
     job = EncoderJob(1, None, None, GNNState(Shape(3, 3)), Inputs(Held(graph), Held(tokens)), labels, hops)
 
     objective = OBJECTIVES[worker.config.method](worker, job)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from pyarrow import parquet
+from pyarrow import csv, parquet
 from typer.testing import CliRunner
 
 import lmgnn
@@ -17,8 +17,9 @@ from lmgnn.errors import UserError
 from lmgnn.models.registry import BACKBONES
 from lmgnn.pipeline import train
 from lmgnn.results.display import Display
+from lmgnn.storage.checksums import CHECKSUMS, write_checksums
 from lmgnn.training import inference
-from tests.support import QUICK, rows, scores, topic_graph, write_tables
+from tests.support import rows, scores, topic_graph, train_quickly, write_tables
 
 
 def numeric_graph(multilabel=False):
@@ -35,8 +36,10 @@ def numeric_graph(multilabel=False):
 
 def train_numeric(folder, nodes, edges, gnn=None, data=None, **settings):
     data = {"node_features": "x", "edge_features": "weight"} | (data or {})
-    settings = QUICK | {"gnn": QUICK["gnn"] | (gnn or {}), "encoder": None} | settings
-    return lmgnn.train(nodes=nodes, edges=edges, data=data, output=folder / "run", **settings)
+    folder.mkdir(exist_ok=True)
+    return train_quickly(
+        folder, nodes=nodes, edges=edges, data=data, gnn=gnn or {}, **{"encoder": None} | settings
+    )
 
 
 @pytest.mark.parametrize("name", BACKBONES)
@@ -147,20 +150,29 @@ def test_a_moved_run_needs_no_network_and_runs_no_code(trained, tmp_path, monkey
         model / "model.json": {"encoder": run.model.config.encoder.model_dump() | {"name": "gone/model"}},
     }.items():
         file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    (model / CHECKSUMS).unlink()
+    write_checksums(model)
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("It used the network."))
     state = torch.get_rng_state()
     assert lmgnn.load(model.parent).predict(nodes, edges) == run.predict(nodes, edges)
     assert not (tmp_path / "ran").exists() and state.equal(torch.get_rng_state())
 
 
-@pytest.mark.parametrize(
-    "file", ["model.json", "nodes.arrow", "graph.safetensors", "encoder/model.safetensors"]
-)
-def test_a_damaged_run_is_refused(trained, tmp_path, file):
-    path = shutil.copytree(trained[0].folder, tmp_path / "run") / "model" / file
-    path.write_bytes(path.read_bytes()[:200])
-    with pytest.raises(UserError, match=r"damaged|Cannot load the encoder"):
-        lmgnn.load(tmp_path / "run")
+@pytest.mark.parametrize("damage", ["a bit", "cut", "gone"])
+def test_any_damaged_file_of_the_model_is_refused(trained, tmp_path, damage):
+    model = shutil.copytree(trained[0].folder, tmp_path / "run") / "model"
+    files = [path for path in model.rglob("*") if path.is_file()]
+    assert len(files) > 10
+    for path in files:
+        content = path.read_bytes()
+        flipped = bytearray(content)
+        flipped[len(content) // 2] ^= 1
+        path.unlink() if damage == "gone" else path.write_bytes(
+            flipped if damage == "a bit" else content[:50]
+        )
+        with pytest.raises(UserError, match=r"damaged|has no model/model\.json"):
+            lmgnn.load(tmp_path / "run")
+        path.write_bytes(content)
 
 
 def test_the_tuned_encoder_loads_in_other_libraries(trained, tiny_bert):
@@ -205,6 +217,52 @@ def test_the_command_changes_no_input(trained, tmp_path):
         assert "--out would change" in CliRunner().invoke(app, ["predict", *others]).output
     assert CliRunner().invoke(app, [*arguments, f"--out={tmp_path}/out.parquet"]).exit_code == 0
     assert parquet.read_table(tmp_path / "out.parquet") == run.predict(nodes, edges)
+
+
+def test_out_replaces_no_table_of_training_wherever_it_is(configure, tmp_path):
+    def embed(run, out):
+        return CliRunner().invoke(app, ["embed", str(run), f"--out={out}"])
+
+    train(config := configure("method=frozen", "gnn.epochs=1"))
+    moved, other = shutil.copy(tmp_path / "nodes.csv", tmp_path / "moved.csv"), tmp_path / "other"
+    shutil.copytree(config.output, other)
+    (tmp_path / "link.csv").symlink_to(tmp_path / "edges.csv")
+    for run, out in [
+        (config.output, tmp_path / "nodes.csv"),
+        (config.output / "model", tmp_path / "edges.csv"),
+        (config.output, tmp_path / "link.csv"),
+        (config.output, moved),
+        (config.output, other / "predictions.parquet"),
+    ]:
+        before = out.read_bytes()
+        assert "--out would" in embed(run, out).output
+        assert out.read_bytes() == before
+    for name in ("out.csv", "out.parquet", "out.jsonl") * 2:  # an earlier result is replaced
+        assert embed(config.output, tmp_path / name).exit_code == 0
+
+
+def test_an_option_that_is_given_twice_drops_nothing(trained, tmp_path):
+    run, nodes, _ = trained
+    for name, part in {"a": slice(10), "b": slice(10, None)}.items():
+        csv.write_csv(pa.table(nodes)[part], tmp_path / f"{name}.csv")
+    arguments = ["predict", str(run.folder), f"--nodes={tmp_path}/a.csv", f"--nodes={tmp_path}/b.csv"]
+    assert CliRunner().invoke(app, [*arguments, f"--out={tmp_path}/out.parquet"]).exit_code == 0
+    assert parquet.read_table(tmp_path / "out.parquet") == run.predict(nodes)
+    refused = CliRunner().invoke(app, [*arguments, f"--out={tmp_path}/1.csv", f"--out={tmp_path}/2.csv"])
+    assert refused.exit_code == 2 and "given twice" in refused.output
+
+
+def test_a_value_far_outside_the_training_range_is_pointed_out(tmp_path):
+    nodes, edges = topic_graph()
+    nodes["x"], edges["weight"] = np.arange(150.0), np.arange(len(edges["src"])) % 9
+    run = train_numeric(tmp_path, nodes, edges, {"epochs": 1, "name": "gat"})
+    new = {"id": ["a", "b"], "x": [160, 999_999]}, {"src": ["a"], "dst": ["b"], "weight": [500]}
+    with pytest.warns() as notes:
+        run.predict(*new)
+    assert [str(note.message).partition(" Rows")[0] for note in notes] == [
+        "nodes, row 2: x is 999999, far outside the range of training, 0 to 149.",
+        "edges, row 1: weight is 500, far outside the range of training, 0 to 8.",
+    ]
 
 
 @pytest.mark.cluster

@@ -1,9 +1,15 @@
+import itertools
+import os
+import sys
+from contextlib import suppress
+
 import pytest
 
+import lmgnn
 from lmgnn.errors import UserError
 from lmgnn.experiments.seeds import train_seeds
 from lmgnn.pipeline import train
-from lmgnn.results.folder import claim_folder
+from lmgnn.results.folder import claim_folder, is_finished, run_files
 from tests.support import stopped
 
 
@@ -61,3 +67,53 @@ def test_a_failed_run_leaves_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         save(tmp_path / "runs" / "one", "run", fail=True)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_an_overwrite_that_is_killed_at_any_step_leaves_a_whole_run(tmp_path, has_links):
+    """A child process dies before each of its changes to the folder in turn, without any clean-up."""
+
+    def die_at(step):
+        changes = itertools.count()
+
+        def hook(event, arguments):
+            if event == "os.link" and not has_links:
+                raise PermissionError
+            is_change = event in ("os.rename", "os.remove", "os.rmdir", "os.link", "os.mkdir")
+            if (is_change or (event == "open" and "w" in str(arguments[1]))) and next(changes) == step:
+                os._exit(1)
+
+        sys.addaudithook(hook)
+
+    found = []
+    for step in itertools.count():
+        save(output := tmp_path / str(step), "old")
+        if not (child := os.fork()):
+            try:
+                die_at(step)
+                save(output, "new", overwrite=True)
+            finally:
+                os._exit(0)
+        was_killed = os.waitpid(child, 0)[1] != 0
+        assert is_finished(output)
+        (text,) = {(run_files(output) / name).read_text() for name in ("metrics.json", "model/model.json")}
+        with claim_folder(output, True):  # the next run there completes the move
+            assert (
+                (output / "metrics.json").read_text() == (output / "model" / "model.json").read_text() == text
+            )
+        found.append(text)
+        if not was_killed:
+            break
+    assert len(found) > 10 and found == sorted(found, reverse=True) and set(found) == {"old", "new"}
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_a_run_is_saved_whatever_becomes_of_its_report(configure, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr("lmgnn.report.evidence._inverse_labels", fail)
+    with suppress(KeyboardInterrupt):
+        train(config := configure("method=frozen", "gnn.epochs=1", "report=true"))
+    assert len(lmgnn.load(config.output).predictions) == 150
+    assert not (config.output / "report.html").exists()

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-import lmgnn
-from tests.support import QUICK
+from tests.support import train_quickly
 
 
 @pytest.fixture
@@ -10,8 +9,8 @@ def fit(tmp_path_factory):
     """lmgnn.train, quickly, and without an encoder unless one is given."""
 
     def fit(gnn=None, **settings):
-        settings = QUICK | {"encoder": None, "gnn": QUICK["gnn"] | (gnn or {})} | settings
-        return lmgnn.train(output=tmp_path_factory.mktemp("fit") / "run", **settings)
+        settings = {"encoder": None, "gnn": gnn or {}} | settings
+        return train_quickly(tmp_path_factory.mktemp("fit"), **settings)
 
     return fit
 

@@ -114,8 +114,8 @@ def test_unlabelled_nodes_follow_their_time_or_group(communities, by, cells):
 
 def test_a_stray_cell_among_numbers_is_named(communities):
     nodes, edges = communities
-    with pytest.raises(UserError, match="row 120: label is '\\?', not a number"):
-        dataset_of(nodes | {"label": [*map(str, nodes["value"][1:]), "?"]}, edges)
+    with pytest.raises(UserError, match="row 120: label is 'low', not a number"):
+        dataset_of(nodes | {"label": [*map(str, nodes["value"][1:]), "low"]}, edges)
 
 
 def test_new_edges_change_the_degree_that_a_model_reads(fit, communities):
@@ -124,3 +124,21 @@ def test_new_edges_change_the_degree_that_a_model_reads(fit, communities):
     more = {"src": np.r_[edges["src"], [0] * 9], "dst": np.r_[edges["dst"], 1:10]}
     anew = run.predict(nodes, more, known_ids="separate")["prediction"][0].as_py()
     assert run.predict({"id": [0]}, more)["prediction"][0].as_py() == pytest.approx(anew, abs=1e-4)
+
+
+def test_recall_is_that_of_the_rare_class(fit):
+    """The features say nothing, so a model that never cries fraud must not score well."""
+    nodes = {
+        "id": np.arange(400),
+        "x": np.zeros(400),
+        "label": np.where(np.arange(400) % 20, "legit", "fraud"),
+    }
+    run = fit(nodes=nodes, edges=[], data={"node_features": "x"})
+    assert set(run.predictions["prediction"].to_pylist()) == {"legit"}
+    assert run.metrics["scores"]["test"]["recall"] == 0
+
+
+def test_one_outlier_does_not_cost_the_score(fit):
+    age = np.random.default_rng(0).integers(18, 80, 400)
+    nodes = {"id": np.arange(400), "age": np.r_[999_999, age[1:]], "label": age > 48}
+    assert fit(nodes=nodes, edges=[], data={"node_features": "age"}).metrics["test"] > 0.95

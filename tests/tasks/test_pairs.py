@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import lmgnn
 from lmgnn.config import GNNConfig
 from lmgnn.graph.csr import Graph, pair_numbers
-from lmgnn.graph.negatives import corrupt
+from lmgnn.graph.negatives import NegativeSampler
 from lmgnn.graph.sampling import Sampler
 from lmgnn.models.pair_heads import PairHead
 from lmgnn.models.registry import BACKBONES
@@ -170,7 +170,14 @@ def test_edges(fit, communities, kind):
     }[kind]
     edges = edges | labels | {"amount": amount}
     data = X | {"label": list(labels), "edge_features": "amount"}
-    run = fit({"dropout": 0, "name": "gat"}, task="edge", nodes=nodes, edges=edges, data=data, report=True)
+    run = fit(
+        {"dropout": 0, "name": "gat", "symmetric": True},
+        task="edge",
+        nodes=nodes,
+        edges=edges,
+        data=data,
+        report=True,
+    )
     assert run.metrics["test"] < 0.7 if kind == "numbers" else run.metrics["test"] > 0.85
     again = run.predict(edges=edges | {"src": edges["dst"], "dst": edges["src"]})
     values = (lambda table: table["prediction"]) if kind == "numbers" else scores
@@ -210,7 +217,9 @@ def test_the_encoder_is_tuned_on_pairs(fit, tiny_bert, task):
     )
     tuning = run.metrics["phases"][0]
     assert tuning["name"] == "encoder" and tuning["epochs"][-1]["loss"] < tuning["epochs"][0]["loss"]
-    frozen = fit({"epochs": 1}, task=task, nodes=nodes, edges=edges, encoder=encoder)
+    frozen = fit(
+        {"epochs": 1}, task=task, nodes=nodes, edges=edges, encoder={"name": tiny_bert, "max_length": 12}
+    )
     new = {"id": ["new"], "text": ["rice and soup"]}
     assert not np.allclose(*(each.embed(new)["embedding"].to_pylist() for each in (run, frozen)), atol=0.01)
 
@@ -230,11 +239,11 @@ def test_heads_are_symmetric_on_undirected_graphs(head):
 
 def test_negatives_in_dense_graphs():
     star = Graph.from_edges(np.zeros(4, int), np.arange(1, 5), 5)
-    src, dst = corrupt(star, np.array([[0, 1]] * 20), None, np.random.default_rng(0)).T
+    src, dst = NegativeSampler(star).corrupt(np.array([[0, 1]] * 20), np.random.default_rng(0)).T
     assert src.all() and dst.all() and (src != dst).all()
     with pytest.raises(lmgnn.UserError, match="no negatives"):
-        corrupt(
-            Graph.from_edges(*np.triu_indices(4, 1), 4), np.array([[0, 1]]), None, np.random.default_rng(0)
+        NegativeSampler(Graph.from_edges(*np.triu_indices(4, 1), 4)).corrupt(
+            np.array([[0, 1]]), np.random.default_rng(0)
         )
 
 
@@ -270,3 +279,14 @@ def test_links_that_would_mislead_are_refused(fit, communities, column, settings
 
 def test_directed_links_get_a_head_that_tells_the_direction():
     assert validate({"task": "link", "data": {"name": "python", "directed": "true"}}).gnn.head == "bilinear"
+
+
+def test_an_edges_label_may_depend_on_its_direction(fit):
+    random = np.random.default_rng(0)
+    x, (src, dst) = random.normal(size=300), random.integers(300, size=(2, 1200))
+    tables = {
+        "nodes": {"id": np.arange(300), "x": x},
+        "edges": {"src": src, "dst": dst, "label": x[src] < x[dst]},
+    }
+    assert fit({"epochs": 3}, task="edge", data=X, **tables).metrics["test"] > 0.9
+    assert fit({"epochs": 3, "symmetric": True}, task="edge", data=X, **tables).metrics["test"] < 0.6

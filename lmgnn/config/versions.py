@@ -1,0 +1,37 @@
+"""The versions of what a run stores, and the settings that stand for an earlier version's defaults."""
+
+from typing import Any
+
+FORMAT = 2
+
+# Format 1 had none of these settings, and behaved as these values do. data/format1.py has its splits.
+FORMAT_1_SETTINGS: dict[str, dict[str, Any]] = {
+    "data": {
+        "header": [],
+        "unlabelled": [],
+        "exact_labels": True,
+        "repeated_edges": "first",
+        "robust_scaling": False,
+    },
+    "encoder": {"pooling": "mean", "prompt": None},
+    "gnn": {"symmetric": True},
+    "link": {"bipartite": False},
+}
+
+
+def with_format_1_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Fill in `FORMAT_1_SETTINGS` wherever `settings` has no value of its own."""
+    sections = {
+        name: defaults | settings.get(name, {})
+        for name, defaults in FORMAT_1_SETTINGS.items()
+        if isinstance(settings.get(name, {}), dict)
+    }
+    return settings | sections
+
+
+def is_format_1_run_config(settings: dict[str, Any]) -> bool:
+    """Tell a format-1 run's config.yaml, which lists every setting of that format, from other configs."""
+    data = settings.get("data")
+    if "format" in settings or not isinstance(data, dict) or "unlabelled" in data:
+        return False
+    return {"wait_seconds", "checkpoint_seconds", "tune"} <= settings.keys() and "synthetic" in data

@@ -1,0 +1,129 @@
+"""What the cells of a label column mean: no label, several labels, or a number to predict."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lmgnn.config import DataConfig
+from lmgnn.data.features import NUMBER
+from lmgnn.data.fields import without_point_zero
+from lmgnn.data.table import TEXT, is_empty
+from lmgnn.store import Array
+
+# What programs write for a missing value, and nobody calls a class.
+MISSING = [
+    *("NaN", "nan", "NAN", "NULL", "null", "(null)", "\\N", "<NA>", "NaT"),
+    *("#N/A", "#NA", "#NULL!", "#VALUE!", "#DIV/0!", "#REF!", "#NAME?", "#NUM!"),
+]
+# What could be either, in any letter case.
+DOUBTFUL = [
+    *("na", "n/a", "n.a.", "nan", "null", "nil", "none", "?", "??", "???", "-", "--", "."),
+    *("unknown", "unk", "missing", "undefined", "unlabelled", "unlabeled", "tbd", "not available"),
+]
+SENTINELS = ["-1", "-9", "-99", "-100", "-999", "-9999"]  # doubtful where no other label is negative
+FEW_VALUES, MANY_VALUES = 20, 50
+LIST = r"(?s)^(\[.*\]|\{.*\}|c?\(\s*['\"].*\))$"
+LIST_ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""")
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Spell cells as they are compared with settings: trimmed, and 1 for 1.0."""
+    return without_point_zero(pc.utf8_trim_whitespace(cells.cast(TEXT))).fill_null("")
+
+
+def means_no_label(cells: pa.Array, config: DataConfig) -> Array:
+    """Mark the cells that `data.unlabelled` lists, and unless that is empty, those in `MISSING`."""
+    if config.unlabelled == ():
+        return np.zeros(len(cells), bool)
+    distinct = pc.unique(cells)
+    markers = as_text(pa.array([*MISSING, *(config.unlabelled or ())]))
+    return np.asarray(pc.is_in(cells, distinct.filter(pc.is_in(as_text(distinct), markers))))
+
+
+def is_doubtful_word(cells: pa.Array) -> Array:
+    return np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(DOUBTFUL, TEXT)))
+
+
+def with_one_spelling(names: pa.Array) -> pa.Array:
+    """Write 1.0 as 1, if both occur."""
+    if names.type != TEXT:
+        return names
+    distinct = pc.unique(names)
+    short = without_point_zero(distinct)
+    return names if len(pc.unique(short)) == len(distinct) else short.take(pc.index_in(names, distinct))
+
+
+def parse_lists(cells: pa.Array) -> pa.Array:
+    """Make lists of text cells such as "['a', 'b']", as pandas, NumPy, JSON, Postgres and R print them."""
+    distinct = pc.unique(cells)
+    texts = pc.utf8_trim_whitespace(distinct).fill_null("")
+    is_list = np.asarray(pc.match_substring_regex(texts, LIST))
+    is_marker = is_doubtful_word(texts) | np.asarray(pc.is_in(texts, pa.array(["", *MISSING], TEXT)))
+    if not is_list.any() or not (is_list | is_marker).all():
+        return cells
+    lists = [
+        _items(text) if listed else [text] for text, listed in zip(texts.to_pylist(), is_list, strict=True)
+    ]
+    if max(map(len, lists)) < 2 and not pc.any(pc.match_substring_regex(texts, "['\"]")).as_py():
+        return cells  # names such as [removed]
+    return pa.array(lists, pa.large_list(TEXT)).take(pc.index_in(cells, distinct))
+
+
+def _items(text: str) -> list[str]:
+    inner = text.removeprefix("c")[1:-1]
+    if re.fullmatch(r"[-\d.\s]*", inner):  # NumPy puts no commas between numbers
+        return inner.split()
+    return [re.sub(r"\\(['\"\\])", r"\1", "".join(item)).strip() for item in LIST_ITEM.findall(inner)]
+
+
+def is_measured(cells: pa.Array, config: DataConfig, exact: bool) -> bool | None:
+    """Tell numbers to predict (True) from the names of classes (False). None means either could be."""
+    if pa.types.is_nested(cells.type):
+        return False
+    tally = pc.value_counts(cells.filter(~is_empty(cells) & ~means_no_label(cells, config)))
+    texts, counts = pc.utf8_trim_whitespace(tally.field(0).cast(TEXT)), np.asarray(tally.field(1))
+    counted = np.ones(len(texts), bool) if exact else ~is_doubtful_word(texts)
+    is_number = np.asarray(pc.match_substring_regex(texts, NUMBER))
+    if is_number.sum() <= 0.8 * counted.sum():  # otherwise a few stray cells are refused later
+        return False
+    values, rows = np.asarray(texts.filter(is_number).cast(pa.float64())), counts[counted].sum()
+    if (values % 1).any():
+        return bool(len(values) > min(rows / 2, MANY_VALUES if exact else FEW_VALUES))
+    if exact or pc.any(pc.match_substring_regex(texts, r"^0\d")).as_py():  # 007 is a code
+        return False
+    values, places = np.unique(values, return_inverse=True)
+    return _are_measurements(values, np.bincount(places, counts[is_number]))
+
+
+def _are_measurements(values: Array, counts: Array) -> bool | None:
+    """Judge distinct whole numbers, in ascending order, by how often each occurs.
+
+    Classes are numbered from 0 or 1, or are codes far apart that each recur. Measurements seldom recur, or
+    fill their range, with neighbouring values about equally common.
+    """
+    if values[0] < 0 <= values[min(1, len(values) - 1)]:  # it may stand for a missing label
+        values, counts = values[1:], counts[1:]
+    if len(values) < 10 or not np.isfinite(values).all():
+        return False
+    is_numbered = values[0] in (0, 1) and len(values) > values[-1] / 2
+    if len(values) > counts.sum() / 2:
+        return not is_numbered
+    if len(values) <= FEW_VALUES:
+        return False
+    steps = np.diff(values)
+    has_neighbour = steps == steps.min()
+    is_smooth = _is_smooth(counts) and np.average(has_neighbour, weights=counts[:-1]) > 0.5
+    if is_numbered:
+        return None if is_smooth else False
+    if is_smooth or has_neighbour.mean() > 0.5 or np.median(counts) <= 2:
+        return True if is_smooth or len(values) > MANY_VALUES else None
+    return None if len(values) > MANY_VALUES else False
+
+
+def _is_smooth(counts: Array) -> bool:
+    """Whether each count is like the next, other than by being sorted, as classes often are."""
+    changes = np.diff(np.log(counts))
+    is_sorted = (changes <= 0).all() or (changes >= 0).all()
+    return not is_sorted and bool(changes.var() < 0.5 * np.log(counts).var())

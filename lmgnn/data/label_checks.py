@@ -1,0 +1,116 @@
+"""Labels that would train without an error and give a wrong result. Each refusal names its remedy."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lmgnn.config import DataConfig
+from lmgnn.data.features import FORMATTED_NUMBER, NUMBER
+from lmgnn.data.label_cells import FEW_VALUES, MISSING, SENTINELS, as_text, is_doubtful_word
+from lmgnn.errors import UserError
+
+MOST_CLASSES = 20_000
+FEWEST_EXAMPLES, FEWEST_HELD_OUT = 8, 4  # from which a share says something
+NEARLY_ALL = 0.8
+SEPARATORS = ";|,+/ "
+AS_WRITTEN = "If each cell really is one class, set data.exact_labels=true."
+
+
+def check_doubtful(source: str, used: pa.Array, every: pa.Array, config: DataConfig) -> None:
+    """Refuse cells of the `used` examples that could mean no label. `every` has the whole column."""
+    cells = as_text(pc.unique(every))
+    present = set(cells.to_pylist())
+    if config.unlabelled is not None and present.issuperset(
+        as_text(pa.array(config.unlabelled, pa.string())).to_pylist()
+    ):
+        return
+    negative = set(cells.filter(pc.match_substring_regex(cells, r"^-\.?\d")).to_pylist())
+    doubtful = set(cells.filter(is_doubtful_word(cells)).to_pylist())
+    if len(negative) == 1 and present - doubtful - {"", *MISSING} != {"-1", "1"}:
+        doubtful |= negative.intersection(SENTINELS)
+    if not doubtful:
+        return
+    texts = as_text(used)
+    found = Counter(texts.filter(pc.is_in(texts, pa.array(doubtful, texts.type))).to_pylist())
+    if found:
+        kept = sorted(present.intersection(MISSING))
+        raise UserError(
+            f"{source} has {' and '.join(map(repr, found))} on {found.total():,} examples, which could be a "
+            f"label or could mean none. If it means none, set {_setting(list(found))}. "
+            f"If it is a label, set {_setting(kept)}."
+        )
+
+
+def _setting(cells: list[str]) -> str:
+    if len(cells) == 1 and cells[0] != "null" and cells[0].lstrip("-").isalnum():
+        return f"data.unlabelled={cells[0]}"
+    return f"'data.unlabelled={json.dumps(cells, separators=(',', ':'))}'"
+
+
+def check_single_labels(source: str, names: pa.Array) -> None:
+    """Refuse classes that are really several labels, numbers or ids. `names` has one for each example."""
+    distinct = pc.utf8_trim_whitespace(pc.unique(names).cast(pa.large_string()))
+    is_formatted = np.asarray(pc.match_substring_regex(distinct, FORMATTED_NUMBER))
+    odd = distinct.filter(is_formatted & ~np.asarray(pc.match_substring_regex(distinct, NUMBER)))
+    if len(odd) and len(distinct) > FEW_VALUES and is_formatted.mean() > NEARLY_ALL:
+        raise UserError(
+            f"{source} holds numbers such as {odd[0].as_py()!r}. To predict them, write them like 1234.5. "
+            f"For several labels in a cell, set data.label_separator. {AS_WRITTEN}"
+        )
+    classes = distinct[:MOST_CLASSES].to_pylist()
+    for separator in SEPARATORS:
+        if example := _joined_example(classes, separator):
+            raise UserError(
+                f"{source} has cells such as {example[:80]!r}, which look like several labels. "
+                f"If so, set data.label_separator='{separator}'. {AS_WRITTEN}"
+            )
+    if len(names) >= FEWEST_EXAMPLES and len(distinct) > NEARLY_ALL * len(names):
+        raise UserError(
+            f"{source} has {len(distinct):,} different labels on {len(names):,} examples, such as "
+            f"{classes[0][:80]!r}, so it looks like names or ids. Set data.label to the column of classes; "
+            "or data.regression=true for numbers, data.label_separator for several labels in a cell, "
+            f"or task=link for no labels. {AS_WRITTEN}"
+        )
+
+
+def _joined_example(classes: list[str], separator: str) -> str | None:
+    """Return a class that is a combination of labels, if the classes look like such combinations."""
+    parts = {name: {part.strip() for part in name.split(separator)} - {""} for name in classes}
+    joined = [name for name in classes if len(parts[name]) > 1]
+    if not joined:
+        return None
+    labels, alone = set().union(*parts.values()), set(classes)
+    is_usual = separator in ";|,"  # the others also stand within names, as in "very good"
+    if len(labels) * (1 if is_usual else 2) < len(classes) and len(set(map(len, parts.values()))) > 1:
+        return joined[0]
+    return next((name for name in joined if is_usual and parts[name] <= alone), None)
+
+
+def check_held_out(source: str, split: str, names: pa.Array, classes: pa.Array) -> None:
+    """Refuse a validation or test split whose labels mostly never occur in training."""
+    unseen = names.filter(pc.invert(pc.is_in(names, classes)))
+    if len(names) >= FEWEST_HELD_OUT and 2 * len(unseen) > len(names):
+        raise UserError(
+            f"{source}: {len(unseen):,} of the {len(names):,} {split} labels, such as {unseen[0].as_py()!r}, "
+            f"never occur in training, which has {repr(classes[:5].to_pylist())[:200]}. They may be spelled "
+            "otherwise, stand for no label (data.unlabelled) or be numbers to predict (data.regression), "
+            "or the split may follow the label (data.split_by). "
+            "To count them as wrong, set data.exact_labels=true."
+        )
+
+
+def check_classes(classes: pa.Array, every_name: pa.Array, multilabel: bool) -> None:
+    if len(classes) < (1 if multilabel else 2):
+        raise UserError(f"The training examples have too few classes to learn from: {classes.to_pylist()}.")
+    if len(classes) > MOST_CLASSES:
+        raise UserError(
+            f"The training examples have {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. "
+            "Check data.label, and set data.label_separator if a cell holds several labels."
+        )
+    spellings: dict[str, object] = {}
+    for name in every_name.to_pylist():
+        if (other := spellings.setdefault(str(name).strip(), name)) != name:
+            raise UserError(f"The labels {other!r} and {name!r} differ only in spaces. Make them the same.")

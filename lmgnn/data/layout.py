@@ -1,0 +1,88 @@
+"""What a reader knows of a table before it reads it: how to find its header, and which columns matter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from lmgnn.config import DataConfig
+from lmgnn.data.table import bare, plain
+
+USUAL_ENDS = [
+    ("src", "dst"),
+    ("source", "target"),
+    ("from", "to"),
+    ("FromNodeId", "ToNodeId"),  # SNAP's
+    ("protein1", "protein2"),  # STRING's
+]
+USUAL_TIMES = ["time", "timestamp", "date", "datetime", "year"]
+SPLIT_COLUMNS = [
+    "*split*",
+    "set",
+    "subset",
+    "dataset",
+    "partition",
+    "part",
+    "fold",
+    "stage",
+    "phase",
+    "usage",
+]
+MASK_COLUMNS = {
+    part: [form.format(name) for name in names for form in ("{}_mask", "mask_{}", "is_{}", "{}")]
+    for part, names in {
+        "train": ["train", "training"],
+        "valid": ["val", "valid", "validation", "dev"],
+        "test": ["test", "testing"],
+    }.items()
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    role: str = "table"  # nodes, edges, graphs or pairs
+    keys: Sequence[Sequence[str]] = ()  # the header has all the names of one of these
+    header: Sequence[str] = ()  # the names of the columns, for a file that has no such header
+    columns: Sequence[str] = ("*",)  # names or patterns of those that may be read
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        names = set(map(bare, cells))
+        return any(names.issuperset(map(bare, key)) for key in self.keys)
+
+    def reads(self, column: str) -> bool:
+        return any(
+            bare(column) == bare(each) or ("*" in each and fnmatchcase(plain(column), plain(each)))
+            for each in self.columns
+        )
+
+
+EVERY_COLUMN = Layout()
+
+
+def node_layout(config: DataConfig) -> Layout:
+    return Layout("nodes", [[config.id]], config.node_header or (), _readable(config))
+
+
+def edge_layout(config: DataConfig, role: str = "edges") -> Layout:
+    return Layout(role, edge_keys(config), config.header or (), _readable(config))
+
+
+def graph_layout(config: DataConfig) -> Layout:
+    keys = [[config.smiles]] if config.smiles else [[config.graph], [config.id]]
+    return Layout("graphs", keys, (), _readable(config))
+
+
+def edge_keys(config: DataConfig) -> list[tuple[str, str]]:
+    return USUAL_ENDS if (config.src, config.dst) == USUAL_ENDS[0] else [(config.src, config.dst)]
+
+
+def input_columns(config: DataConfig) -> list[str]:
+    """List the columns that a setting names for another use than as a label."""
+    single = [config.id, config.graph, config.smiles, config.split, config.environment]
+    ends = [name for pair in (*edge_keys(config), ("source", "target")) for name in pair]
+    return [*filter(None, single), *ends, *config.text, *config.node_features, *config.edge_features]
+
+
+def _readable(config: DataConfig) -> list[str]:
+    masks = [name for names in MASK_COLUMNS.values() for name in names]
+    of_edges = ["weight", str(config.edge_weight), str(config.edge_time), *USUAL_TIMES]
+    return [*input_columns(config), *config.label, *of_edges, *SPLIT_COLUMNS, *masks, "", "Unnamed: 0"]

@@ -1,0 +1,128 @@
+"""The split that a table declares: by a column of names, by a mask for each part, or by its files' names."""
+
+import re
+from fnmatch import fnmatchcase
+from itertools import takewhile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lmgnn.config import DataConfig
+from lmgnn.data.label_cells import MISSING, as_text
+from lmgnn.data.layout import MASK_COLUMNS, SPLIT_COLUMNS, input_columns
+from lmgnn.data.shares import NO_SPLIT, TEST, TRAIN, Split
+from lmgnn.data.table import TEXT, Table, plain
+from lmgnn.errors import UserError
+from lmgnn.store import Array
+
+IN_DISTRIBUTION = ["iid_test", "id_test"]
+SPELLINGS = {
+    "train": ["train", "training"],
+    "valid": ["valid", "val", "validation", "dev"],
+    "test": ["test", "testing"],
+    "none": ["none", "", "na", *map(str.lower, MISSING), *IN_DISTRIBUTION],
+}
+PART_NAMES = pa.array([*Split._fields, "none", IN_DISTRIBUTION[0]], TEXT)  # by the numbers in `shares`
+TRUE, FALSE = ["1", "true", "t", "yes", "y"], ["0", "false", "f", "no", "n", ""]
+ELSEWHERE = "data.split_by=random ignores it."
+
+
+def implied_split(table: Table, config: DataConfig, notes: list[str]) -> pa.Array | None:
+    """Return the name of each row's part, if the table declares that other than in a column `split`."""
+    if masks := mask_columns(table, config):
+        notes.append(f"{table.name} is split by its columns {', '.join(masks.values())}. {ELSEWHERE}")
+        return PART_NAMES.take(_parts_by_masks(table, masks))
+    if columns := _columns_of_parts(table, config):
+        if len(columns) > 1:
+            raise UserError(
+                f"{table.name} has several splits, in {' and '.join(map(repr, columns))}. "
+                "Set data.split to one of them, or data.split_by=random."
+            )
+        notes.append(f"{table.name} is split by its column {columns[0]!r}. {ELSEWHERE}")
+        return table.text(columns[0])
+    if (parts := _parts_by_files(table)) is not None:
+        notes.append(f"{table.name} is split by the names of its files. {ELSEWHERE}")
+        return PART_NAMES.take(parts)
+    return None
+
+
+def parse_split(table: Table, cells: pa.Array) -> Split:
+    masks = {part: is_spelled(cells, each) for part, each in SPELLINGS.items()}
+    unknown = ~np.logical_or.reduce(list(masks.values()))
+    table.refuse(unknown, cells, "the split is {}, not train, valid, test, none or empty.")
+    return Split(*(np.flatnonzero(masks[part]) for part in Split._fields))
+
+
+def is_spelled(cells: pa.Array, spellings: list[str]) -> Array:
+    distinct = pc.unique(cells)
+    is_match = pc.is_in(pc.utf8_lower(as_text(distinct)), pa.array(spellings, TEXT))
+    return np.asarray(pc.is_in(cells, distinct.filter(is_match)))
+
+
+def mask_columns(table: Table, config: DataConfig) -> dict[str, str]:
+    """Return each part's mask column, if any. A bare name such as `valid` counts only beside `train`."""
+    free = _free_columns(table, config)
+    masks = {}
+    for part, spellings in MASK_COLUMNS.items():
+        for name in free:
+            if plain(name) in spellings and ("mask" in plain(name) or _is_boolean(table, name)):
+                masks[part] = name
+    is_clear = any("mask" in plain(name) or plain(name) in ("is_train", "is_test") for name in masks.values())
+    return masks if is_clear or ("train" in masks and len(masks) > 1) else {}
+
+
+def _parts_by_masks(table: Table, masks: dict[str, str]) -> Array:
+    """Rows in no mask train if no mask says which do, and test if that is the only mask."""
+    others = TRAIN if "train" not in masks else TEST if len(masks) == 1 else NO_SPLIT
+    parts, is_taken = np.full(len(table), others), np.zeros(len(table), bool)
+    for part, name in masks.items():
+        cells = table.text(name)
+        table.refuse(~is_spelled(cells, TRUE + FALSE), cells, f"{name} is {{}}, not true or false.")
+        inside = is_spelled(cells, TRUE)
+        table.refuse(inside & is_taken, cells, f"{name} is {{}}, but another mask has this row too.")
+        parts[inside] = Split._fields.index(part)
+        is_taken |= inside
+    return parts
+
+
+def _columns_of_parts(table: Table, config: DataConfig) -> list[str]:
+    """List the columns, such as `set` or `subset`, whose cells name the training part and another."""
+    held_out = SPELLINGS["valid"] + SPELLINGS["test"]
+    return [
+        name
+        for name in _free_columns(table, config)
+        if any(fnmatchcase(plain(name), each) for each in SPLIT_COLUMNS)
+        and table.column(name).type == TEXT
+        and is_spelled(table.text(name), SPELLINGS["train"]).any()
+        and is_spelled(table.text(name), held_out).any()
+    ]
+
+
+def _parts_by_files(table: Table) -> Array | None:
+    """A file whose path names no part trains, unless another does. What all paths share does not count."""
+    paths = [
+        re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()) for name, _ in table.origins
+    ]
+    shared = sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, zip(*paths, strict=False)))
+    parts = []
+    for words in paths:
+        named = [
+            number for number, part in enumerate(Split._fields) if set(SPELLINGS[part]) & set(words[shared:])
+        ]
+        parts.append(named[0] if named else NO_SPLIT)
+    if len(set(parts)) < 2:
+        return None
+    if TRAIN not in parts:
+        parts = [TRAIN if part == NO_SPLIT else part for part in parts]
+    return np.repeat(parts, [len(rows) for _, rows in table.origins])
+
+
+def _free_columns(table: Table, config: DataConfig) -> list[str]:
+    used = set(map(plain, [*input_columns(config), *config.label]))
+    return [name for name in table.cells.column_names if plain(name) not in used]
+
+
+def _is_boolean(table: Table, name: str) -> bool:
+    is_nested = pa.types.is_nested(table.column(name).type)
+    return not is_nested and bool(is_spelled(table.text(name), TRUE + FALSE).all())

@@ -1,0 +1,30 @@
+"""A folder's checksums, in the form that `sha256sum --check` reads."""
+
+import hashlib
+from pathlib import Path
+
+from lmgnn.errors import UserError
+
+CHECKSUMS = "SHA256SUMS"
+
+
+def write_checksums(folder: Path) -> None:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    lines = [f"{sha256(file)}  {file.relative_to(folder).as_posix()}\n" for file in files]
+    (folder / CHECKSUMS).write_text("".join(lines))
+
+
+def verify_checksums(folder: Path) -> set[str]:
+    """Refuse a file that is missing or has changed, and return the names of all that are listed."""
+    listed = [line.partition("  ") for line in (folder / CHECKSUMS).read_text().splitlines()]
+    for expected, _, name in listed:
+        if not (folder / name).is_file() or sha256(folder / name) != expected:
+            raise UserError(
+                f"{folder / name} is missing or damaged: it does not match {CHECKSUMS}. Copy the run again."
+            )
+    return {name for _, _, name in listed}
+
+
+def sha256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
