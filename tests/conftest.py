@@ -3,7 +3,7 @@ import torch
 from hypothesis import settings
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from lmgnn.recipes import read_settings, validate
+from lmgnn.recipes import ignored_settings, read_settings, validate, without
 from tests.ogb_miniatures import published_files, serve
 from tests.support import ESM2, TINY_BERT, topic_graph, write_tables
 
@@ -49,8 +49,13 @@ def recipe(tmp_path, tiny_bert):
 
 @pytest.fixture
 def configure(recipe):
-    """The recipe with overrides, which may hold settings that this method or backbone does not read."""
-    return lambda *overrides: validate(read_settings(recipe, overrides))
+    """The recipe with overrides, less those that its method or backbone does not read."""
+
+    def configure(*overrides):
+        settings = read_settings(recipe, overrides)
+        return validate(without(settings, ignored_settings(settings)))
+
+    return configure
 
 
 @pytest.fixture

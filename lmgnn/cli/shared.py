@@ -9,7 +9,6 @@ import typer
 from typer.core import TyperCommand
 
 from lmgnn.errors import UserError
-from lmgnn.runtime.loopback import exit_by_signal
 
 Recipe = Annotated[str, typer.Argument(help="A YAML file, or a packaged recipe such as demo.")]
 Overrides = Annotated[list[str] | None, typer.Argument(help="Settings, such as gnn.name=gcn.")]
@@ -28,9 +27,15 @@ class Command(TyperCommand):
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    for stop in (signal.SIGTERM, signal.SIGHUP):  # so that they too pass through the clean-up
-        if signal.getsignal(stop) is signal.SIG_DFL:
-            signal.signal(stop, exit_by_signal)
+    received = []
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt  # the one exception that Ray passes on as it is
+
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that they too pass through the clean-up
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, stop)
     try:
         yield
     except UserError as error:
@@ -38,4 +43,4 @@ def plain_errors() -> Iterator[None]:
         raise typer.Exit(1) from None
     except KeyboardInterrupt:
         typer.echo("Interrupted.", err=True)
-        raise typer.Exit(130) from None
+        raise typer.Exit(128 + (received[0] if received else signal.SIGINT)) from None

@@ -1,9 +1,7 @@
 """A graph, with labels on its nodes, on pairs of them, or on the small graphs that it is made of."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -127,11 +125,4 @@ class Dataset:
             counts += f"{len(self.train):,} train, {len(self.valid):,} valid, {len(self.test):,} test"
         empty = 0 if self.texts is None else int(is_empty(self.texts).sum())
         without_text = [f"{empty:,} nodes have no text; they are encoded as an empty one."] if empty else []
-        return [counts, *self.notes, *without_text, *_lookalikes(self.classes.to_pylist())]
-
-
-def _lookalikes(classes: list[object]) -> Iterator[str]:
-    first: dict[str, object] = {}
-    for name in classes:
-        if (other := first.setdefault(normalize("NFKC", str(name)).casefold().rstrip("."), name)) != name:
-            yield f"{other!r} and {name!r} count as two classes. If they are one, spell them alike."
+        return [counts, *self.notes, *without_text]

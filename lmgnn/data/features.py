@@ -16,6 +16,7 @@ from lmgnn.store import Array
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # One number with a decimal comma, groups of thousands or a currency, such as 1,5 or $1,234.50.
 FORMATTED_NUMBER = r"^[$€£]? ?[-+]?(\d{1,3}([,.' ]\d{3})+|\d+)([.,]\d+)? ?[%€]?$"
+BRACKETS = "[](){} \n"
 BETWEEN_NUMBERS = r"\s*[,;|]\s*|\s+"
 FARTHEST = 60_000  # standard deviations, which float16 still holds
 
@@ -117,9 +118,9 @@ def _numbers(table: Table, name: str, key: str | None) -> list[Array]:
 def _split_vectors(cells: pa.Array) -> pa.Array:
     """Make lists of cells such as "[0.5, 2]" or "0.5 2". Cells that could each be one number stay whole."""
     first = cells[0].as_py() if len(cells) else ""
-    if (
-        not re.search(rf"^[\[({{]|{BETWEEN_NUMBERS}", first)
-        or pc.all(pc.match_substring_regex(cells, FORMATTED_NUMBER)).as_py()
-    ):
+    items = re.split(BETWEEN_NUMBERS, first.strip(BRACKETS))
+    if items == [first] or not all(re.match(NUMBER, item) for item in items):
         return cells
-    return pc.split_pattern_regex(pc.utf8_trim(cells, "[](){} \n"), BETWEEN_NUMBERS)
+    if pc.all(pc.match_substring_regex(cells, FORMATTED_NUMBER)).as_py():
+        return cells
+    return pc.split_pattern_regex(pc.utf8_trim(cells, BRACKETS), BETWEEN_NUMBERS)

@@ -1,6 +1,7 @@
 """What the cells of a label column mean: no label, several labels, or a number to predict."""
 
 import re
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -47,12 +48,12 @@ def is_doubtful_word(cells: pa.Array) -> Array:
 
 
 def with_one_spelling(names: pa.Array) -> pa.Array:
-    """Write 1.0 as 1, if both occur."""
+    """Merge names that differ only as 1 and 1.0 do, in outer spaces, or in how Unicode composes an accent."""
     if names.type != TEXT:
         return names
     distinct = pc.unique(names)
-    short = without_point_zero(distinct)
-    return names if len(pc.unique(short)) == len(distinct) else short.take(pc.index_in(names, distinct))
+    usual = as_text(pa.array([normalize("NFC", name) for name in distinct.to_pylist()], TEXT))
+    return names if len(pc.unique(usual)) == len(distinct) else usual.take(pc.index_in(names, distinct))
 
 
 def parse_lists(cells: pa.Array) -> pa.Array:

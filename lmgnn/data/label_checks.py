@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -102,7 +103,19 @@ def check_held_out(source: str, split: str, names: pa.Array, classes: pa.Array) 
         )
 
 
-def check_classes(classes: pa.Array, every_name: pa.Array, multilabel: bool) -> None:
+def check_lookalikes(source: str, names: pa.Array) -> None:
+    """Refuse labels that differ only in letter case or a full stop."""
+    first: dict[str, object] = {}
+    for name in pc.unique(names).to_pylist():
+        other = first.setdefault(normalize("NFKC", str(name)).casefold().rstrip("."), name)
+        if other != name:
+            raise UserError(
+                f"{source} has both {other!r} and {name!r}. If they are one label, spell them alike. "
+                "If they are two, set data.exact_labels=true."
+            )
+
+
+def check_classes(classes: pa.Array, multilabel: bool) -> None:
     if len(classes) < (1 if multilabel else 2):
         raise UserError(f"The training examples have too few classes to learn from: {classes.to_pylist()}.")
     if len(classes) > MOST_CLASSES:
@@ -110,7 +123,3 @@ def check_classes(classes: pa.Array, every_name: pa.Array, multilabel: bool) -> 
             f"The training examples have {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. "
             "Check data.label, and set data.label_separator if a cell holds several labels."
         )
-    spellings: dict[str, object] = {}
-    for name in every_name.to_pylist():
-        if (other := spellings.setdefault(str(name).strip(), name)) != name:
-            raise UserError(f"The labels {other!r} and {name!r} differ only in spaces. Make them the same.")

@@ -90,6 +90,7 @@ class LabelColumn:
             return
         if not self.multilabel:
             label_checks.check_single_labels(source, used)
+        label_checks.check_lookalikes(source, used)
         for name, names in {"validation": valid, "test": test}.items():
             label_checks.check_held_out(source, name, names, pc.unique(train))
 
@@ -102,9 +103,7 @@ class LabelColumn:
         members = [np.isin(self.rows, part) for part in split]
         trained = self.names.filter(members[0])
         classes = pc.unique(trained).sort()
-        label_checks.check_classes(
-            classes, pc.unique(self.names.filter(np.logical_or.reduce(members))), self.multilabel
-        )
+        label_checks.check_classes(classes, self.multilabel)
         if len(classes) == 2 and not self.multilabel:
             number = _positive_class(classes, trained, positive)
             classes = classes.take([1 - number, number])

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmgnn.config import Config, DataConfig
-from lmgnn.data.features import read_columns, read_weights
+from lmgnn.data.features import FORMATTED_NUMBER, NUMBER, read_columns, read_weights
 from lmgnn.data.fields import find_ids, read_ends, read_ids, read_texts, some_ids, without_point_zero
 from lmgnn.data.labels import label_columns
 from lmgnn.data.layout import USUAL_ENDS
@@ -63,7 +63,7 @@ def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
         texts=read_texts(nodes, ids, config, notes) if run.encoder.name else None,
         node_features=read_columns(nodes, config.node_features, "data.node_features"),
         edge_features=read_columns(edges, config.edge_features, "data.edge_features"),
-        weights=_read_weights(edges, config, notes) if run.task == "node" else None,
+        weights=_read_weights(edges, run, notes) if run.task == "node" else None,
         notes=notes,
     )
     return _in_graphs(raw, graphs, config, labelled) if run.task == "graph" else raw
@@ -144,10 +144,10 @@ def _within(graphs: pa.Array, ids: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(ids.cast(TEXT), graphs.cast(TEXT), pa.scalar(" of graph ", TEXT))
 
 
-def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array | None:
+def _read_weights(edges: Table, run: Config, notes: list[str]) -> Array | None:
     """The default column may be absent, or mean something else. One that the user named must hold weights."""
-    is_default = config.edge_weight == "auto"
-    name = "weight" if is_default else config.edge_weight
+    is_default = run.data.edge_weight == "auto"
+    name = "weight" if is_default else run.data.edge_weight
     if name is None or (is_default and name not in edges):
         return None
     try:
@@ -156,8 +156,19 @@ def _read_weights(edges: Table, config: DataConfig, notes: list[str]) -> Array |
     except UserError as error:
         if not is_default:
             raise
+        if run.format > 1 and _are_meant_as_weights(edges.column(name)):
+            raise UserError(f"{error} To train without weights, set data.edge_weight=none.") from None
         notes.append(f"The edges' weights are not used. {error}")
         return None
+
+
+def _are_meant_as_weights(cells: pa.Array) -> bool:
+    """Whether most cells are numbers in some spelling, and none is negative."""
+    if pa.types.is_nested(cells.type):
+        return False
+    texts = pc.utf8_trim_whitespace(cells.cast(TEXT)).fill_null("")
+    is_number = np.asarray(pc.match_substring_regex(texts, f"{NUMBER}|{FORMATTED_NUMBER}"))
+    return bool(is_number.mean() > 0.5) and not pc.any(pc.match_substring_regex(texts, r"^-\.?\d")).as_py()
 
 
 def _numbers(table: Table, column: str, cells: pa.Array, ids: pa.Array, listed_in: str) -> Array:

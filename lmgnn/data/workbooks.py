@@ -5,13 +5,14 @@ import zipfile
 from io import BytesIO, StringIO
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook
 
 from lmgnn.data.delimited import HEAD_ROWS, read_delimited
 from lmgnn.data.layout import Layout
 from lmgnn.data.limits import check_size
 from lmgnn.data.table import Table, bare
 from lmgnn.errors import UserError
+from lmgnn.storage.formats import file_kind
 from lmgnn.storage.places import Place, open_stream
 
 Sheet = list[list[str]]
@@ -25,21 +26,21 @@ def read_workbook(file: Place, layout: Layout) -> Table:
     content.seek(0)
     try:
         book = CalamineWorkbook.from_filelike(content)
-        sheets = {
-            name: _cells(book.get_sheet_by_name(name, load_merged_cells=True)) for name in book.sheet_names
-        }
+        merges = file_kind(file) != ".ods"  # whose merged cells calamine does not read
+        sheets = {name: _cells(book, name, merges) for name in book.sheet_names}
     except CalamineError as error:
-        raise UserError(f"Cannot read {file} as a workbook: {error}.") from error
+        raise UserError(f"Cannot read {file} as a workbook: {error}") from error
     text = StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(_choose(file, sheets, layout))
     saved = text.getvalue().encode()
     return read_delimited(str(file), lambda: pa.BufferReader(saved), layout)
 
 
-def _cells(sheet: CalamineSheet) -> Sheet:
+def _cells(book: CalamineWorkbook, name: str, merges: bool) -> Sheet:
     """A cell that is merged down a column holds its value for each of those rows."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
     rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+    for (top, left), (bottom, right) in (sheet.merged_cell_ranges or []) if merges else []:
         for row in rows[top + 1 : bottom + 1] if left == right else []:
             row[left : left + 1] = rows[top][left : left + 1]
     return rows

@@ -20,9 +20,7 @@ from lmgnn.models.tuning import choose_tuned
 from lmgnn.store import Array
 
 TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}  # in inference: a CPU is fastest within its cache
-USUAL_ENTRY = float(
-    __import__("os").environ.get("ENTRY", 0.4)
-)  # the size of an embedding's entries, where it is not normalised
+USUAL_ENTRY = 0.4  # about the size of an entry in an embedding that is not normalised
 TOKEN_MULTIPLE = 32  # in bf16 a CPU compiles a kernel for each new shape, so there should be few
 
 

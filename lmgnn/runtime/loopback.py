@@ -86,11 +86,11 @@ def keeping_sigterm() -> Iterator[None]:
     handler = signal.getsignal(signal.SIGTERM)
     yield
     if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler if handler not in (signal.SIG_DFL, None) else exit_by_signal)
+        signal.signal(signal.SIGTERM, handler if handler not in (signal.SIG_DFL, None) else _exit)
 
 
-def exit_by_signal(number: int, frame: object) -> None:
-    """End with the status that a shell expects, but through every clean-up."""
+def _exit(number: int, frame: object) -> None:
+    """End the process through every clean-up."""
     sys.exit(128 + number)
 
 

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import tracemalloc
+import zipfile
 from datetime import date
 
 import openpyxl
@@ -263,3 +264,17 @@ def test_a_label_that_is_merged_over_several_rows_is_each_ones(tmp_path):
     book.active.merge_cells("C2:C3")
     book.save(tmp_path / "t.xlsx")
     assert read(tmp_path / "t.xlsx").column("label").to_pylist() == ["a", "a", ""]
+
+
+def test_an_opendocument_sheet(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>" for row in (HEADER, ROWS[0])
+    )
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr(
+            "content.xml", f'<document><table:table table:name="One">{rows}</table:table></document>'
+        )
+    assert rows_of(read(tmp_path / "t.ods")) == ROWS[:1]

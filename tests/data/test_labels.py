@@ -177,7 +177,9 @@ def test_names_with_separators_or_brackets_stay_names(classes):
 def test_held_out_labels_that_training_never_has_stop_the_run():
     split = ["train"] * 20 + ["valid"] * 6 + ["test"] * 6
     refused(
-        "6 of the 6 test labels, such as 'Cat', never", ["cat", "dog"] * 13 + ["Cat", "Dog"] * 3, split=split
+        "6 of the 6 test labels, such as 'cats', never",
+        ["cat", "dog"] * 13 + ["cats", "dogs"] * 3,
+        split=split,
     )
 
 

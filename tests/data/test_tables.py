@@ -73,7 +73,9 @@ def test_ids_labels_and_text_are_kept_exactly(read):
         ({"nodes": NODES.replace("valid", "holdout")}, "the split is 'holdout'"),
         ({"nodes": NODES.replace("train", "none")}, "No labelled row"),
         ({"nodes": NODES.replace("nix,train", "01,train")}, "too few classes"),
-        ({"nodes": NODES.replace("01,valid", "01 ,valid")}, "differ only in spaces"),
+        ({"nodes": NODES + "z,seven,Nix,train\n"}, "has both 'nix' and 'Nix'"),
+        ({"edges": "src;dst;weight\n7;x;1,5\n7;y;2\n"}, "row 2: weight is '1,5', not a number"),
+        ({"edges": "src,dst,weight\n7,x,1\n7,y,2\nx,y,\n"}, "set data.edge_weight=none"),
         ({"nodes": "id,text,label\n"}, "has no rows"),
     ],
 )
@@ -195,6 +197,9 @@ def test_ids_that_a_float_has_rounded_are_refused(tmp_path):
         load(tmp_path, "parquet")
 
 
-def test_labels_that_look_alike_are_named(read):
-    data = read(NODES + "z,seven,Nix,train\n")
-    assert "'Nix' and 'nix' count as two classes" in data.describe()[-1]
+def test_labels_that_differ_only_in_spaces_or_in_encoding_are_one(read):
+    nodes = (
+        NODES.replace("01,valid", "01 ,valid").replace("nix,train", "\u00e9,train")
+        + "z,seven,e\u0301,train\n"
+    )
+    assert read(nodes).classes.to_pylist() == ["01", "\u00e9"]

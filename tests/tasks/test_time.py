@@ -112,10 +112,12 @@ def test_earlier_edges_still_count(fit):
 
 def test_later_links_change_nothing_in_validation(communities):
     nodes, edges = communities
-    edges = rows(edges, np.argsort(edges["src"])) | {"day": np.arange(len(edges["src"]))}
+    edges = rows(edges, np.argsort(edges["src"], kind="stable")) | {"day": np.arange(len(edges["src"]))}
     edges["w"], is_late = edges["day"] % 5, edges["day"] > 0.92 * len(edges["src"])
     turned = {"src": np.where(is_late, edges["dst"][0], edges["src"]), "w": np.where(is_late, 99, edges["w"])}
-    turned["dst"] = np.where(is_late & (edges["day"] % 2 == 0), edges["src"][0], edges["dst"])
+    turned["dst"] = np.where(
+        is_late & (edges["day"] % 2 == 0), edges["src"][0], np.where(is_late, 119, edges["dst"])
+    )
     first, second = (
         dataset_of(nodes, each, "link", directed=True, node_features="x", edge_features="w", **BY_DAY)
         for each in (edges, edges | turned)
