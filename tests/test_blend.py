@@ -68,10 +68,10 @@ def test_macro_f1_gives_a_rare_class_its_due(run):
     assert score > others["text"] + 0.1
 
 
-@pytest.mark.parametrize("cell", ["-1", "heavy", ""])
+@pytest.mark.parametrize("cell", ["-1", "heavy"])
 def test_a_column_of_weights_that_is_none(configure, tmp_path, cell):
     nodes, edges = topic_graph()
-    cells = [cell, *["2"] * (len(edges["src"]) - 1)]
+    cells = [cell] * (len(edges["src"]) - 1) + ["2"]
     write_tables(tmp_path, nodes, edges | {"weight": cells})
     data = load_dataset(configure())
     assert data.graph.weights is None

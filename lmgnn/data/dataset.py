@@ -91,7 +91,11 @@ class Dataset:
 
     def digest(self) -> str:
         """Of the content as it was given, so it is the same for every seed."""
-        return self.given or digest(self.ids, self.texts, *self.arrays().values(), self.split_digest())
+        if self.given:
+            return self.given
+        # A scaling counts by its centres and scales alone, which is all that format 1 had of it.
+        arrays = [array[:2] if name.endswith("scaling") else array for name, array in self.arrays().items()]
+        return digest(self.ids, self.texts, *arrays, self.split_digest())
 
     def split_digest(self) -> str:
         """Of the examples and labels of each split. Two runs' scores are paired if it is the same."""

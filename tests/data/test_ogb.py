@@ -139,3 +139,15 @@ def test_an_unrelated_folder_is_not_taken_for_the_graph(root):
     (root / "arxiv.zip").unlink()
     (root / "arxiv").mkdir()
     assert [file.path.name for file in downloads(config("arxiv", root=root))] == ["arxiv.zip"]
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "digest"),
+    [
+        ("arxiv", {"node_features": "features"}, "4c8ba0a2ec23516801d03f5adbc08411"),
+        ("proteins", {"edge_features": "features"}, "6f40c33ae22382ca6bc37354edc7c52f"),
+    ],
+)
+def test_format_1_checkpoints_find_the_digest_that_they_stored(root, name, features, digest):
+    data = {"name": f"ogbn-{name}", "root": root} | features
+    assert load_dataset(validate({"format": 1, "data": data})).digest() == digest

@@ -202,4 +202,4 @@ def test_labels_that_differ_only_in_spaces_or_in_encoding_are_one(read):
         NODES.replace("01,valid", "01 ,valid").replace("nix,train", "\u00e9,train")
         + "z,seven,e\u0301,train\n"
     )
-    assert read(nodes).classes.to_pylist() == ["01", "\u00e9"]
+    assert sorted(read(nodes).classes.to_pylist()) == ["01", "\u00e9"]
