@@ -11,10 +11,12 @@ import pytest
 from pyarrow import parquet
 
 import lmgnn
+from lmgnn.data.given import given_tables
+from lmgnn.data.sources import load_dataset
 from lmgnn.experiments.seeds import train_seeds
 from lmgnn.explanation.explaining import explain
 from lmgnn.pipeline import train
-from lmgnn.recipes import load_config
+from lmgnn.recipes import load_config, validate
 from lmgnn.results.outputs import with_output
 from lmgnn.results.summary import summarize
 from tests.support import stopped
@@ -149,3 +151,12 @@ def test_an_old_config_can_take_the_present_defaults(tmp_path):
 def test_a_run_on_graphs_is_explained_from_its_tables(tmp_path):
     lines = list(explain(lmgnn.load("runs/graph"), ["3"], [None] * 3, None, tmp_path / "out.png"))
     assert lines[0].startswith("3: predicted")
+
+
+def test_an_inductive_split_makes_no_examples_of_unlabelled_nodes():
+    nodes = {"id": range(30), "label": ["a;b", "b", ""] * 10, "day": range(30)}
+    data = {"name": "python", "split": "day", "split_by": "time", "inductive": True, "label_separator": ";"}
+    config = validate({"format": 1, "encoder": None, "data": data})
+    data = load_dataset(config, given_tables(config.data, nodes, {"src": [0, 1], "dst": [2, 29]}))
+    assert list(map(len, (data.train, data.valid, data.test))) == [12, 4, 4]
+    assert data.graph.neighbours.tolist() == [2, 0]

@@ -103,7 +103,9 @@ class Config(Section):
         name = data.get("name") and str(data["name"])
         usual = "graph" if data.get("graphs") or data.get("smiles") else catalogue.tasks_of(name)[0]
         has_only_edges = bool(data.get("edges")) and not data.get("nodes")
-        given = {"task": "link" if has_only_edges and not data.get("targets") else usual} | given
+        if has_only_edges and not data.get("targets"):
+            usual = "edge" if data.get("label") else "link"
+        given = {"task": usual} | given
         encoder = given.get("encoder", {})
         if encoder in (None, "none"):
             encoder = given["encoder"] = {"name": None}

@@ -7,9 +7,9 @@ TUNING = "epochs unlabelled_ratio batch_size micro_batch_size lr head_lr warmup 
 TUNING += " tune_embeddings top_layers lora_rank checkpointing"
 EMBEDDING = "revision pooling prompt max_length windows precision"
 
-# A recipe holds these for the models that it is compared with: the features describe the data, whichever
-# backbone is tried on it, and the pooling is that of StableGNN's baseline. They are refused only if varied.
-TOLERATED = {"data.edge_features", "gnn.pooling"}
+# These are refused only if varied. Texts and features describe the data, whichever model is tried on it; the
+# pooling is that of StableGNN's baseline; and the report of any method draws inverse labels over `ld.hops`.
+TOLERATED = {"data.edge_features", "data.text", "data.sequences", "gnn.pooling", "ld.hops"}
 
 # For each choice, the settings that only some of its values read.
 READERS: dict[str, dict[str, tuple[str, ...]]] = {
@@ -26,6 +26,7 @@ READERS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "task": {
         **{f"link.{key}": ("link",) for key in ("folds", "negatives", "eval_negatives", "bipartite")},
+        **{f"data.{key}": ("node", "edge", "graph") for key in ("unlabelled", "label_separator")},
         "gnn.symmetric": ("edge",),
         "gnn.fanout": ("node", "edge", "link"),
         "gnn.eval_fanout": ("node", "edge", "link"),
@@ -68,7 +69,12 @@ def _switched_off(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     """Yield the choices that leave settings unread only in some combinations, each with those settings."""
     backbone, of_nodes = values["gnn.name"], values["task"] == "node"
     if values["encoder.name"] is None:
-        yield "encoder.name", [f"encoder.{key}" for key in EMBEDDING.split()]
+        yield (
+            "encoder.name",
+            [f"encoder.{key}" for key in EMBEDDING.split()] + ["data.text", "data.sequences"],
+        )
+    if values["data.split_by"] != "time":
+        yield "data.split_by", ["data.edge_time"]
     if not values["scr.weight"]:
         yield "scr.weight", [key for key in values if key.startswith("scr.") and key != "scr.weight"]
     if values["gnn.whole_graph"]:
@@ -81,6 +87,8 @@ def _switched_off(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         yield "gnn.name", ["gnn.norm"]
     if values["task"] in ("node", "link") and backbone not in ("gat", "own"):
         yield "gnn.name", ["data.edge_features"]
+    if values["gnn.head"] == "dot":
+        yield "gnn.head", ["gnn.symmetric"]
     if values["data.directed"]:
         yield "data.directed", ["gnn.symmetric"]
     if values["debias.name"] == "stablegnn":

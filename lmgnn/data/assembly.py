@@ -61,6 +61,8 @@ class Builder:
             split, familiar = split._replace(train=train), familiar if len(familiar) else others
         if config.inductive:
             parts = splitter.parts_of_all(split)
+            if raw.node_parts is not None:
+                parts = np.where(parts == NO_SPLIT, raw.node_parts, parts)
             parts[familiar] = FAMILIAR
             view.cut_between(parts)
         data = self._shifted(self._labelled(raw.nodes, labels, split), raw.nodes, labels, split, familiar)

@@ -48,20 +48,21 @@ def read_delimited(name: str, opened: Opener, layout: Layout) -> Table:
     if head.is_aligned:
         opened = _single_spaced(name, opened)
     try:
-        cells, skipped = _read_cells(name, opened, head)
-        notes = _check_quotes(name, opened, head) if _holds(opened, b'"') else []
+        notes = list(head.notes)
+        cells, skipped = _read_cells(name, opened, head, notes)
+        notes += _check_quotes(name, opened, head) if _holds(opened, b'"') else []
     except BadQuoting as error:
         raise UserError(f"{error}{BACKSLASH if _holds(opened, BACKSLASHED_QUOTE) else ''}") from None
-    return _unspaced(_without_filler(Table(name, cells, notes=head.notes + notes), head.skipped + 1, skipped))
+    return _unspaced(_without_filler(Table(name, cells, notes=notes), head.skipped + 1, skipped))
 
 
 class BadQuoting(Exception):
     """Rows that do not parse, which quotes of another dialect can cause."""
 
 
-def _read_cells(name: str, opened: Opener, head: Head) -> tuple[pa.Table, list[int]]:
+def _read_cells(name: str, opened: Opener, head: Head, notes: list[str]) -> tuple[pa.Table, list[int]]:
     """Return the cells as text, and the numbers of the blank and comment lines that were skipped."""
-    skipped, ragged = list[int](), list[csv.InvalidRow]()
+    skipped, comments, ragged = list[int](), list[int](), list[csv.InvalidRow]()
 
     def judge(row: csv.InvalidRow) -> str:
         is_comment = COMMENT.match(row.text) and (row.actual_columns == 1 or head.separator == " ")
@@ -69,6 +70,7 @@ def _read_cells(name: str, opened: Opener, head: Head) -> tuple[pa.Table, list[i
             ragged.append(row)
             return "error"
         skipped.append(row.number)
+        comments.extend([row.number] if is_comment else [])
         return "skip"
 
     cells = pa.schema([(column, TEXT) for column in head.names]).empty_table()
@@ -92,6 +94,8 @@ def _read_cells(name: str, opened: Opener, head: Head) -> tuple[pa.Table, list[i
     except pa.ArrowInvalid as error:
         if not re.search("Empty CSV file|Could not skip initial", str(error)):  # there is only a header
             raise BadQuoting(_explain(name, error, ragged, head.separator)) from error
+    if comments:
+        notes.append(f"{name}: {len(comments):,} lines, from row {comments[0]}, are left out as comments.")
     return cells, skipped
 
 
@@ -104,6 +108,8 @@ def read_head(name: str, start: bytes, layout: Layout) -> Head:
     if len(start) == HEAD_BYTES and len(lines) == 1:
         raise UserError(f"{name}, row 1: a header is limited to {HEAD_BYTES >> 20} MiB.")
     first = next((number for number in filled if not COMMENT.match(lines[number])), filled[0])
+    if len(tagged := [number for number in filled if _is_tagged_row(lines[number], layout)]) > 1:
+        first = min(first, tagged[0])
     number, candidates = _find_header(lines, filled, first, layout)
     try:
         raw_lines[number].decode()
@@ -124,9 +130,17 @@ def read_head(name: str, start: bytes, layout: Layout) -> Head:
         return Head(number + count, names, separator, notes, is_aligned)
     if len(names) != len(layout.header):
         setting = "data.node_header" if layout.role == "nodes" else "data.header"
-        raise UserError(f"{name} has {len(names)} columns, but {setting} names {len(layout.header)}.")
+        hint = " From networkx, write it with data=False or data=['weight']." if "{" in lines[number] else ""
+        raise UserError(f"{name} has {len(names)} columns, but {setting} names {len(layout.header)}.{hint}")
     has_own_header = Layout(keys=[*USUAL_ENDS, layout.header]).is_header(names)
     return Head(number + (count if has_own_header else 0), list(layout.header), separator, notes, is_aligned)
+
+
+def _is_tagged_row(line: str, layout: Layout) -> bool:
+    """Whether a line of a file without a header is a row that begins with #, as a hashtag does."""
+    return bool(re.match(r"[#%]\w", line)) and any(
+        len(_split(line, each)) == len(layout.header) for each in SEPARATORS
+    )
 
 
 def _find_header(lines: list[str], filled: list[int], first: int, layout: Layout) -> tuple[int, str]:
@@ -191,10 +205,10 @@ def _holds(opened: Opener, part: bytes) -> bool:
 
 
 def _unspaced(table: Table) -> Table:
-    """Under a header like "id, text", the cells have that space too."""
+    """Drop the space after each separator, where the header has it too, or every cell has."""
     cells = table.cells
     for number, name in enumerate(cells.column_names):
-        if name.startswith(" "):
+        if name.startswith(" ") or (number and pc.all(pc.starts_with(cells.column(number), " ")).as_py()):
             column = cells.column(number).combine_chunks()
             quoted = np.asarray(pc.match_substring_regex(column, r'(?s)^ +".*"$'))
             table.refuse(quoted, column, "{} has a space before its opening quote. Remove that space.")
@@ -222,6 +236,14 @@ def _without_filler(table: Table, first_row: int, skipped: list[int]) -> Table:
 def _explain(path: str, error: Exception, ragged: list[csv.InvalidRow], separator: str) -> str:
     if ragged:
         row = ragged[0]
+        if (
+            row.actual_columns == row.expected_columns + 1
+            and re.match(r'"?1"?\s', row.text)
+            and row.number == 2
+        ):
+            return (
+                f"{path} has row names that its header does not count. In R, write it with row.names=FALSE."
+            )
         return (
             f"{path}, row {row.number}: {row.actual_columns} cells, but the header has "
             f'{row.expected_columns}. A cell with a {separator!r}, a line break or a " at its start needs '

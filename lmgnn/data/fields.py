@@ -16,6 +16,7 @@ from lmgnn.store import Array
 
 LIKE_AN_ID = re.compile(r"(?i)(id|ids|idx|key|name|node|no|number|code)$")
 WHOLE_FLOAT = r"^(-?(?:0|[1-9]\d{0,14}))\.0+$"  # as pandas writes whole numbers in a column with a gap
+ROUND_NUMBER = r"^[1-9](\.\d{1,4})?e\+(0[5-9]|1[0-4])$"
 
 
 def read_ids(nodes: Table, column: str) -> pa.Array:
@@ -61,6 +62,11 @@ def find_ids(cells: pa.Array, ids: pa.Array) -> Array:
 
 
 def without_point_zero(cells: pa.Array) -> pa.Array:
+    """Write 2.0 as 2, and R's 1e+05 as 100000."""
+    if pc.any(pc.match_substring(cells, "e+")).as_py():
+        is_round = pc.match_substring_regex(cells, ROUND_NUMBER)
+        numbers = pc.if_else(is_round, cells, "0").cast(pa.float64()).cast(pa.int64())
+        cells = pc.if_else(is_round, numbers.cast(cells.type), cells)
     return pc.replace_substring_regex(cells, WHOLE_FLOAT, r"\1")
 
 
@@ -68,7 +74,8 @@ def some_ids(table: Table, column: str, key: str) -> pa.Array:
     """A column of ids that may repeat."""
     ids = table.column(column, key)
     if pa.types.is_nested(ids.type):
-        raise UserError(f"Column {column!r} of {table.name} holds {ids.type}, not ids.")
+        hint = " From pandas, save JSON with orient='records'." if pa.types.is_struct(ids.type) else ""
+        raise UserError(f"Column {column!r} of {table.name} holds {ids.type}, not ids.{hint}")
     if "binary" in str(ids.type):
         ids = table.text(column)
     table.refuse(is_empty(ids), ids, f"{column} is empty.")

@@ -67,9 +67,9 @@ def migrate(raw: Raw, config: Config) -> Raw:
     else:
         split = splitter(np.flatnonzero(raw.src != raw.dst) if of_edges else np.arange(len(table)))
     split = splitter.with_validation(split)
-    parts = (
-        splitter.parts_of_all(split) if config.task == "node" and data.inductive else split.parts(len(table))
-    )
+    parts = split.parts(len(table))
+    if config.task == "node" and data.inductive:
+        raw = replace(raw, node_parts=splitter.parts_of_all(split))
     parts[splitter.in_distribution()] = FAMILIAR
 
     columns: dict[str, object] = {"split_by": "column", "split_shares": None}

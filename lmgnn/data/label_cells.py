@@ -16,6 +16,7 @@ from lmgnn.store import Array
 # What programs write for a missing value, and nobody calls a class.
 MISSING = [
     *("NaN", "nan", "NAN", "NULL", "null", "(null)", "\\N", "<NA>", "NaT"),
+    *("-nan", "#n/a", "(blank)", "<null>", "[NULL]"),
     *("#N/A", "#NA", "#NULL!", "#VALUE!", "#DIV/0!", "#REF!", "#NAME?", "#NUM!"),
 ]
 # What could be either, in any letter case.
@@ -25,7 +26,8 @@ DOUBTFUL = [
 ]
 SENTINELS = ["-1", "-9", "-99", "-100", "-999", "-9999"]  # doubtful where no other label is negative
 FEW_VALUES, MANY_VALUES = 20, 50
-LIST = r"(?s)^(\[.*\]|\{.*\}|c?\(\s*['\"].*\))$"
+EMPTY_LISTS = ["set()", "character(0)", "()"]
+LIST = r"(?s)^(\[.*\]|\{.*\}|c?\(\s*['\"].*\)|(<[^<>]+>)+|set\(\)|character\(0\)|\(\))$"
 LIST_ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""")
 
 
@@ -62,21 +64,45 @@ def parse_lists(cells: pa.Array) -> pa.Array:
     texts = pc.utf8_trim_whitespace(distinct).fill_null("")
     is_list = np.asarray(pc.match_substring_regex(texts, LIST))
     is_marker = is_doubtful_word(texts) | np.asarray(pc.is_in(texts, pa.array(["", *MISSING], TEXT)))
-    if not is_list.any() or not (is_list | is_marker).all():
+    is_from_r = pc.any(pc.starts_with(texts, 'c("')).as_py()  # which writes a single item bare
+    if not is_list.any() or not (is_from_r or (is_list | is_marker).all()):
         return cells
     lists = [
         _items(text) if listed else [text] for text, listed in zip(texts.to_pylist(), is_list, strict=True)
     ]
     if max(map(len, lists)) < 2 and not pc.any(pc.match_substring_regex(texts, "['\"]")).as_py():
         return cells  # names such as [removed]
+    if _are_intervals([each for each, listed in zip(lists, is_list, strict=True) if listed]):
+        return cells
     return pa.array(lists, pa.large_list(TEXT)).take(pc.index_in(cells, distinct))
 
 
+def _are_intervals(lists: list[list[str]]) -> bool:
+    """Whether they are bins that follow each other, such as [0, 10] and [11, 20]."""
+    if not all(len(each) == 2 and all(re.match(NUMBER, item) for item in each) for each in lists):
+        return False
+    bounds = np.array(sorted([float(low), float(high)] for low, high in lists))
+    return bool((np.diff(bounds.ravel()) >= 0).all() and np.ptp(bounds) > 2 * len(bounds))
+
+
 def _items(text: str) -> list[str]:
+    if text in EMPTY_LISTS or text.startswith("<"):
+        return re.findall("<(.+?)>", text)
     inner = text.removeprefix("c")[1:-1]
     if re.fullmatch(r"[-\d.\s]*", inner):  # NumPy puts no commas between numbers
         return inner.split()
     return [re.sub(r"\\(['\"\\])", r"\1", "".join(item)).strip() for item in LIST_ITEM.findall(inner)]
+
+
+def far_sentinels(values: Array) -> list[str]:
+    """List the extreme numbers, such as -999 or 999999, that lie farther out than the others are spread."""
+    distinct = np.unique(values[~np.isnan(values)])
+    nines = {value: f"{value:.0f}" for value in (*distinct[:2], *distinct[-2:])}
+    nines = {value: text for value, text in nines.items() if re.fullmatch("-?99+", text) and value % 1 == 0}
+    rest = np.setdiff1d(distinct, list(nines))
+    if len(rest) < 2:
+        return []
+    return [text for value, text in nines.items() if np.abs(rest - value).min() > np.ptp(rest)]
 
 
 def is_measured(cells: pa.Array, config: DataConfig, exact: bool) -> bool | None:
@@ -117,7 +143,7 @@ def _are_measurements(values: Array, counts: Array) -> bool | None:
     has_neighbour = steps == steps.min()
     is_smooth = _is_smooth(counts) and np.average(has_neighbour, weights=counts[:-1]) > 0.5
     if is_numbered:
-        return None if is_smooth else False
+        return None if is_smooth or (len(values) > MANY_VALUES and counts.mean() < FEW_VALUES) else False
     if is_smooth or has_neighbour.mean() > 0.5 or np.median(counts) <= 2:
         return True if is_smooth or len(values) > MANY_VALUES else None
     return None if len(values) > MANY_VALUES else False

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from unicodedata import normalize
 
 import numpy as np
@@ -12,15 +13,18 @@ from lmgnn.config import DataConfig
 from lmgnn.data.features import FORMATTED_NUMBER, NUMBER
 from lmgnn.data.label_cells import FEW_VALUES, MISSING, SENTINELS, as_text, is_doubtful_word
 from lmgnn.errors import UserError
+from lmgnn.store import Array
 
 MOST_CLASSES = 20_000
 FEWEST_EXAMPLES, FEWEST_HELD_OUT = 8, 4  # from which a share says something
 NEARLY_ALL = 0.8
-SEPARATORS = ";|,+/ "
+SEPARATORS = ";|,:+/ "
 AS_WRITTEN = "If each cell really is one class, set data.exact_labels=true."
 
 
-def check_doubtful(source: str, used: pa.Array, every: pa.Array, config: DataConfig) -> None:
+def check_doubtful(
+    source: str, used: pa.Array, every: pa.Array, config: DataConfig, also: Sequence[str] = ()
+) -> None:
     """Refuse cells of the `used` examples that could mean no label. `every` has the whole column."""
     cells = as_text(pc.unique(every))
     present = set(cells.to_pylist())
@@ -29,7 +33,7 @@ def check_doubtful(source: str, used: pa.Array, every: pa.Array, config: DataCon
     ):
         return
     negative = set(cells.filter(pc.match_substring_regex(cells, r"^-\.?\d")).to_pylist())
-    doubtful = set(cells.filter(is_doubtful_word(cells)).to_pylist())
+    doubtful = {*cells.filter(is_doubtful_word(cells)).to_pylist(), *also}
     if len(negative) == 1 and present - doubtful - {"", *MISSING} != {"-1", "1"}:
         doubtful |= negative.intersection(SENTINELS)
     if not doubtful:
@@ -49,6 +53,21 @@ def _setting(cells: list[str]) -> str:
     if len(cells) == 1 and cells[0] != "null" and cells[0].lstrip("-").isalnum():
         return f"data.unlabelled={cells[0]}"
     return f"'data.unlabelled={json.dumps(cells, separators=(',', ':'))}'"
+
+
+def check_not_vectors(source: str, rows: Array, names: pa.Array, exact: bool) -> None:
+    """Refuse lists of one length that hold flags or measurements, and not the names of labels."""
+    lengths = np.unique(np.unique(rows, return_counts=True)[1])
+    if len(lengths) != 1 or lengths[0] == 1:
+        return
+    distinct = pc.utf8_lower(as_text(pc.unique(names)))
+    if {each.removesuffix(".") for each in distinct[:5].to_pylist()} <= {"0", "1", "true", "false"}:
+        raise UserError(
+            f"{source} holds rows of 0 and 1. List the names or numbers of each example's labels instead, "
+            "such as 0 and 2 for 1, 0, 1, or give each label a column."
+        )
+    if not exact and pc.sum(pc.match_substring_regex(distinct, r"^-?\d*\.\d")).as_py() > FEW_VALUES:
+        raise UserError(f"{source} holds rows of measurements. To predict them, give each a column.")
 
 
 def check_single_labels(source: str, names: pa.Array) -> None:
@@ -84,7 +103,8 @@ def _joined_example(classes: list[str], separator: str) -> str | None:
     if not joined:
         return None
     labels, alone = set().union(*parts.values()), set(classes)
-    is_usual = separator in ";|,"  # the others also stand within names, as in "very good"
+    # The other separators also stand within names, as in "very good".
+    is_usual = separator in ";|," or all(name.startswith(separator) for name in classes)
     if len(labels) * (1 if is_usual else 2) < len(classes) and len(set(map(len, parts.values()))) > 1:
         return joined[0]
     return next((name for name in joined if is_usual and parts[name] <= alone), None)
@@ -104,10 +124,11 @@ def check_held_out(source: str, split: str, names: pa.Array, classes: pa.Array) 
 
 
 def check_lookalikes(source: str, names: pa.Array) -> None:
-    """Refuse labels that differ only in letter case or a full stop."""
+    """Refuse labels that differ only in letter case or a full stop, or as true and 1 do."""
     first: dict[str, object] = {}
     for name in pc.unique(names).to_pylist():
-        other = first.setdefault(normalize("NFKC", str(name)).casefold().rstrip("."), name)
+        usual = normalize("NFKC", str(name)).casefold().rstrip(".")
+        other = first.setdefault({"true": "1", "false": "0"}.get(usual, usual), name)
         if other != name:
             raise UserError(
                 f"{source} has both {other!r} and {name!r}. If they are one label, spell them alike. "

@@ -14,6 +14,7 @@ from lmgnn.data.features import NUMBER
 from lmgnn.data.label_cells import (
     MISSING,
     as_text,
+    far_sentinels,
     is_doubtful_word,
     is_measured,
     means_no_label,
@@ -23,11 +24,11 @@ from lmgnn.data.label_cells import (
 from lmgnn.data.layout import input_columns
 from lmgnn.data.shares import Split
 from lmgnn.data.split_columns import mask_columns
-from lmgnn.data.table import TEXT, Table, is_empty, plain
+from lmgnn.data.table import TEXT, Table, is_empty, plain, words
 from lmgnn.errors import UserError
 from lmgnn.store import Array
 
-INDICATORS = {0, 1, "0", "1"}
+CODE_WORDS = {"id", "code", "class", "category", "type"}  # in the name of a column of classes
 YES = {"1", "true", "yes", "positive"}
 YES_AND_NO = [("y", "n"), ("t", "f"), ("pos", "neg")]  # too short to mean yes by themselves
 
@@ -63,13 +64,8 @@ class LabelColumn:
         given = ~is_empty(names) & ~is_marker
         withheld = np.setdiff1d(rows[is_marker], rows[given]) if is_marker.any() else rows[:0]
         rows, names = rows[given], names.filter(given)
-        counts = np.unique(np.unique(rows, return_counts=True)[1])
-        if len(counts) == 1 and counts[0] > 1 and set(pc.unique(names).to_pylist()) <= INDICATORS:
-            raise UserError(
-                f"Column {column!r} of {table.name} holds rows of 0 and 1. List the names or numbers of each "
-                "example's labels instead, such as 0 and 2 for 1, 0, 1, or give each label a column."
-            )
-        multilabel = is_list or config.label_separator is not None
+        if multilabel := is_list or config.label_separator is not None:
+            label_checks.check_not_vectors(f"Column {column!r} of {table.name}", rows, names, exact)
         return cls(rows, names if exact else with_one_spelling(names), multilabel, withheld)
 
     @property
@@ -143,10 +139,13 @@ class LabelMatrix:
             return
         for name, values in zip(self.names.to_pylist(), self.values.T, strict=True):
             used = values[np.concatenate(split)]
-            if np.unique(values[values < 0]).size == 1 and (used < 0).sum() > 1:
-                source = f"Column {name!r} of {table.name}"
-                cells = table.text(name)
-                label_checks.check_doubtful(source, pa.array(used[used < 0]), cells, config)
+            is_lone_negative = np.unique(values[values < 0]).size == 1 and (used < 0).sum() > 1
+            far = [] if config.exact_labels else far_sentinels(values)
+            doubtful = used[(is_lone_negative & (used < 0)) | np.isin(used, np.array(far, float))]
+            if len(doubtful):
+                source, cells = f"Column {name!r} of {table.name}", table.text(name)
+                texts = pa.array([f"{value:.17g}" for value in doubtful])
+                label_checks.check_doubtful(source, texts, cells, config, also=far)
 
     def encode(self, split: Split, positive: str | None) -> tuple[pa.Array, list[Labelled]]:
         if positive is not None:
@@ -223,6 +222,11 @@ def _is_regression(table: Table, names: list[str], run: Config, notes: list[str]
     if run.metric is not None or config.label_separator:
         return run.metric in ERRORS
     verdicts = [is_measured(cells, config, takes_labels_as_written(config)) for cells in columns]
+    if verdicts != [False] and len(names) == 1 and not takes_labels_as_written(config):
+        if table.is_categorical(names[0]) and pa.types.is_integer(columns[0].type):
+            verdicts = [False]
+        elif CODE_WORDS.intersection(words(names[0])[-1:]):
+            verdicts = [None]
     if True in verdicts:
         notes.append("The labels are taken as numbers to predict. data.regression=false makes them classes.")
     elif None in verdicts:

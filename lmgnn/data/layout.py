@@ -15,26 +15,12 @@ USUAL_ENDS = [
     ("protein1", "protein2"),  # STRING's
 ]
 USUAL_TIMES = ["time", "timestamp", "date", "datetime", "year"]
+TIME_WORDS = [*USUAL_TIMES, "created", "updated", "since", "when", "ts", "epoch", "month", "week", "day"]
+# Columns that are read though no setting names them, because they may hold a split.
 SPLIT_COLUMNS = [
-    "*split*",
-    "set",
-    "subset",
-    "dataset",
-    "partition",
-    "part",
-    "fold",
-    "stage",
-    "phase",
-    "usage",
+    *("*split*", "*train*", "*val*", "*dev*", "*test*", "set", "subset", "dataset", "partition", "part"),
+    *("fold", "stage", "phase", "usage", "type", "group", "role", "mode"),
 ]
-MASK_COLUMNS = {
-    part: [form.format(name) for name in names for form in ("{}_mask", "mask_{}", "is_{}", "{}")]
-    for part, names in {
-        "train": ["train", "training"],
-        "valid": ["val", "valid", "validation", "dev"],
-        "test": ["test", "testing"],
-    }.items()
-}
 
 
 @dataclass(frozen=True)
@@ -83,6 +69,6 @@ def input_columns(config: DataConfig) -> list[str]:
 
 
 def _readable(config: DataConfig) -> list[str]:
-    masks = [name for names in MASK_COLUMNS.values() for name in names]
-    of_edges = ["weight", str(config.edge_weight), str(config.edge_time), *USUAL_TIMES]
-    return [*input_columns(config), *config.label, *of_edges, *SPLIT_COLUMNS, *masks, "", "Unnamed: 0"]
+    times = [f"*{word}*" for word in TIME_WORDS] if config.split_by == "time" else []
+    of_edges = ["weight", str(config.edge_weight), str(config.edge_time), *times]
+    return [*input_columns(config), *config.label, *of_edges, *SPLIT_COLUMNS, "", "Unnamed: 0"]

@@ -11,7 +11,7 @@ from lmgnn.data.shares import TEST, VALID
 from lmgnn.data.table import Table
 from lmgnn.errors import UserError
 from lmgnn.graph.negatives import NegativeSampler
-from lmgnn.graph.sides import SOURCES, TARGETS, find_sides
+from lmgnn.graph.sides import SOURCES, TARGETS, UNKNOWN, find_sides, nearly_sides
 from lmgnn.store import Array
 
 ABSENT = ["0", "0.0", "-1", "false"]
@@ -23,7 +23,7 @@ def check_all_are_links(edges: Table, label: str) -> None:
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(edges.text(label)))
         if set(pc.unique(cells).to_pylist()) <= {*ABSENT, "1", "1.0", "true", ""}:
             problem = f"{label} is {{}}, but task=link takes every row for an edge. "
-            problem += "Leave out such rows, or rename that column."
+            problem += "To predict it, set task=edge; or leave out such rows, or rename that column."
             edges.refuse(np.asarray(pc.is_in(cells, pa.array(ABSENT, cells.type))), cells, problem)
 
 
@@ -32,7 +32,16 @@ def read_sides(raw: Raw, config: Config, notes: list[str]) -> Array | None:
     if config.link.bipartite is False:
         return None
     is_edge = raw.src != raw.dst
-    sides = find_sides(raw.src[is_edge], raw.dst[is_edge], len(raw.ids), insist=bool(config.link.bipartite))
+    graph = raw.src[is_edge], raw.dst[is_edge], len(raw.ids)
+    sides = find_sides(*graph, insist=bool(config.link.bipartite))
+    if sides is None and (sides := nearly_sides(*graph)) is not None and not config.link.bipartite:
+        assert raw.edges is not None
+        raw.edges.refuse(
+            is_edge & (sides[raw.src] == sides[raw.dst]) & (sides[raw.src] != UNKNOWN),
+            raw.ids.take(raw.src),
+            "the edge from {} stays within one side of a graph that otherwise has two. To take negatives and "
+            "suggestions from the other side, set link.bipartite=true; from all nodes, false.",
+        )
     if sides is None and config.link.bipartite:
         raise UserError("link.bipartite is true, but the edges do not divide the nodes into two sides.")
     if sides is not None:

@@ -29,6 +29,7 @@ class Raw:
     graph_ids: pa.Array | None = None
     graph_of: Array | None = None  # for each node
     split: pa.Array | None = None  # the part of each row of the table that is split, in place of its own
+    node_parts: Array | None = None  # with `split`: where an inductive split puts the nodes without a label
     motifs: Array | None = None  # [2, edges]: those that are known to decide the label
     notes: list[str] = field(default_factory=list)
     metric: Metric | None = None

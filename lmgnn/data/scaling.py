@@ -6,8 +6,9 @@ import numpy as np
 
 from lmgnn.store import Array
 
-SAMPLE = 20_000  # rows that place the fences
+SAMPLE, FEW_VALUES = 20_000, 10  # rows that place the fences
 FENCE = 3  # times the distance from the median within which nine in ten distinct values lie
+GAP, BEYOND_GAP = 20, 0.1  # or else outliers are so many times as far out as the rest, and this rare
 LOG_UNITS = 24  # between the fences
 DOMINANCE = 3  # outliers are compressed if they make the standard deviation so many times as large
 
@@ -28,7 +29,10 @@ class Scaling(NamedTuple):
         if ((values == 0) | (values == 1)).all():
             return cls(smallest=0, largest=1)
         plain = cls(values.mean(), values.std() or 1, smallest=values.min(), largest=values.max())
-        low, high = _fences(values) if robust else (-np.inf, np.inf)
+        sample = values[:: -(-len(values) // SAMPLE)]
+        if robust and len(np.unique(sample)) < FEW_VALUES:  # the sample may have missed a rare flag
+            sample = values
+        low, high = (_fences_at_a_gap(sample) or _fences(sample)) if robust else (-np.inf, np.inf)
         if low <= plain.smallest and plain.largest <= high:
             return plain
         compressed = cls(low_fence=low, high_fence=high).apply(values)
@@ -62,7 +66,7 @@ def from_format_1(stored: Array) -> Array:
 
 def _fences(values: Array) -> tuple[float, float]:
     """Count each distinct value once, so that neither a column's zeros nor a repeated 999999 decide."""
-    distinct = np.unique(values[:: -(-len(values) // SAMPLE)])
+    distinct = np.unique(values)
     if len(distinct) < 2:
         return -np.inf, np.inf
     median = distinct[(len(distinct) - 1) // 2]
@@ -70,3 +74,13 @@ def _fences(values: Array) -> tuple[float, float]:
     spared = min(max(len(distances) // 10, 3), len(distances) // 2)  # the farthest, which may be outliers
     reach = FENCE * distances[-1 - spared]
     return median - reach, median + reach
+
+
+def _fences_at_a_gap(values: Array) -> tuple[float, float] | None:
+    """Find outliers that are few among the rows, though they may be many among the distinct values."""
+    median = np.quantile(values, 0.5, method="lower")
+    distances = np.sort(np.abs(values[values != median] - median))
+    farthest = distances[int((1 - BEYOND_GAP) * len(distances)) - 1 :]
+    if not len(gaps := np.flatnonzero(farthest[1:] > GAP * farthest[:-1])):
+        return None
+    return median - FENCE * farthest[gaps[0]], median + FENCE * farthest[gaps[0]]

@@ -1,8 +1,8 @@
 """The split that a table declares: by a column of names, by a mask for each part, or by its files' names."""
 
 import re
-from fnmatch import fnmatchcase
-from itertools import takewhile
+from collections import Counter
+from itertools import chain, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from lmgnn.config import DataConfig
 from lmgnn.data.label_cells import MISSING, as_text
-from lmgnn.data.layout import MASK_COLUMNS, SPLIT_COLUMNS, input_columns
+from lmgnn.data.layout import input_columns
 from lmgnn.data.shares import NO_SPLIT, TEST, TRAIN, Split
-from lmgnn.data.table import TEXT, Table, plain
+from lmgnn.data.table import TEXT, Table, plain, words
 from lmgnn.errors import UserError
 from lmgnn.store import Array
 
@@ -24,7 +24,10 @@ SPELLINGS = {
     "none": ["none", "", "na", *map(str.lower, MISSING), *IN_DISTRIBUTION],
 }
 PART_NAMES = pa.array([*Split._fields, "none", IN_DISTRIBUTION[0]], TEXT)  # by the numbers in `shares`
-TRUE, FALSE = ["1", "true", "t", "yes", "y"], ["0", "false", "f", "no", "n", ""]
+TRUE, FALSE = ["1", "true", "t", "yes", "y"], ["0", "false", "f", "no", "n", "", "na", "nan", "null"]
+MASK_WORDS = {"mask", "is", "in", "set", "split"}  # that may stand beside a part's name
+FILE_WORDS = ["train|training", "valid|val|validation|dev|eval|evaluation", "test|testing|holdout|heldout"]
+FIRST_ROWS = 100
 ELSEWHERE = "data.split_by=random ignores it."
 
 
@@ -43,6 +46,8 @@ def implied_split(table: Table, config: DataConfig, notes: list[str]) -> pa.Arra
         return table.text(columns[0])
     if (parts := _parts_by_files(table)) is not None:
         notes.append(f"{table.name} is split by the names of its files. {ELSEWHERE}")
+        if len(unused := np.flatnonzero(parts == NO_SPLIT)):
+            notes.append(f"{len(unused):,} rows, from {table.where(unused[0])}, are in no split.")
         return PART_NAMES.take(parts)
     return None
 
@@ -61,15 +66,24 @@ def is_spelled(cells: pa.Array, spellings: list[str]) -> Array:
 
 
 def mask_columns(table: Table, config: DataConfig) -> dict[str, str]:
-    """Return each part's mask column, if any. A bare name such as `valid` counts only beside `train`."""
-    free = _free_columns(table, config)
+    """Return each part's mask column, if any. A name such as `is_valid` counts only beside another."""
     masks = {}
-    for part, spellings in MASK_COLUMNS.items():
-        for name in free:
-            if plain(name) in spellings and ("mask" in plain(name) or _is_boolean(table, name)):
-                masks[part] = name
-    is_clear = any("mask" in plain(name) or plain(name) in ("is_train", "is_test") for name in masks.values())
-    return masks if is_clear or ("train" in masks and len(masks) > 1) else {}
+    for part in Split._fields:
+        named = [
+            name
+            for name in _free_columns(table, config)
+            if len(rest := set(words(name)) - MASK_WORDS) == 1 and rest <= set(SPELLINGS[part])
+        ]
+        found = [name for name in named if "mask" in words(name)]
+        found = found or [name for name in named if _is_flag(table, name)]
+        if len(found) > 1 and config.split_by is None:
+            raise UserError(
+                f"{table.name} has several splits, in {found[0]!r} and {found[1]!r}. "
+                "Keep one mask for each part, or set data.split_by=random."
+            )
+        if found:
+            masks[part] = found[0]
+    return {} if list(masks) == ["valid"] and "mask" not in words(masks["valid"]) else masks
 
 
 def _parts_by_masks(table: Table, masks: dict[str, str]) -> Array:
@@ -88,12 +102,13 @@ def _parts_by_masks(table: Table, masks: dict[str, str]) -> Array:
 
 def _columns_of_parts(table: Table, config: DataConfig) -> list[str]:
     """List the columns, such as `set` or `subset`, whose cells name the training part and another."""
-    held_out = SPELLINGS["valid"] + SPELLINGS["test"]
+    held_out, known = SPELLINGS["valid"] + SPELLINGS["test"], [*chain(*SPELLINGS.values())]
+    start = Table(table.name, table.cells.slice(0, FIRST_ROWS))
     return [
         name
         for name in _free_columns(table, config)
-        if any(fnmatchcase(plain(name), each) for each in SPLIT_COLUMNS)
-        and table.column(name).type == TEXT
+        if start.column(name).type == TEXT
+        and ("split" in words(name) or is_spelled(start.text(name), known).all())
         and is_spelled(table.text(name), SPELLINGS["train"]).any()
         and is_spelled(table.text(name), held_out).any()
     ]
@@ -101,14 +116,12 @@ def _columns_of_parts(table: Table, config: DataConfig) -> list[str]:
 
 def _parts_by_files(table: Table) -> Array | None:
     """A file whose path names no part trains, unless another does. What all paths share does not count."""
-    paths = [
-        re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()) for name, _ in table.origins
-    ]
-    shared = sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, zip(*paths, strict=False)))
+    paths = [words(name) for name, _ in table.origins]
+    shared = sum(1 for _ in takewhile(lambda each: len(set(each)) == 1, zip(*paths, strict=False)))
     parts = []
-    for words in paths:
+    for own in (" ".join(path[shared:]) for path in paths):
         named = [
-            number for number, part in enumerate(Split._fields) if set(SPELLINGS[part]) & set(words[shared:])
+            part for part, names in enumerate(FILE_WORDS) if re.search(rf"\b({names})(set|data)?\b", own)
         ]
         parts.append(named[0] if named else NO_SPLIT)
     if len(set(parts)) < 2:
@@ -120,9 +133,13 @@ def _parts_by_files(table: Table) -> Array | None:
 
 def _free_columns(table: Table, config: DataConfig) -> list[str]:
     used = set(map(plain, [*input_columns(config), *config.label]))
-    return [name for name in table.cells.column_names if plain(name) not in used]
+    names = table.cells.column_names
+    return [name for name, count in Counter(names).items() if count == 1 and plain(name) not in used]
 
 
-def _is_boolean(table: Table, name: str) -> bool:
-    is_nested = pa.types.is_nested(table.column(name).type)
-    return not is_nested and bool(is_spelled(table.text(name), TRUE + FALSE).all())
+def _is_flag(table: Table, name: str) -> bool:
+    """Whether the column has both true and false, and nothing else."""
+    if pa.types.is_nested(table.column(name).type):
+        return False
+    is_true, is_false = (is_spelled(table.text(name), each) for each in (TRUE, FALSE))
+    return bool(is_true.any() and is_false.any() and (is_true | is_false).all())

@@ -124,7 +124,9 @@ class Splitter:
     def _by_shares(self, rows: Array, valid: float, test: float) -> Split:
         data, table = self.config.data, self.table
         if self.how == "time":
-            _filled(table, str(data.split), "data.split", rows)
+            cells = _filled(table, str(data.split), "data.split", rows)
+            untimed = np.isinf(self.times) & np.isin(np.arange(len(table)), rows)
+            table.refuse(untimed, cells, f"{data.split} is {{}}, but an example needs a time.")
             return by_time(rows, self.times[rows], valid, test)
         if self.how == "scaffold":
             return by_scaffold(rows, scaffolds(table.text(str(data.smiles)).take(rows)), valid, test)

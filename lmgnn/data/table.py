@@ -1,5 +1,6 @@
 """A table's columns by name, and messages that name a row."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -63,6 +64,9 @@ class Table:
             values = values.cast(TEXT)
         return values.combine_chunks()
 
+    def is_categorical(self, column: str) -> bool:
+        return bool(pa.types.is_dictionary(self.cells.column(self._matches(column)[0]).type))
+
     def text(self, column: str, key: str | None = None) -> pa.Array:
         """The column as strings, with "" for a missing value."""
         values = self.column(column, key)
@@ -110,6 +114,11 @@ def plain(column: str) -> str:
 def bare(column: str) -> str:
     """The same without the # that makes a header a comment."""
     return plain(column).removeprefix("#").strip() or plain(column)
+
+
+def words(name: str) -> list[str]:
+    """Cut a name such as trainMask or train.mask_0 into its words, in lower case and without digits."""
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def is_empty(values: pa.Array) -> Array:

@@ -11,16 +11,20 @@ import pyarrow.compute as pc
 from lmgnn.config import Config, DataConfig
 from lmgnn.data.features import FORMATTED_NUMBER, NUMBER, read_columns, read_weights
 from lmgnn.data.fields import find_ids, read_ends, read_ids, read_texts, some_ids, without_point_zero
+from lmgnn.data.label_cells import MISSING
 from lmgnn.data.labels import label_columns
 from lmgnn.data.layout import USUAL_ENDS
 from lmgnn.data.molecules import from_smiles
 from lmgnn.data.raw import Raw
-from lmgnn.data.table import HINTS, TEXT, Table
+from lmgnn.data.table import HINTS, TEXT, Table, words
 from lmgnn.errors import UserError
 from lmgnn.store import Array
 
+COMMENT = r"^[#%](\s|$)"
 PEOPLE = re.compile(r"user|customer|client|buyer|author|member|account|student|patient")
 THINGS = re.compile(r"item|product|movie|book|song|track|artist|paper|article|business|venue|course|game")
+# What the ends of an edge between two nodes of one kind are called.
+ROLES = re.compile(r"\b(src|source|from|start|head|parent|sender|follow\w*|friend|cit\w+|left)(id)?\b|^[au] ")
 
 
 class Tables(NamedTuple):
@@ -39,7 +43,8 @@ def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
         return from_smiles(graphs, config)
     notes = [note for table in tables if table is not None for note in table.notes]
     ends = read_ends(edges, config)
-    if not nodes.cells.num_columns and len(edges) and labelled:
+    has_nodes = bool(nodes.cells.num_columns)
+    if not has_nodes and len(edges) and labelled:
         nodes = _nodes_of_edges(edges, ends, config)
         notes.append(f"There is no table of nodes, so they are the {len(nodes):,} ends of the edges.")
     if run.task == "graph" and config.graph in edges:  # then ids need differ only within a graph
@@ -54,6 +59,8 @@ def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
     if config.node_header is None and config.id != "id" and nodes.has_header_row:
         _check_node_header(nodes, config.id, list(ends.values()), keys)
     src, dst = (_numbers(edges, name, end, keys, nodes.name) for name, end in ends.items())
+    if labelled and run.format > 1:
+        _check_one_kind(edges, list(ends), src, dst, ids, has_nodes)
     raw = Raw(
         ids,
         src,
@@ -71,19 +78,46 @@ def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
 
 def _nodes_of_edges(edges: Table, ends: dict[str, pa.Array], config: DataConfig) -> Table:
     """List the distinct ends in ascending order, so that the order of the edges does not matter."""
-    (src_name, src), (dst_name, dst) = ends.items()
+    src, dst = ends.values()
     if src.type != dst.type or src.type == TEXT:
         src, dst = (without_point_zero(pc.unique(each).cast(TEXT)) for each in (src, dst))
-    shared = src.filter(pc.is_in(src, dst))
-    names = [name.lower() for name in ends]
-    are_two_kinds = any(PEOPLE.search(a) and THINGS.search(b) for a, b in (names, names[::-1]))
-    if are_two_kinds and len(shared):
-        raise UserError(
-            f"{edges.name} has the id {shared[0].as_py()!r} both as {src_name} and as {dst_name}, which "
-            "would make them one node. Give each kind a prefix; or if they are one, give data.nodes."
-        )
+    for name, end in ends.items():
+        if end.type == TEXT:
+            problem = f"{name} is {{}}. Leave out such rows; or if that is an id, give data.nodes."
+            edges.refuse(_is_no_id(end, is_first_in_doubt=bool(config.header)), end, problem)
     ids = pc.unique(pa.concat_arrays([src, dst])).sort()
     return Table(f"the ends of {edges.name}", pa.table({config.id: ids}))
+
+
+def _is_no_id(cells: pa.Array, is_first_in_doubt: bool) -> Array:
+    """Mark missing values and comments, and a header's name above numbers."""
+    distinct = pc.unique(cells)
+    is_wrong = pc.or_(
+        pc.is_in(distinct, pa.array(["NA", *MISSING], TEXT)), pc.match_substring_regex(distinct, COMMENT)
+    )
+    wrong = np.array(pc.is_in(cells, distinct.filter(is_wrong)))
+    if is_first_in_doubt and len(distinct) > 2:
+        is_number = np.asarray(pc.match_substring_regex(distinct, NUMBER))
+        wrong[0] |= is_number[1:].all() and not is_number[0]
+    return wrong
+
+
+def _check_one_kind(
+    edges: Table, names: list[str], src: Array, dst: Array, ids: pa.Array, has_nodes: bool
+) -> None:
+    """Refuse ids that two kinds of node have in common, such as user 1 and film 1."""
+    first, second = (" ".join(words(name)) for name in names)
+    are_two_kinds = any(
+        PEOPLE.search(a) and THINGS.search(b) and not PEOPLE.search(b)
+        for a, b in ((first, second), (second, first))
+    )
+    if not has_nodes and first != second and first.endswith("id") and second.endswith("id"):
+        are_two_kinds = are_two_kinds or not ROLES.search(f"{first} {second}")
+    if are_two_kinds and len(shared := np.intersect1d(src, dst)):
+        raise UserError(
+            f"{edges.name} has the id {ids[shared[0]].as_py()!r} both as {names[0]} and as {names[1]}, which "
+            "would make them one node. Give each kind a prefix. For one kind, name the columns src and dst."
+        )
 
 
 def _check_header(edges: Table, names: list[str], ids: pa.Array) -> None:

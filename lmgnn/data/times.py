@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 
 from lmgnn.config import DataConfig
 from lmgnn.data.features import NUMBER
-from lmgnn.data.layout import USUAL_TIMES
-from lmgnn.data.table import Table, is_empty
+from lmgnn.data.label_cells import MISSING
+from lmgnn.data.layout import TIME_WORDS, USUAL_TIMES, input_columns
+from lmgnn.data.table import TEXT, Table, is_empty, plain, words
 from lmgnn.errors import UserError
 from lmgnn.store import Array
 
@@ -17,13 +18,24 @@ ISO_DATE = r"^\d{4}-(0[1-9]|1[0-2])(-\d\d([T ]\d\d:\d\d.*)?)?$"
 YEAR, MONTH, DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 YEAR_FIRST = rf"^{YEAR}({MONTH}({DAY}\d*)?)?$"  # 20241231 sorts as its date does
 YEAR_LAST = rf"^(\d\d?\.(19|20)\d\d?|[0-3]?\d([0-3]\d)?{YEAR})$"  # 11.2020 or 31122020; a float drops the 0
-TRAINING_PERIODS = 5
+SHORT_YEAR_LAST = rf"^(0?[1-9]|[12]\d|3[01]){MONTH}\d\d$"  # 311220, which could also be in 2031
+FEW_DATES = 10
+ANY_DATE = r"^\d{1,4}[-/]\d\d?[-/]\d\d"
+TRAINING_PERIODS, FIRST_ROWS = 5, 100
 
 
-def read_times(table: Table, column: str, key: str = "data.split") -> Array:
-    """Return each row's time as a float, and infinity where the cell is empty."""
+def read_times(table: Table, column: str, key: str = "data.split", is_whole: bool = True) -> Array:
+    """Return each row's time as a float, and infinity where it has none.
+
+    Only a whole table shows whether its numbers are dates in disguise; a few rows may look so by chance.
+    """
     cells = pc.utf8_trim_whitespace(table.text(column, key))
-    _refuse_dates_as_numbers(table, column, cells.filter(~is_empty(cells)))
+    cells = pc.if_else(pc.is_in(cells, pa.array(["NA", *MISSING], TEXT)), "", cells)
+    if pc.any(pc.match_substring_regex(cells, "/|UTC$")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^(\d{4})/(\d\d)/", r"\1-\2-")
+        cells = pc.replace_substring_regex(cells, " UTC$", "")
+    if is_whole:
+        _refuse_dates_as_numbers(table, column, cells.filter(~is_empty(cells)))
     return parse_times(table, column, cells)
 
 
@@ -55,7 +67,10 @@ def _refuse_dates_as_numbers(table: Table, column: str, cells: pa.Array) -> None
     has_short_months = (
         match(rf"^{YEAR}\.([1-9]|1[0-2])$").all() and match(r"\.1[0-2]$").any() and match(r"\.[2-9]$").any()
     )
-    if len(distinct) and (ends_in_year or has_short_months):
+    has_short_years = (
+        len(distinct) > FEW_DATES and match(SHORT_YEAR_LAST).all() and not match(YEAR_FIRST).all()
+    )
+    if len(distinct) and (ends_in_year or has_short_months or has_short_years):
         raise UserError(
             f"Column {column!r} of {table.name} has times such as {distinct[0].as_py()!r}. They look like "
             "dates, and as numbers they would be out of order. Write them like 2020-11 or 2020-11-30, "
@@ -68,6 +83,20 @@ def edge_time_column(edges: Table, config: DataConfig) -> str | None:
     if config.edge_time != "auto":
         return config.edge_time
     return next((name for name in (str(config.split), *USUAL_TIMES) if name in edges), None)
+
+
+def check_edges_have_no_times(edges: Table, config: DataConfig) -> None:
+    """Refuse an unread column that may hold times, by its name or its cells, as later edges would leak."""
+    start, used = edges.cells.slice(0, FIRST_ROWS), set(map(plain, input_columns(config)))
+    for name, cells in zip(start.column_names, start.columns, strict=True):
+        is_dated = pa.types.is_temporal(cells.type) or (
+            cells.type in (TEXT, pa.string()) and pc.any(pc.match_substring_regex(cells, ANY_DATE)).as_py()
+        )
+        if plain(name) not in used and (is_dated or set(words(name)) & set(TIME_WORDS)):
+            raise UserError(
+                f"Column {name!r} of {edges.name} may say when each edge arose. If so, set "
+                f"data.edge_time={name}, to keep later edges out. If not, set data.edge_time=none."
+            )
 
 
 def with_first_edges(node_times: Array, src: Array, dst: Array, edge_times: Array) -> Array:

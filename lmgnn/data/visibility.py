@@ -13,7 +13,13 @@ from lmgnn.data.dataset import Dataset, Labelled
 from lmgnn.data.features import Features, scaled
 from lmgnn.data.raw import Raw
 from lmgnn.data.shares import NO_SPLIT, TRAIN
-from lmgnn.data.times import edge_time_column, forward_in_time, read_times, with_first_edges
+from lmgnn.data.times import (
+    check_edges_have_no_times,
+    edge_time_column,
+    forward_in_time,
+    read_times,
+    with_first_edges,
+)
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.store import Array
@@ -74,6 +80,9 @@ class Visibility:
             self.notes.append(
                 f"By their column {column!r}, {late:,} edge rows are later than both ends, and are left out."
             )
+        elif raw.edges is not None and self.config.data.edge_time == "auto":
+            check_edges_have_no_times(raw.edges, self.config.data)
+            self.notes.append("The edges have no times, so each counts as being as old as its later end.")
         self.node_times = times
         self.train_within(times <= last)
         self.notes.append("Messages pass only from earlier nodes to later ones, and between equal times.")

@@ -6,12 +6,13 @@ from lmgnn.store import Array
 
 UNKNOWN, SOURCES, TARGETS = -1, 0, 1
 FEWEST_CYCLES = 10  # any tree can be given two sides, so only cycles are evidence for them
+MOST_STRAYS, VOTES = 0.02, 3  # edges within a side, as a share of the cycles
 
 
 def find_sides(src: Array, dst: Array, num_nodes: int, insist: bool = False) -> Array | None:
     """Return each node's side as int8, or None if the graph has none. A node without edges has `UNKNOWN`.
 
-    The edges may all be listed from one side. Otherwise only the largest component gets sides.
+    The edges may all be listed from one side. Otherwise each component's first edge counts as being so.
     """
     sides = np.full(num_nodes, UNKNOWN, np.int8)
     sides[src] = SOURCES
@@ -35,5 +36,32 @@ def find_sides(src: Array, dst: Array, num_nodes: int, insist: bool = False) -> 
     cycles = np.diff(cover.indptr)[:num_nodes][inside].sum() // 2 - inside.sum() + 1
     if cycles < FEWEST_CYCLES and not insist:
         return None
-    of_sources = first[src[inside[src]][0]]
-    return np.where(inside, np.where(first == of_sources, SOURCES, TARGETS), UNKNOWN).astype(np.int8)
+    found, first_edges = np.unique(components[src], return_index=True)
+    of_sources = np.full(2 * num_nodes, -1)
+    of_sources[found] = first[src[first_edges]]
+    sides[:] = np.where(first == of_sources[components], SOURCES, TARGETS)
+    sides[of_sources[components] < 0] = UNKNOWN
+    return sides
+
+
+def nearly_sides(src: Array, dst: Array, num_nodes: int) -> Array | None:
+    """Return sides for the largest component, if all but a few stray edges join one to the other."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import dijkstra
+
+    graph = coo_array(
+        (np.ones(2 * len(src), np.float32), (np.r_[src, dst], np.r_[dst, src])), (num_nodes,) * 2
+    )
+    graph = graph.tocsr()
+    graph.data[:] = 1
+    degrees = np.diff(graph.indptr)
+    distances = dijkstra(graph, indices=degrees.argmax(), unweighted=True)
+    inside = np.isfinite(distances)
+    signs = np.where(inside, 1 - 2 * (np.nan_to_num(distances, posinf=0) % 2), 0)
+    for sign in (1, -1) * VOTES:  # a node that was reached over a stray edge is outvoted by its neighbours
+        signs[(signs == sign) & (sign * (graph @ signs) > 0)] = -sign
+    edges = degrees[inside].sum() / 2
+    if (edges + signs @ (graph @ signs) / 2) / 2 > MOST_STRAYS * (edges - inside.sum() + 1):
+        return None
+    of_sources = 1 if signs[src].sum() >= 0 else -1
+    return np.where(inside, np.where(signs == of_sources, SOURCES, TARGETS), UNKNOWN).astype(np.int8)

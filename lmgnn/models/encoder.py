@@ -48,7 +48,8 @@ class Encoder(nn.Module):
         windows = self.tokenizer.frame(tokens, nodes)
         with torch.autocast(self.transformer.device.type, torch.bfloat16, self.uses_bf16):
             hidden = self._hidden(windows)
-        return self.gain * self.layers(self.declared.pool(hidden, windows, self.tokenizer.prompt_tokens))
+        pooled = self.declared.pool(hidden, windows, self.tokenizer.prompt_tokens)
+        return self.gain * self.layers(pooled)[:, : self.width]
 
     def encode(self, tokens: Tokens, nodes: Array) -> Tensor:
         """The same for any number of nodes, in batches of similar length."""

@@ -33,8 +33,8 @@ def check_name(name: str) -> None:
 
 def model_file(config: EncoderConfig, path: str) -> Path | None:
     """Return one of a model's files, from its folder or from the hub, or None if it has no such file."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     name = str(config.name)
     if Path(name).exists():
@@ -46,7 +46,13 @@ def model_file(config: EncoderConfig, path: str) -> Path | None:
             status = getattr(getattr(error.__cause__, "response", None), "status_code", 0)
             if status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise OSError(f"it answered {status} for {path}") from error
-            return None
+            is_unanswered = isinstance(error, LocalEntryNotFoundError) and not status
+    if is_unanswered and try_to_load_from_cache(name, path, revision=config.revision) is None:
+        raise UserError(
+            f"The hub cannot be reached, and the cache does not say whether {name} has {path}. Run once with "
+            "a network; or set encoder.pooling to mean or cls, and encoder.prompt to none or to its text."
+        )
+    return None
 
 
 def load_tokenizer(config: EncoderConfig) -> Any:

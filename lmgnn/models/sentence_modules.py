@@ -71,6 +71,7 @@ class SentenceModules:
     pools_prompt: bool = True
     lower_case: bool = False
     layers: list[nn.Module] = field(default_factory=list)  # after the pooling
+    dimensions: int | None = None  # the first ones, which are kept
 
     @classmethod
     def load(cls, config: EncoderConfig) -> "SentenceModules":
@@ -85,7 +86,8 @@ class SentenceModules:
 
     def width(self, hidden_size: int) -> int:
         dense = [layer.linear.out_features for layer in self.layers if isinstance(layer, Dense)]
-        return dense[-1] if dense else len(self.modes) * hidden_size
+        whole = dense[-1] if dense else len(self.modes) * hidden_size
+        return min(whole, self.dimensions or whole)
 
     def describe(self) -> str:
         steps = [f"{' and '.join(self.modes)} pooling", *(type(layer).__name__ for layer in self.layers)]
@@ -118,11 +120,9 @@ class SentenceModules:
             "1_Pooling/config.json": pooling
             | {"pooling_mode": self.modes if self.modes[1:] else self.modes[0]},
         }
-        if self.prompt:
-            files["config_sentence_transformers.json"] = {
-                "prompts": {"text": self.prompt},
-                "default_prompt_name": "text",
-            }
+        about = {"prompts": {"text": self.prompt}, "default_prompt_name": "text"} if self.prompt else {}
+        if about or self.dimensions:
+            files["config_sentence_transformers.json"] = {**about, "truncate_dim": self.dimensions}
         for path in paths[1:]:
             (folder / path).mkdir()
         for path, layer in zip(paths[2:], self.layers, strict=True):
@@ -180,6 +180,7 @@ def _declared(config: EncoderConfig) -> SentenceModules:
             for kind, each in zip(kinds[2:], listed[2:], strict=True)
             if kind != "Dropout"
         ],
+        dimensions=_read_json(config, "config_sentence_transformers.json").get("truncate_dim"),
     )
 
 

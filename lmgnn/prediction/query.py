@@ -123,15 +123,15 @@ def _with_edges(
     directed, rows = config.directed, np.arange(len(src))
     if TIME in model.nodes.columns:
         column = edge_time_column(tables.edges, config) if len(src) else None
-        own_times = read_times(tables.edges, column, "data.edge_time") if column else None
+        own_times = read_times(tables.edges, column, "data.edge_time", is_whole=False) if column else None
         times = (_times(model, query, tables.nodes, ends) for ends in (src, dst))
         src, dst, rows = forward_in_time(src, dst, next(times), next(times), own_times, directed)
         directed = True
         if late := len(tables.edges) - len(np.unique(rows)):
             notes.append(f"{late:,} edge rows are later than the nodes that they lead to, and are left out.")
     elif model.config.task == "edge" and config.split_by == "time" and str(config.split) in tables.edges:
-        own_times = read_times(tables.edges, str(config.split))
-        rows = np.flatnonzero(own_times == own_times.min())  # the others are later than some that are scored
+        own_times = read_times(tables.edges, str(config.split), is_whole=False)
+        rows = np.flatnonzero(own_times == own_times.min(initial=np.inf))  # the others are later than these
         src, dst = src[rows], dst[rows]
     features, weights = (None if each is None else each[rows] for each in values)
     count = max(model.graph.num_nodes, query.nodes.max(initial=0) + 1)
@@ -144,7 +144,7 @@ def _with_edges(
 def _times(model: NodeModel, query: Query, nodes: Table, asked: Array) -> Array:
     """Return the times of the `asked` nodes. A new one without a time is the latest."""
     count, column = model.graph.num_nodes, str(model.config.data.split)
-    given = read_times(nodes, column) if column in nodes else np.full(len(query.ids), np.inf)
+    given = read_times(nodes, column, is_whole=False) if column in nodes else np.full(len(query.ids), np.inf)
     times, of_new = model.nodes.take(TIME, asked)[:, 0], given[query.nodes >= count]
     times[asked >= count] = of_new[asked[asked >= count] - count]
     return times

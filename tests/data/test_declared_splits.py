@@ -28,6 +28,9 @@ def parts_of(data):
         (["Train_Mask", "valid_mask", "test_mask"], "True", "False"),
         (["is_train", "is_validation", "is_test"], 1.0, 0.0),
         (["train", "dev", "test"], "1", ""),
+        (["trainMask", "valMask", "testMask"], True, False),
+        (["train.mask", "val_mask_0", "in_test"], "1", "NA"),
+        ([None, "val", "test"], True, False),
         ([None, "val_mask", "test_mask"], "yes", "no"),
     ],
 )
@@ -58,6 +61,10 @@ def test_masks_that_overlap_are_refused():
 
 def test_a_split_column_under_another_name():
     assert parts_of(dataset_of(NODES | {"Set": PARTS}, EDGES)) == EXPECTED
+    assert parts_of(dataset_of(NODES | {"purpose": PARTS}, EDGES)) == EXPECTED
+    assert parts_of(dataset_of(NODES | {"train": PARTS != "test"}, EDGES))[2] == EXPECTED[2]
+    with pytest.raises(UserError, match="several splits"):
+        dataset_of(NODES | {"train_mask_0": PARTS == "train", "train_mask_1": PARTS == "test"}, EDGES)
     with pytest.raises(UserError, match="several splits"):
         dataset_of(NODES | {"split1": PARTS, "split2": PARTS[::-1]}, EDGES)
 
@@ -68,6 +75,7 @@ def test_a_split_column_under_another_name():
         ["train.csv", "valid.csv", "test.csv"],
         ["nodes_train.csv", "nodes-dev.csv", "nodesTest.csv"],
         ["train/part-0.csv", "validation/part-0.csv", "test/part-0.csv"],
+        ["trainset.csv", "eval.csv", "holdout.csv"],
         ["nodes.csv", "val.csv", "test.csv"],
     ],
 )

@@ -48,6 +48,7 @@ RING = 20, {*PAIRS, *(pair[::-1] for pair in PAIRS)}
         (lines("{},{}", "source,target\n"), {"header": "src,dst"}),
         (lines("{},{}", "0,1\n"), {"header": [], "src": "0", "dst": "1"}),
         (lines("{},{}.0", "src,dst\n"), {}),
+        (lines("{}, {}", "src,dst\n"), {}),
     ],
 )
 @pytest.mark.parametrize("nodes", [IDS, None], ids=["with nodes", "edges alone"])
@@ -79,6 +80,12 @@ def test_forms_of_the_ids(read, nodes, data):
         (lines("{},{}", "src,dst\n"), IDS.removeprefix("id\n"), {"id": "0"}, "data.node_header"),
         (lines("{},{}", "src,dst\n"), ",node_id\n0,1\n1,0\n", {}, "It has 'index', 'node_id'"),
         (lines("{},{}", "userId,movieId\n"), None, {"src": "userId", "dst": "movieId"}, "make them one node"),
+        (lines("{},{}", "uid,iid\n"), None, {"src": "uid", "dst": "iid"}, "make them one node"),
+        (lines("{},{}", "user,item\n"), IDS, {"src": "user", "dst": "item"}, "make them one node"),
+        (lines("{},{}", "src,dst\n1,\\N\n"), None, {}, "row 2: dst is"),
+        (lines("{},{}", "src,dst\n# batch 2, added later\n"), None, {}, "row 2: src is '# batch 2'"),
+        (lines("{},{}", "a,b\n"), None, {"header": "src,dst"}, "row 1: src is 'a'"),
+        (lines('"1" "{}" "{}"', '"from" "to"\n'), None, {}, "row.names=FALSE"),
     ],
 )
 def test_what_is_ambiguous_is_refused(read, edges, nodes, data, message):
@@ -91,3 +98,20 @@ def test_the_column_label_may_be_the_text_where_nothing_is_labelled():
     assert validate({"task": "link", "data": data}).data.text == ("Label",)
     with pytest.raises(UserError, match="the label that is to be predicted"):
         validate({"data": data})
+
+
+@pytest.mark.parametrize(
+    ("edges", "data", "count"),
+    [
+        (lines("#tag{},#tag{}", "# tags, by use\n") + "word,#tag0\n", {"header": "src,dst"}, 21),
+        (lines("{},{}", "src,dst\n1e+05,1\n2,100000\n"), {}, 21),
+        (lines("{},{}", "follower_id,followee_id\n"), {"src": "follower_id", "dst": "followee_id"}, 20),
+    ],
+)
+def test_ids_are_neither_lost_nor_doubled(tmp_path, edges, data, count):
+    (file := tmp_path / "edges.csv").write_text(edges)
+    assert len(load_dataset(validate({"data": {"edges": file} | data})).ids) == count
+
+
+def test_edges_alone_with_a_label_are_an_edge_task():
+    assert validate({"data": {"edges": "ratings.csv", "label": "stars"}}).task == "edge"

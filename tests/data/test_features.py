@@ -78,3 +78,16 @@ def test_a_column_without_dominant_outliers_stays_linear():
     random = np.random.default_rng(0)
     for x in (random.lognormal(size=2000), np.r_[random.normal(0, 0.01, 600), random.normal(100, 10, 400)]):
         np.testing.assert_allclose(read(x=x).values[:, 0], (x - x.mean()) / x.std(), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("usual", "outliers"),
+    [
+        (np.arange(400) % 62 + 18, 1000 * np.arange(30, 54)),
+        (np.arange(400) % 2, [9999, 88_888, 99_999, 999_999]),
+        (np.arange(400) % 5 + 1, [9999, 88_888, 99_999, 999_999]),
+        (np.arange(39_999) % 2, [999_999]),
+    ],
+)
+def test_outliers_that_are_many_among_the_distinct_values(usual, outliers):
+    assert np.ptp(read(x=np.r_[usual, outliers]).values[: len(usual)].astype(float)) > 0.3

@@ -109,7 +109,7 @@ FORMS = {
 def test_saved_forms_equal_the_clean_file(tmp_path, name):
     table = read(tmp_path / name, FORMS[name])
     assert rows_of(table) == ROWS
-    assert bool(table.notes) == name.startswith(("title", "excel", "joined"))
+    assert bool(table.notes) == name.startswith(("title", "excel", "joined", "comments"))
 
 
 @given(

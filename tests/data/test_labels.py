@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from lmgnn.errors import UserError
@@ -224,3 +225,47 @@ def test_the_positive_class(common, rare, chosen, positive):
 def test_a_positive_class_that_is_none_is_refused():
     refused("data.positive is 'c', but the classes are 'a' and 'b'", list("ab" * 20), positive="c")
     refused("one of two classes", list("abc" * 20), positive="c")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ['c("a", "b")', "a", "character(0)"],
+        ["{'a', 'b'}", "{'a'}", "set()"],
+        ["<a><b>", "<a>", ""],
+    ],
+)
+def test_lists_as_r_python_and_stack_exchange_print_them(cells):
+    data = read(cells * 6, ["train"] * 12 + ["valid"] * 6)
+    assert data.train.labels.tolist() == [[1, 1], [1, 0], [0, 0]] * 4
+
+
+def test_bins_are_classes():
+    assert len(read(["[0, 9]", "[10, 19]", "[20,29]"] * 20).classes) == 3
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["[1.0, 0.0]", "[0.0, 1.0]"] * 20, "rows of 0 and 1"),
+        (["[1. 0. 0.]", "[0. 1. 0.]"] * 20, "rows of 0 and 1"),
+        (["[True, False]", "[False, True]"] * 20, "rows of 0 and 1"),
+        (RANDOM.random((60, 2)).tolist(), "rows of measurements"),
+        ([":Person", ":Person:Actor", ":Actor"] * 20, "data.label_separator=':'"),
+        (["True", "False", "1", "0"] * 20, "spell them alike"),
+        ([*RANDOM.normal(size=80), *[-999] * 20], "data.unlabelled=-999"),
+        ([*RANDOM.normal(50, 5, size=80), 999_999], "data.unlabelled=999999"),
+        (RANDOM.integers(1, 301, 2000), "data.regression=true"),
+        (RANDOM.integers(101, size=600), "data.regression=true"),
+    ],
+)
+def test_labels_that_would_be_misread(labels, message):
+    refused(message, labels)
+
+
+def test_codes_are_not_measurements():
+    nodes, edges = {"id": range(3000)}, {"src": [0], "dst": [1]}
+    codes = RANDOM.integers(100, 160, 3000)
+    assert len(dataset_of(nodes | {"label": pa.array(codes).dictionary_encode()}, edges).classes) == 60
+    with pytest.raises(UserError, match="measurements or classes"):
+        dataset_of(nodes | {"statusId": codes}, edges, label="statusId")

@@ -154,3 +154,20 @@ def test_a_revision_is_pinned(tiny_bert):
         ours(TINY_BERT, revision="0" * 40)
     with pytest.raises(UserError, match="for a model on the hub"):
         ours(tiny_bert, revision=commit)
+
+
+def test_a_model_that_keeps_its_first_dimensions(tiny_bert, tmp_path):
+    file = saved(tmp_path / "model", tiny_bert, layers=[Normalize()]) / "config_sentence_transformers.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"truncate_dim": 16}))
+    encoder, embeddings = ours(file.parent)
+    encoder.save(tmp_path / "export")
+    assert embeddings.shape == (4, 16)
+    for folder in (file.parent, tmp_path / "export"):
+        assert_allclose(embeddings, theirs(folder), atol=1e-4)
+
+
+def test_without_a_network_no_pooling_is_guessed(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(UserError, match=r"whether .* has modules\.json"):
+        ours(GRANITE)

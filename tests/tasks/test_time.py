@@ -161,3 +161,27 @@ def test_dates_that_would_be_out_of_order_as_numbers_are_refused(times):
 def test_numbers_that_are_in_order_are_times(times):
     nodes = {"id": range(6), "label": [0, 1] * 3, "day": np.repeat(times, 2)}
     assert dataset_of(nodes, {"src": [0], "dst": [1]}, **BY_DAY).test.rows.tolist() == [4, 5]
+
+
+@pytest.mark.parametrize("column", [{"created_at": [9]}, {"CreationDate": [9]}, {"made": ["2024-01-01"]}])
+def test_times_of_edges_under_another_name_stop_the_run(column):
+    nodes, edges = {"id": range(10), "label": [0, 1] * 5, "day": range(10)}, {"src": [0], "dst": [1]} | column
+    with pytest.raises(UserError, match=f"data.edge_time={next(iter(column))}"):
+        dataset_of(nodes, edges, **BY_DAY)
+    assert dataset_of(nodes, edges, edge_time="none", **BY_DAY).graph.num_edges == 1
+
+
+@pytest.mark.parametrize("form", ["2024/03/{:02}", "2024-03-{:02} 10:00:00 UTC"])
+def test_dates_as_databases_write_them(form):
+    nodes = {
+        "id": range(11),
+        "label": [None, *[0, 1] * 5],
+        "day": ["NA", *map(form.format, range(15, 5, -1))],
+    }
+    assert dataset_of(nodes, {"src": [0], "dst": [1]}, **BY_DAY).test.rows.tolist() == [1, 2]
+
+
+def test_any_number_is_a_time_in_prediction(fit):
+    nodes = {"id": range(30), "label": [0, 1] * 15, "day": 150_000 + 71 * np.arange(30)}
+    run = fit({"epochs": 1}, nodes=nodes, edges={"src": [0], "dst": [1]}, data=BY_DAY)
+    assert len(run.predict({"id": [30], "day": [152_003]}, {"src": [0], "dst": [30]})) == 1

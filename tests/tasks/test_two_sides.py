@@ -45,3 +45,17 @@ def test_other_graphs_have_no_sides(fit, communities):
     assert find_sides(*tree, 100) is None and find_sides(*tree, 100, insist=True) is not None
     with pytest.raises(UserError, match="do not divide the nodes into two sides"):
         fit(task="link", edges=communities[1], link={"bipartite": True})
+
+
+@pytest.mark.parametrize("listing", LISTINGS)
+def test_a_stray_edge_is_named_and_does_not_end_the_sides(fit, listing):
+    edges = {end: np.r_[stray, LISTINGS[listing][end]] for end, stray in {"src": 1, "dst": 3}.items()}
+    with pytest.raises(UserError, match="row 1: the edge from 1 stays within one side"):
+        dataset_of(NODES, edges, "link")
+    sides = fit({"epochs": 1}, task="link", nodes=NODES, edges=edges, link={"bipartite": True}).model.sides
+    assert len(set((sides[:200] + np.arange(200)) % 2)) == 1
+
+
+def test_every_component_has_sides():
+    src, dst = (np.r_[ends, ends + 200] for ends in LISTINGS["both ways"].values())
+    assert find_sides(src, dst, 401).tolist() == [0, 1] * 200 + [-1]
