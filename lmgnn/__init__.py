@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from lmgnn.config import GNNConfig
     from lmgnn.errors import UserError
     from lmgnn.graph.block import Block
-    from lmgnn.models.backbone import HopBackbone, LayeredBackbone, Shape
-    from lmgnn.prediction.run import Run
+    from lmgnn.nn.backbones.base import HopBackbone, LayeredBackbone, Shape
+    from lmgnn.serving.run import Run
 else:
 
     def __getattr__(name: str) -> object:

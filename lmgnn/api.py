@@ -6,18 +6,18 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from lmgnn import pipeline
+from lmgnn.artifacts.outputs import with_output
 from lmgnn.config import GNNConfig
-from lmgnn.data.given import Frame, given_tables, is_file
+from lmgnn.config.recipes import Settings, check_all_read, flatten, overridden, read_settings, validate
+from lmgnn.data.inputs import Frame, given_tables, is_file
 from lmgnn.data.pyg import is_many
 from lmgnn.errors import UserError
 from lmgnn.graph.block import Block
-from lmgnn.models.backbone import Backbone, HopBackbone, LayeredBackbone, Shape
-from lmgnn.prediction.run import Run
-from lmgnn.recipes import Settings, check_all_read, flatten, overridden, read_settings, validate
-from lmgnn.results.display import Display
-from lmgnn.results.outputs import with_output
-from lmgnn.storage.places import place_of
+from lmgnn.io.paths import parse_path
+from lmgnn.nn.backbones.base import Backbone, HopBackbone, LayeredBackbone, Shape
+from lmgnn.pipeline import driver
+from lmgnn.report.console import ConsoleLog
+from lmgnn.serving.run import Run
 
 __all__ = [
     "Block",
@@ -67,13 +67,13 @@ def train(
     run = validate(check_all_read(overridden(read_settings(Path(config)) if config else {}, values)))
     run = with_output(run, Path(config).stem if config else "run", None)
     tables = given_tables(run.data, nodes, edges, graphs, graph, texts) if in_memory else None
-    pipeline.train(run, Display.silent() if quiet else Display(), tables=tables)
+    driver.train(run, ConsoleLog.silent() if quiet else ConsoleLog(), tables=tables)
     return Run(run.output, backbone)
 
 
 def load(run: str | PathLike[str], backbone: type[Backbone] | None = None) -> Run:
     """A run folder, local or in a bucket. One that was trained with a `backbone` needs that class again."""
-    return Run(place_of(run), backbone and _checked(backbone))
+    return Run(parse_path(run), backbone and _checked(backbone))
 
 
 def _implied(

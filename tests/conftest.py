@@ -3,7 +3,7 @@ import torch
 from hypothesis import settings
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from lmgnn.recipes import ignored_settings, read_settings, validate, without
+from lmgnn.config.recipes import ignored_settings, read_settings, validate, without
 from tests.ogb_miniatures import published_files, serve
 from tests.support import ESM2, TINY_BERT, topic_graph, write_tables
 

@@ -11,18 +11,19 @@ import yaml
 from pyarrow import csv, parquet
 
 import lmgnn
-from lmgnn.arrays import Kept
-from lmgnn.data.given import given_tables
-from lmgnn.data.sources import load_dataset
+from lmgnn.artifacts.checkpoint import Checkpoint
+from lmgnn.config import variants
+from lmgnn.config.recipes import validate
+from lmgnn.data.inputs import given_tables
+from lmgnn.datasets.sources import load_dataset
 from lmgnn.graph.batching import GraphBatch
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
-from lmgnn.pipeline import train
-from lmgnn.recipes import validate
-from lmgnn.results.checkpoint import Checkpoint
-from lmgnn.results.display import Display
-from lmgnn.stages import Stages
-from lmgnn.store import indices
+from lmgnn.io.sharded import indices
+from lmgnn.pipeline.arrays import RunStorage
+from lmgnn.pipeline.driver import train
+from lmgnn.pipeline.stages import Stages
+from lmgnn.report.console import ConsoleLog
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 ESM2 = "facebook/esm2_t6_8M_UR50D"
@@ -37,6 +38,7 @@ TOPICS = {
     "music": ["guitar", "piano", "song", "concert", "drum", "opera", "melody"],
     "sport": ["football", "tennis", "goal", "stadium", "coach", "league", "match"],
 }
+BACKBONES = [name for name, spec in variants.BACKBONES.items() if spec.path]
 
 
 def train_quickly(folder, **settings):
@@ -128,7 +130,9 @@ def whole(rows):
 def stages_on(group, folder):
     """With a checkpoint of their own, and without the cache."""
     group.config = group.config.model_copy(update={"cache": None})
-    return Stages(group, load_dataset(group.config), Kept(Checkpoint(folder / uuid4().hex)), Display())
+    return Stages(
+        group, load_dataset(group.config), RunStorage(Checkpoint(folder / uuid4().hex)), ConsoleLog()
+    )
 
 
 def predictions(config):

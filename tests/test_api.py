@@ -10,9 +10,9 @@ from torch_geometric.data import Data
 
 import lmgnn
 from lmgnn.config import DataConfig
-from lmgnn.data.frames import from_frame
+from lmgnn.config.recipes import load_config
 from lmgnn.data.pyg import from_pyg
-from lmgnn.recipes import load_config
+from lmgnn.io.tables.frames import from_frame
 from tests.support import QUICK, scores, topic_graph, write_tables
 
 OWN = """

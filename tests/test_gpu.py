@@ -6,14 +6,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from lmgnn import pipeline
 from lmgnn.config import EncoderConfig, GNNConfig
 from lmgnn.graph.propagation import Transition
 from lmgnn.graph.sampling import Sampler
-from lmgnn.models.backbone import Shape
-from lmgnn.models.encoder import Encoder
-from lmgnn.models.registry import BACKBONES, build_backbone
-from tests.support import FAMILIES, random_graph
+from lmgnn.nn.backbones.base import Shape
+from lmgnn.nn.backbones.registry import build_backbone
+from lmgnn.nn.encoders.encoder import Encoder
+from lmgnn.pipeline import driver
+from tests.support import BACKBONES, FAMILIES, random_graph
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = torch.device("cpu"), torch.device("cuda")
@@ -57,5 +57,5 @@ def test_encoders(families, family, precision):
 @pytest.mark.parametrize("name", ["sage", "gat", "gamlp"])
 def test_a_whole_run(configure, name):
     runs = (configure(f"gnn.name={name}", f"gpus_per_worker={gpus}", "overwrite=true") for gpus in (0, 1))
-    on_cpu, on_gpu = (pipeline.train(config)["valid"] for config in runs)
+    on_cpu, on_gpu = (driver.train(config)["valid"] for config in runs)
     assert on_gpu == pytest.approx(on_cpu, abs=0.15)

@@ -8,9 +8,9 @@ from typing import Annotated, Literal, TypeVar
 import typer
 
 from lmgnn.cli.shared import Overrides, plain_errors
+from lmgnn.config.recipes import load_config
 from lmgnn.errors import UserError
-from lmgnn.recipes import load_config
-from lmgnn.storage.places import explained, place_of, write_whole
+from lmgnn.io.paths import parse_path, wrap_io_errors, write_whole
 
 Number = TypeVar("Number", int, float)
 Benchmark = Literal[
@@ -39,9 +39,9 @@ def generate(
         config = load_config(
             "demo", ["data.name=synthetic", *(f"data.synthetic.{each}" for each in settings or [])]
         )
-        from lmgnn.data.synthetic import write_synthetic
+        from lmgnn.datasets.synthetic import write_synthetic
 
-        typer.echo("Wrote {} and {}".format(*write_synthetic(config.data.synthetic, place_of(folder))))
+        typer.echo("Wrote {} and {}".format(*write_synthetic(config.data.synthetic, parse_path(folder))))
 
 
 def scaling(
@@ -55,16 +55,16 @@ def scaling(
 ) -> None:
     """Time whole runs over numbers of workers and sizes of the graph. The same command resumes."""
     with plain_errors():
-        from lmgnn.bench.scaling import experiments, measure
-        from lmgnn.bench.scaling_report import plot, table
-        from lmgnn.results.outputs import lasting
+        from lmgnn.artifacts.outputs import resolve_output
+        from lmgnn.benchmarks.scaling import experiments, measure
+        from lmgnn.benchmarks.scaling_report import plot, table
 
-        folder = lasting(place_of(output))
+        folder = resolve_output(parse_path(output))
         series = {
             name: [measure(config, overrides or [], point, folder) for point in points]
             for name, points in experiments(_numbers(int, workers), _numbers(float, scales)).items()
         }
-        with explained("write to", folder):
+        with wrap_io_errors("write to", folder):
             write_whole(folder / "scaling.md", table(series).encode())
             write_whole(folder / "scaling.png", plot(series))
         typer.echo(f"\n{table(series)}\nSaved in {folder}")
@@ -84,20 +84,20 @@ def bench(
 ) -> None:
     """Time a stage beside other libraries, or measure memory."""
     with plain_errors():
-        from lmgnn.bench import memory, new_nodes, speed
-        from lmgnn.results.display import Display
+        from lmgnn.benchmarks import memory, new_nodes, speed
+        from lmgnn.report.console import ConsoleLog
 
         if name in memory.BENCHMARKS:
             if overrides or recipe or python or scale != 1:
                 raise UserError(f"{name} takes no settings, and no option but --json.")
-            results = memory.benchmark(name, Display())
+            results = memory.benchmark(name, ConsoleLog())
         elif name == "predict":
             if not recipe or recipe[1:] or python or scale != 1:
                 raise UserError("predict takes one --recipe, settings and --json.")
-            results = new_nodes.benchmark(load_config(recipe[0], overrides or []), Display())
+            results = new_nodes.benchmark(load_config(recipe[0], overrides or []), ConsoleLog())
         else:
             request = speed.Request(name, recipe or [], overrides or [], python or [], scale)
-            results = speed.benchmark(request, Display())
+            results = speed.benchmark(request, ConsoleLog())
     if as_json:
         typer.echo(json.dumps(results))
 

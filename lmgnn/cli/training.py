@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 import typer
 
+from lmgnn.artifacts.summary import summarize
 from lmgnn.cli.shared import Overrides, Recipe, plain_errors
 from lmgnn.config import Config
+from lmgnn.config.recipes import load_config, packaged_recipes, read_settings, validate
 from lmgnn.errors import UserError
 from lmgnn.experiments.grid import variants
 from lmgnn.experiments.space import check_space
-from lmgnn.recipes import load_config, packaged_recipes, read_settings, validate
-from lmgnn.results.summary import summarize
-from lmgnn.storage.places import Place, explained, in_units, local_cache, place_of, write_whole
+from lmgnn.io.paths import AnyPath, in_units, local_cache, parse_path, wrap_io_errors, write_whole
 
 
 def train(
@@ -25,17 +25,17 @@ def train(
     with plain_errors():
         first = load_config(config, overrides or [])
         if dry_run:
-            from lmgnn.estimates import estimate
+            from lmgnn.tools.estimates import estimate
 
             typer.echo(estimate(first).describe())
             return
-        from lmgnn import pipeline
+        from lmgnn.artifacts.outputs import with_output
         from lmgnn.experiments.seeds import train_seeds
-        from lmgnn.results.outputs import with_output
+        from lmgnn.pipeline import driver
 
         first = with_output(first, Path(config).stem, seeds)
         if seeds is None:
-            pipeline.train(first)
+            driver.train(first)
         else:
             typer.echo("\n" + summarize(train_seeds(first, seeds)))
 
@@ -51,13 +51,13 @@ def compare(
     with plain_errors():
         grid = variants(config, settings or [], seeds)
         from lmgnn.experiments import compare, comparison
-        from lmgnn.results.display import Display
+        from lmgnn.report.console import ConsoleLog
 
         folder = _output(grid[0].config, f"{Path(config).stem}-compare")
-        results = compare.compare(grid, seeds, folder, Display())
+        results = compare.compare(grid, seeds, folder, ConsoleLog())
         finished = {variant.label: runs for variant, runs in zip(grid, results, strict=True) if runs}
         if rows := comparison.rows_of(finished):
-            with explained("write to", folder):
+            with wrap_io_errors("write to", folder):
                 write_whole(folder / "compare.md", comparison.table(rows).encode())
                 write_whole(folder / "compare.png", comparison.plot(rows))
             typer.echo(f"\n{comparison.table(rows)}\nSaved in {folder}")
@@ -70,17 +70,17 @@ def tune(config: Recipe, overrides: Overrides = None) -> None:
     with plain_errors():
         check_space(settings := read_settings(config, overrides or []))
         from lmgnn.experiments import tune
-        from lmgnn.results.display import Display
+        from lmgnn.report.console import ConsoleLog
 
         folder = _output(validate(settings), f"{Path(config).stem}-tune")
-        best = tune.tune(settings, folder, Display())
+        best = tune.tune(settings, folder, ConsoleLog())
         typer.echo(f"\nBest: {tune.describe(best)}\nTrain it with: lmgnn train {folder / 'best.yaml'}")
 
 
 def summary(runs: Annotated[list[str], typer.Argument(help="Runs that differ in their seed.")]) -> None:
     """Give the mean and standard deviation of several runs' scores."""
     with plain_errors():
-        typer.echo(summarize(list(map(place_of, runs))))
+        typer.echo(summarize(list(map(parse_path, runs))))
 
 
 def cache(
@@ -89,9 +89,9 @@ def cache(
 ) -> None:
     """List or clear the parsed data, tokens, embeddings and hops that runs share. Downloads stay."""
     with plain_errors():
-        from lmgnn.storage.cache import Cache
+        from lmgnn.io.cache import Cache
 
-        shared = Cache(place_of(folder) if folder else local_cache())
+        shared = Cache(parse_path(folder) if folder else local_cache())
         if action == "clear":
             typer.echo(f"Freed {in_units(shared.clear())} in {shared.folder}")
             return
@@ -107,12 +107,12 @@ def recipes() -> None:
         typer.echo(f"{name:22}{path.read_text().splitlines()[0].removeprefix('# ')}")
 
 
-def _output(config: Config, name: str) -> Place:
+def _output(config: Config, name: str) -> AnyPath:
     """The folder of several runs."""
-    from lmgnn.results.folder import is_finished
-    from lmgnn.results.outputs import lasting
+    from lmgnn.artifacts.folder import is_finished
+    from lmgnn.artifacts.outputs import resolve_output
 
-    folder = lasting(config.output if "output" in config.model_fields_set else Path("runs", name))
+    folder = resolve_output(config.output if "output" in config.model_fields_set else Path("runs", name))
     if is_finished(folder):
         raise UserError(f"{folder} holds a single run. Choose another output.")
     return folder.absolute() if isinstance(folder, Path) else folder

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import typer
 
 from lmgnn.cli.shared import plain_errors
+from lmgnn.config.recipes import read_settings, with_overrides
 from lmgnn.errors import UserError
-from lmgnn.recipes import read_settings, with_overrides
-from lmgnn.storage.places import explained, place_of, write_whole
+from lmgnn.io.paths import parse_path, wrap_io_errors, write_whole
 
 RunFolder = Annotated[str, typer.Argument(help="The folder of a finished run.")]
 Out = Annotated[str, typer.Option(help="The file to write: .csv, .tsv, .parquet or .jsonl.")]
@@ -45,12 +45,12 @@ def inspect(
             settings = read_settings(arguments[0], arguments[1:])
         else:
             raise UserError("Give --nodes and --edges, or a config.")
-        from lmgnn.inspection import Inspection
+        from lmgnn.tools.inspection import Inspection
 
         found = Inspection(settings)
         typer.echo(found.describe())
         if out or given:
-            with explained("write", starter := Path(out or "lmgnn.yaml")):
+            with wrap_io_errors("write", starter := Path(out or "lmgnn.yaml")):
                 if starter.exists():
                     typer.echo(
                         f"\n{starter} exists, and is left as it is. --out names another starter config."
@@ -139,15 +139,15 @@ def explain(
             raise UserError("Give either an id or --score.")
         if not out.lower().endswith(".png"):
             raise UserError(f"The name of {out} must end in .png.")
-        from lmgnn.explanation import explaining
-        from lmgnn.prediction.run import Run
-        from lmgnn.results.display import Display
+        from lmgnn.report.console import ConsoleLog
+        from lmgnn.serving.run import Run
+        from lmgnn.tools.explanation import explaining
 
-        loaded, display = Run(place_of(run)), Display()
+        loaded, display = Run(parse_path(run)), ConsoleLog()
         if score:
             display.say(*explaining.score_explanations(loaded, score, display))
         else:
-            display.say(*explaining.explain(loaded, ids or [], [nodes, edges, graphs], top, place_of(out)))
+            display.say(*explaining.explain(loaded, ids or [], [nodes, edges, graphs], top, parse_path(out)))
 
 
 def serve(
@@ -158,27 +158,27 @@ def serve(
 ) -> None:
     """Answer POST /predict over HTTP, with Ray Serve, until Ctrl-C."""
     with plain_errors():
-        from lmgnn.prediction.service import serve
+        from lmgnn.serving.service import serve
 
-        serve(place_of(run), host, port, replicas, typer.echo)
+        serve(parse_path(run), host, port, replicas, typer.echo)
 
 
 def _write(
     method: str, run: str, out: str, files: Mapping[str, str | list[str] | None], **options: object
 ) -> None:
     with plain_errors():
-        from lmgnn.prediction.run import Run
-        from lmgnn.prediction.targets import check_target
-        from lmgnn.results.display import Display
-        from lmgnn.results.outputs import lasting
-        from lmgnn.results.tables import check_format, write_table
+        from lmgnn.artifacts.outputs import resolve_output
+        from lmgnn.artifacts.tables import check_format, write_table
+        from lmgnn.report.console import ConsoleLog
+        from lmgnn.serving.outputs import check_target
+        from lmgnn.serving.run import Run
 
-        folder, target = (lasting(place_of(each)) for each in (run, out))
+        folder, target = (resolve_output(parse_path(each)) for each in (run, out))
         check_format(target)
-        loaded = Run(folder, display=(display := Display()))
+        loaded = Run(folder, display=(display := ConsoleLog()))
         inputs = [[each] if isinstance(each, str) else each or [] for each in files.values()]
         check_target(
-            target, folder, [place_of(path) for paths in inputs for path in paths], loaded.model.config.data
+            target, folder, [parse_path(path) for paths in inputs for path in paths], loaded.model.config.data
         )
         table = getattr(loaded, method)(**files, **options)
         display.say(*write_table(table, target, loaded.model.config.data.label_separator or ";"))

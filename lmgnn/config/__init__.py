@@ -1,11 +1,11 @@
 """Every setting of a run, with its default. docs/configuration.md explains them."""
 
-from lmgnn.catalogue import Level
 from lmgnn.config.data import DataConfig, SyntheticConfig
 from lmgnn.config.methods import DebiasConfig, Range, SCRConfig
 from lmgnn.config.metrics import ERRORS, SCORES, Metric, direction
 from lmgnn.config.models import EncoderConfig, GNNConfig
 from lmgnn.config.run import Config
+from lmgnn.config.variants import TaskName
 
 __all__ = [
     "ERRORS",
@@ -15,10 +15,10 @@ __all__ = [
     "DebiasConfig",
     "EncoderConfig",
     "GNNConfig",
-    "Level",
     "Metric",
     "Range",
     "SCRConfig",
     "SyntheticConfig",
+    "TaskName",
     "direction",
 ]

@@ -10,8 +10,8 @@ from pydantic import (
     model_validator,
 )
 
-from lmgnn import catalogue
-from lmgnn.catalogue import OGB_FEATURES
+from lmgnn.config import catalogue
+from lmgnn.config.catalogue import OGB_FEATURES
 from lmgnn.config.section import (
     Fraction,
     NoneByName,
@@ -22,8 +22,8 @@ from lmgnn.config.section import (
     Section,
 )
 from lmgnn.errors import suggest
-from lmgnn.storage.formats import GRAPH_FORMATS, check_readable, file_kind
-from lmgnn.storage.places import each_place
+from lmgnn.io.formats import GRAPH_FORMATS, check_readable, file_kind
+from lmgnn.io.paths import each_path
 
 
 def _listed(value: Any) -> Any:
@@ -133,14 +133,14 @@ class DataConfig(Section):
             raise ValueError(
                 f"data.name cannot be {self.name!r}. {suggest(self.name or '', catalogue.NAMES)}".rstrip(".")
             )
-        for file in (*each_place(self.nodes), *each_place(self.edges), *each_place(self.graphs)):
+        for file in (*each_path(self.nodes), *each_path(self.edges), *each_path(self.graphs)):
             if file_kind(file) in GRAPH_FORMATS:  # it stands for both tables, so the other is seldom given
                 check_readable(file)
         if self.name is None and not (self.graphs if self.smiles else self.edges):
             raise ValueError("data.edges is required, usually with data.nodes; or data.graphs with SMILES")
         if self.name is not None and (self.nodes or self.edges):
             raise ValueError(f"data.name is {self.name}; set it to null to read data.nodes and data.edges")
-        if self.name is not None and len(each_place(self.graphs)) != (1 if self.name == "drugood" else 0):
+        if self.name is not None and len(each_path(self.graphs)) != (1 if self.name == "drugood" else 0):
             raise ValueError(
                 "data.name=drugood needs its JSON file as data.graphs, and no other name takes one"
             )

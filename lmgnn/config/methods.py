@@ -10,7 +10,8 @@ from pydantic import (
     model_validator,
 )
 
-from lmgnn.config.section import AutoByName, DropRate, Fraction, NonNegative, Positive, Section
+from lmgnn.config.section import AutoByName, DropRate, Fraction, NonNegative, Positive, Section, one_of
+from lmgnn.config.variants import DEBIASERS, DebiasSpec
 
 USUAL_SPACE: dict[str, Any] = {
     "encoder.lr": {"low": 3e-5, "high": 5e-4, "log": True},
@@ -55,7 +56,7 @@ class LinkConfig(Section):
 
 
 class DebiasConfig(Section):
-    name: Literal["none", "vd", "dvd", "stablegnn", "ciga", "irm", "ibirm", "vrex", "groupdro"] = "none"
+    name: Annotated[str, one_of(DEBIASERS)] = "none"
     penalty: NonNegative = 1.0
     lr: Positive | None = None
     lambda1: NonNegative = 100.0
@@ -72,6 +73,10 @@ class DebiasConfig(Section):
     contrast: Literal["feat", "rep"] = "feat"
     detach: bool = False
     bottleneck: NonNegative = 1.0
+
+    @property
+    def spec(self) -> DebiasSpec:
+        return DEBIASERS[self.name]
 
 
 class Range(Section):

@@ -18,26 +18,10 @@ from lmgnn.config.section import (
     Positive,
     Section,
     is_true,
+    one_of,
 )
+from lmgnn.config.variants import BACKBONES, BackboneSpec
 
-# Where a backbone needs other defaults than those of `GNNConfig`.
-BACKBONE_DEFAULTS: dict[str, dict[str, Any]] = {
-    "gat": {"dropout": 0.25},
-    "plain-gat": {"hidden": 64, "heads": 8, "dropout": 0.6, "input_dropout": 0.6, "edge_dropout": 0.6},
-    "revgat": {"layers": 3, "norm": "batch", "whole_graph": True},
-    "gamlp": {"label_hops": [9]},
-    "sagn": {"label_hops": [9]},
-}
-GRAPH_BACKBONES = ("gin", "gcn", "sage")  # for task=graph
-GRAPH_DEFAULTS = {
-    "name": "gin",
-    "layers": 4,
-    "hidden": 128,
-    "norm": "batch",
-    "dropout": 0.2,
-    "input_dropout": 0,
-}
-GRAPH_DEFAULTS |= {"batch_size": 64, "lr": 1e-3, "epochs": 100, "patience": 30}
 WHOLE_GRAPH_DEFAULTS = {"epochs": 200, "patience": 50}  # an epoch is one step
 
 
@@ -71,7 +55,7 @@ class EncoderConfig(Section):
 
 
 class GNNConfig(Section):
-    name: Literal["sage", "gcn", "gat", "plain-gat", "revgat", "sign", "gamlp", "sagn", "gin", "own"] = "sage"
+    name: Annotated[str, one_of(BACKBONES)] = "sage"
     # A class, so that no file can name it: opening a config or a run never imports anything.
     backbone: type[Any] | None = Field(default=None, exclude=True)
     layers: PositiveInt = 2
@@ -102,15 +86,20 @@ class GNNConfig(Section):
     weight_decay: NonNegative = 0.01
 
     @property
+    def spec(self) -> BackboneSpec:
+        return BACKBONES[self.name]
+
+    @property
     def reads_hops(self) -> bool:
-        return bool(self.backbone.reads_hops) if self.backbone else self.name in ("sign", "gamlp", "sagn")
+        return bool(self.backbone.reads_hops) if self.backbone else self.spec.loader == "hops"
 
     @model_validator(mode="before")
     @classmethod
     def _backbone_defaults(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        given = BACKBONE_DEFAULTS.get(str(given.get("name")), {}) | given
+        if spec := BACKBONES.get(str(given.get("name"))):
+            given = {**spec.defaults, **given}
         return WHOLE_GRAPH_DEFAULTS | given if is_true(given.get("whole_graph")) else given
 
     @model_validator(mode="after")
@@ -119,13 +108,13 @@ class GNNConfig(Section):
             raise ValueError(
                 "gnn.name=own and a backbone go together; pass its class in Python, as backbone="
             )
-        parts = {"gat": self.heads, "plain-gat": self.heads, "revgat": 2 * self.heads}.get(self.name, 1)
+        parts = self.spec.head_groups * self.heads or 1
         if self.hidden % parts:
             raise ValueError(
                 f"with {self.heads} heads, {self.name} needs gnn.hidden to be a multiple of {parts}"
             )
-        if self.name == "revgat" and (self.layers < 2 or not self.whole_graph):
-            raise ValueError("revgat needs gnn.whole_graph and at least 2 gnn.layers")
+        if self.spec.loader == "full graph" and (self.layers < 2 or not self.whole_graph):
+            raise ValueError(f"{self.name} needs gnn.whole_graph and at least 2 gnn.layers")
         if self.checkpointing and self.name != "gat":
             raise ValueError("gnn.checkpointing is for gat")
         if self.reads_hops and self.whole_graph:

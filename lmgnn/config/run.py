@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from lmgnn import catalogue
-from lmgnn.catalogue import Level
+from lmgnn.config import catalogue
+from lmgnn.config.compatibility import incompatibilities
 from lmgnn.config.data import DataConfig
 from lmgnn.config.methods import (
     USUAL_SPACE,
@@ -20,8 +20,7 @@ from lmgnn.config.methods import (
     TuneConfig,
 )
 from lmgnn.config.metrics import Metric
-from lmgnn.config.misfits import misfits
-from lmgnn.config.models import GRAPH_DEFAULTS, EncoderConfig, GNNConfig
+from lmgnn.config.models import EncoderConfig, GNNConfig
 from lmgnn.config.section import (
     NoneByName,
     NonNegative,
@@ -30,18 +29,20 @@ from lmgnn.config.section import (
     Positive,
     Section,
     is_true,
+    one_of,
 )
+from lmgnn.config.variants import METHODS, TASKS, TUNING, MethodSpec, TaskSpec
 from lmgnn.config.versions import FORMAT, with_format_1_defaults
-from lmgnn.storage.places import local_cache
+from lmgnn.io.paths import local_cache
 
 
 class Config(Section):
     format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     data: DataConfig
-    task: Level = "node"
+    task: Annotated[str, one_of(TASKS)] = "node"
     encoder: EncoderConfig = EncoderConfig()
     gnn: GNNConfig = GNNConfig()
-    method: Literal["frozen", "finetune", "glem", "joint", "ld"] = "ld"
+    method: Annotated[str, one_of(METHODS)] = "ld"
     rounds: PositiveInt = 1
     pseudo_labels: PseudoLabelConfig = PseudoLabelConfig()
     ld: LDConfig = LDConfig()
@@ -69,31 +70,42 @@ class Config(Section):
         return self.seed if self.data.split_seed is None else self.data.split_seed
 
     @property
+    def task_spec(self) -> TaskSpec:
+        return TASKS[self.task]
+
+    @property
+    def method_spec(self) -> MethodSpec:
+        return METHODS[self.method]
+
+    @property
     def of_pairs(self) -> bool:
-        return self.task in ("edge", "link")
+        return self.task_spec.unit == "pairs"
 
     @property
     def precomputes_hops(self) -> bool:
         """For training. Pairs are sampled instead, since a link must be hidden from its own prediction."""
-        return self.gnn.reads_hops and self.task == "node"
+        return self.gnn.reads_hops and self.task_spec.unit == "nodes"
 
     @property
     def unweighted_epochs(self) -> int:
         """StableGNN's first ones. None of them can be the best epoch."""
-        return int(self.debias.unweighted * self.gnn.epochs) * (self.debias.name == "stablegnn")
+        return (
+            int(self.debias.unweighted * self.gnn.epochs)
+            if "debias.unweighted" in self.debias.spec.settings
+            else 0
+        )
 
     @property
     def reads_edge_features(self) -> bool:
         """In its messages."""
-        return self.task == "graph" or self.gnn.name in ("gat", "own")
+        return self.task_spec.unit == "graphs" or self.gnn.spec.reads_edge_features
 
     @property
     def search_space(self) -> dict[str, Range | tuple[Any, ...]]:
         """`tune.space`, or those of the usual keys that this method reads."""
-        read = {"frozen": (), "glem": ("encoder", "pseudo_labels"), "ld": ("encoder", "pseudo_labels", "ld")}
-        sections = ("gnn", *read.get(self.method, ("encoder",)))
+        read = self.method_spec.settings + (TUNING if self.method_spec.tunes_encoder else ())
         return self.tune.space or {
-            key: Range(**each) for key, each in USUAL_SPACE.items() if key.partition(".")[0] in sections
+            key: Range(**each) for key, each in USUAL_SPACE.items() if key in read or key.startswith("gnn.")
         }
 
     @model_validator(mode="before")
@@ -119,22 +131,20 @@ class Config(Section):
             encoder = given["encoder"] = {"name": None} | encoder
         if isinstance(encoder, dict) and encoder.get("name", "") in (None, "none"):
             given = {"method": "frozen"} | given
-        if given["task"] != "node":
+        task = TASKS.get(str(given["task"]), TASKS["node"])
+        if task.unit != "nodes":
             given = {"method": "frozen", "blend": False} | given
         if isinstance(gnn := given.get("gnn", {}), dict):
-            if given["task"] != "node" or is_true(data.get("inductive")):
-                given["gnn"] = gnn = {"label_hops": ()} | gnn
-            is_directed = is_true(data.get("directed", name == "ogbl-citation2"))
-            usual_gnn = {
-                "graph": GRAPH_DEFAULTS,
-                "link": {"head": "bilinear" if is_directed else "dot"},
-                "edge": {"head": "mlp"},
-            }
-            given["gnn"] = usual_gnn.get(str(given["task"]), {}) | gnn
+            usual_gnn = dict(task.gnn_defaults)
+            if task.unit != "nodes" or is_true(data.get("inductive")):
+                usual_gnn["label_hops"] = ()
+            if usual_gnn.get("head") == "dot" and is_true(data.get("directed", name == "ogbl-citation2")):
+                usual_gnn["head"] = "bilinear"  # a dot product cannot tell a direction
+            given["gnn"] = usual_gnn | gnn
         return with_format_1_defaults(given) if str(given.get("format")) == "1" else given
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if misfit := next(misfits(self), None):
+        if misfit := next(incompatibilities(self), None):
             raise ValueError(misfit)
         return self

@@ -1,5 +1,6 @@
 """What all sections of a config share."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import (
@@ -10,17 +11,18 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
 )
+from pydantic_core import PydanticKnownError
 
-from lmgnn.storage.places import Place, Places, to_place, to_places
+from lmgnn.io.paths import AnyPath, AnyPaths, to_path, to_paths
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 DropRate = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
-PathOrBucket = Annotated[Place, PlainValidator(to_place), PlainSerializer(str)]
+PathOrBucket = Annotated[AnyPath, PlainValidator(to_path), PlainSerializer(str)]
 OneOrMorePaths = Annotated[
-    Places,
-    PlainValidator(to_places),
+    AnyPaths,
+    PlainValidator(to_paths),
     PlainSerializer(lambda given: list(map(str, given)) if isinstance(given, tuple) else str(given)),
 ]
 AutoByName = BeforeValidator(lambda value: None if value == "auto" else value)
@@ -37,3 +39,15 @@ class Section(BaseModel):
 def is_true(value: object) -> bool:
     """Before its field has parsed it."""
     return str(value).lower() in ("true", "t", "yes", "y", "on", "1")
+
+
+def one_of(table: Mapping[str, object]) -> BeforeValidator:
+    """Accept the keys of `table`, with the message that a `Literal` of them would give."""
+
+    def check(name: object) -> object:
+        if not isinstance(name, str) or name not in table:
+            *others, last = map(repr, table)
+            raise PydanticKnownError("literal_error", {"expected": f"{', '.join(others)} or {last}"})
+        return name
+
+    return BeforeValidator(check)

@@ -1,1 +1,1 @@
-"""From files to a `Dataset`."""
+"""From tables to a `Dataset`: labels, splits, features, targets and metrics."""

@@ -8,23 +8,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmgnn.config import Config
-from lmgnn.data import format1, structure
-from lmgnn.data.dataset import Dataset, Labelled, Pairs
-from lmgnn.data.labels import LabelColumn, LabelMatrix, Labels, read_labels, with_labels
+from lmgnn.data import structure
+from lmgnn.data.dataset import Dataset, Examples, Pairs
+from lmgnn.data.labels.columns import LabelColumn, LabelMatrix, Labels, read_labels, with_labels
 from lmgnn.data.links import check_all_are_links, held_out_links, read_sides
 from lmgnn.data.raw import Raw
-from lmgnn.data.selection import select
-from lmgnn.data.shares import FAMILIAR, NO_SPLIT, TEST, TRAIN, VALID, Split, hash_ids, hash_pairs
-from lmgnn.data.split_columns import implied_split
-from lmgnn.data.splits import Splitter, read_groups
-from lmgnn.data.table import Table
-from lmgnn.data.times import period_starts
-from lmgnn.data.visibility import Visibility
+from lmgnn.data.splits import format1
+from lmgnn.data.splits.declared import implied_split
+from lmgnn.data.splits.selection import select
+from lmgnn.data.splits.splitter import Splitter, read_groups
+from lmgnn.data.splits.splitters import FAMILIAR, NO_SPLIT, TEST, TRAIN, VALID, Split, hash_ids, hash_pairs
+from lmgnn.data.splits.times import period_starts
+from lmgnn.data.splits.visibility import Visibility
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph, pair_numbers
 from lmgnn.graph.negatives import NegativeSampler
-from lmgnn.storage.digest import digest
-from lmgnn.store import Array
+from lmgnn.io.digest import digest
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.table import Table
 
 
 def assemble(raw: Raw, config: Config) -> Dataset:
@@ -116,7 +117,7 @@ class Builder:
             parts = earliest[same]
             passing = own if self.by_time else parts  # a later row of an early pair is still later
             view.train_on(passing == TRAIN, only_their_ends=self.by_time)
-        none = Labelled(np.empty(0, np.int64), np.empty((0, 1), bool))
+        none = Examples(np.empty(0, np.int64), np.empty((0, 1), bool))
         data, sides = view.dataset(pa.array(["link"]), [none] * 3), read_sides(raw, self.config, self.notes)
         messages = dict.fromkeys(["train", "valid", "test"], view.graph(passing == TRAIN))
         if not inductive:
@@ -143,7 +144,7 @@ class Builder:
         if self.by_time:
             self.view.train_within(np.isin(raw.graph_of, split.train))
         data = self._labelled(raw.graphs, labels, split)
-        data = replace(data, graph_ids=raw.graph_ids, graph_starts=np.r_[0, sizes.cumsum()])
+        data = replace(data, graph_ids=raw.graph_ids, ptr=np.r_[0, sizes.cumsum()])
         return self._shifted(data, raw.graphs, labels, split, splitter.in_distribution())
 
     def digest(self) -> str:

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json
 
-from lmgnn.data.table import TEXT, joined
 from lmgnn.errors import UserError
-from lmgnn.storage.places import Place, open_stream
+from lmgnn.io.paths import AnyPath, open_stream
+from lmgnn.io.tables.table import TEXT, joined
 
 ATTRIBUTES = pa.schema({"id": TEXT, "text": TEXT})
 
@@ -30,7 +30,7 @@ def join_by_id(ids: pa.Array, parts: Sequence[pa.Table], source: str, notes: lis
     return attributes["text"].take(rows).fill_null("").combine_chunks()
 
 
-def read_fasta(path: Place) -> pa.Table:
+def read_fasta(path: AnyPath) -> pa.Table:
     """A record's id is the first word of its header. UniProt's `sp|P12345|NAME` also answers to `P12345`."""
     try:
         with open_stream(path) as stream:

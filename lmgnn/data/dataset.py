@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lmgnn.config import Level, Metric
+from lmgnn.config import Metric
 from lmgnn.data.features import Features
-from lmgnn.data.table import is_empty
 from lmgnn.graph.csr import Graph
-from lmgnn.storage.digest import digest
-from lmgnn.store import Array
+from lmgnn.io.digest import digest
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.table import is_empty
 
 
 @dataclass(frozen=True)
-class Labelled:
+class Examples:
     """The examples of one split, by their ascending numbers, and their labels.
 
     `labels` is [examples] of class numbers; or [examples, classes] of booleans, or of int8 with -1 where
@@ -29,10 +29,10 @@ class Labelled:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def sample(self, most: int) -> "Labelled":
+    def sample(self, most: int) -> "Examples":
         """The same examples in every run."""
         kept = np.sort(np.random.default_rng(0).permutation(len(self))[:most])
-        return Labelled(self.rows[kept], self.labels[kept])
+        return Examples(self.rows[kept], self.labels[kept])
 
 
 @dataclass(frozen=True)
@@ -53,25 +53,25 @@ class Dataset:
     texts: pa.Array | None  # None when there is no encoder
     graph: Graph  # all that is known, which a saved model keeps
     classes: pa.Array  # the user's names of the classes that occur in training, or of the targets
-    train: Labelled  # of links, none: they are the edges that pass messages in training
-    valid: Labelled
-    test: Labelled  # stays on the driver, for the final score alone
+    train: Examples  # of links, none: they are the edges that pass messages in training
+    valid: Examples
+    test: Examples  # stays on the driver, for the final score alone
     notes: list[str] = field(default_factory=list)  # what the reader filled in or left out
     node_features: Array | None = None
     node_scaling: Array | None = None  # as in `Features`
     edge_scaling: Array | None = None
     weight_unit: Array | None = None  # [1]: the given weight that is 1 in the graph
     given: str | None = None  # a digest of the data, before `seed` changed its split
-    level: Level = "node"
+    level: str = "node"
     pairs: Pairs | None = None
     graph_ids: pa.Array | None = None
-    graph_starts: Array | None = None  # [graphs + 1]: graph i has the nodes from starts[i] to starts[i + 1]
+    ptr: Array | None = None  # [graphs + 1]: graph i has the nodes from starts[i] to starts[i + 1]
     messages: dict[str, Graph] = field(default_factory=dict)  # by split or period, if not all of `graph`
     visible: Array | None = None  # the nodes that training may read, in an inductive split or one by time
     times: Array | None = None  # of the nodes, where `graph` leads only forward in time
     sides: Array | None = None  # of the nodes, for links in a graph that has two
     environments: Array | None = None  # of the training examples, numbered from 0
-    in_distribution: Labelled | None = None  # held out, but drawn as the training examples were
+    in_distribution: Examples | None = None  # held out, but drawn as the training examples were
     metric: Metric | None = None  # that a published dataset is scored by
     columns: dict[str, Any] = field(default_factory=dict)  # the keys of `data` by which new input is read
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmgnn.data.scaling import Scaling
-from lmgnn.data.table import TEXT, Table, is_empty
 from lmgnn.errors import UserError
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.table import TEXT, Table, is_empty
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # One number with a decimal comma, groups of thousands or a currency, such as 1,5 or $1,234.50.

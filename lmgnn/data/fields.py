@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from lmgnn.config import DataConfig
 from lmgnn.data.attributes import join_by_id, read_fasta
 from lmgnn.data.layout import edge_keys
-from lmgnn.data.table import INDEX, TEXT, Table, is_empty, joined
 from lmgnn.errors import UserError
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.table import INDEX, TEXT, Table, is_empty, joined
 
 LIKE_AN_ID = re.compile(r"(?i)(id|ids|idx|key|name|node|no|number|code)$")
 WHOLE_FLOAT = r"^(-?(?:0|[1-9]\d{0,14}))\.0+$"  # as pandas writes whole numbers in a column with a gap

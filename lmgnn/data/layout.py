@@ -1,19 +1,8 @@
-"""What a reader knows of a table before it reads it: how to find its header, and which columns matter."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+"""The layouts of the tables of nodes, edges and graphs, as the settings give them."""
 
 from lmgnn.config import DataConfig
-from lmgnn.data.table import bare, plain
+from lmgnn.io.tables.layout import USUAL_ENDS, Layout
 
-USUAL_ENDS = [
-    ("src", "dst"),
-    ("source", "target"),
-    ("from", "to"),
-    ("FromNodeId", "ToNodeId"),  # SNAP's
-    ("protein1", "protein2"),  # STRING's
-]
 USUAL_TIMES = ["time", "timestamp", "date", "datetime", "year"]
 TIME_WORDS = [*USUAL_TIMES, "created", "updated", "since", "when", "ts", "epoch", "month", "week", "day"]
 # Columns that are read though no setting names them, because they may hold a split.
@@ -21,27 +10,6 @@ SPLIT_COLUMNS = [
     *("*split*", "*train*", "*val*", "*dev*", "*test*", "set", "subset", "dataset", "partition", "part"),
     *("fold", "stage", "phase", "usage", "type", "group", "role", "mode"),
 ]
-
-
-@dataclass(frozen=True)
-class Layout:
-    role: str = "table"  # nodes, edges, graphs or pairs
-    keys: Sequence[Sequence[str]] = ()  # the header has all the names of one of these
-    header: Sequence[str] = ()  # the names of the columns, for a file that has no such header
-    columns: Sequence[str] = ("*",)  # names or patterns of those that may be read
-
-    def is_header(self, cells: Sequence[str]) -> bool:
-        names = set(map(bare, cells))
-        return any(names.issuperset(map(bare, key)) for key in self.keys)
-
-    def reads(self, column: str) -> bool:
-        return any(
-            bare(column) == bare(each) or ("*" in each and fnmatchcase(plain(column), plain(each)))
-            for each in self.columns
-        )
-
-
-EVERY_COLUMN = Layout()
 
 
 def node_layout(config: DataConfig) -> Layout:

@@ -5,14 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmgnn.config import Config
-from lmgnn.data.dataset import Labelled, Pairs
+from lmgnn.data.dataset import Examples, Pairs
 from lmgnn.data.raw import Raw
-from lmgnn.data.shares import TEST, VALID
-from lmgnn.data.table import Table
+from lmgnn.data.splits.splitters import TEST, VALID
 from lmgnn.errors import UserError
 from lmgnn.graph.negatives import NegativeSampler
 from lmgnn.graph.sides import SOURCES, TARGETS, UNKNOWN, find_sides, nearly_sides
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.table import Table
 
 ABSENT = ["0", "0.0", "-1", "false"]
 
@@ -54,7 +54,7 @@ def read_sides(raw: Raw, config: Config, notes: list[str]) -> Array | None:
 
 def held_out_links(
     src: Array, dst: Array, parts: Array, samplers: dict[int, NegativeSampler], config: Config
-) -> tuple[Pairs, Labelled, Labelled]:
+) -> tuple[Pairs, Examples, Examples]:
     """`parts` has each edge row's split, and `samplers` draw the negatives of validation and of test."""
     random, directed, found = np.random.default_rng(config.split_seed), config.data.directed, []
     count = config.link.eval_negatives or (100 if config.metric == "mrr" else 1)
@@ -69,10 +69,10 @@ def held_out_links(
     return link_examples(*found)
 
 
-def link_examples(*parts: tuple[Array, Array]) -> tuple[Pairs, Labelled, Labelled]:
+def link_examples(*parts: tuple[Array, Array]) -> tuple[Pairs, Examples, Examples]:
     """From the positives and negatives of validation, and then of test."""
     labels = [np.repeat([True, False], list(map(len, part)))[:, None] for part in parts]
     rows = np.split(np.arange(sum(map(len, labels))), [len(labels[0])])
-    valid, test = map(Labelled, rows, labels)
+    valid, test = map(Examples, rows, labels)
     ends = np.concatenate([each for part in parts for each in part], dtype=np.int32)
     return Pairs(ends, periods=np.repeat(np.array([VALID, TEST], np.int8), list(map(len, rows)))), valid, test

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from lmgnn.config import DataConfig
 from lmgnn.data.features import Features
 from lmgnn.data.fields import read_ids
-from lmgnn.data.frames import from_records
 from lmgnn.data.raw import Raw
-from lmgnn.data.table import Table
 from lmgnn.errors import UserError
-from lmgnn.storage.places import Place, explained, open_stream
-from lmgnn.store import Array
+from lmgnn.io.paths import AnyPath, open_stream, wrap_io_errors
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.frames import from_records
+from lmgnn.io.tables.table import Table
 
 ATOM_KINDS, BOND_KINDS = (119, 5, 12, 12, 10, 6, 6, 2, 2), (5, 6, 2)  # of each feature
 ROWS_NAMED = 10
@@ -71,9 +71,9 @@ def as_raw(
     return Raw.of_graphs(table, sizes, src, dst, graph_ids=ids, **features, **more)
 
 
-def read_drugood(file: Place) -> Table:
+def read_drugood(file: AnyPath) -> Table:
     """It is validated and tested on its shifted splits."""
-    with explained("read", file), open_stream(file) as stream:
+    with wrap_io_errors("read", file), open_stream(file) as stream:
         try:
             splits = json.loads(stream.read())["split"]
             records = [row | {"split": ours} for name, ours in DRUGOOD_SPLITS.items() for row in splits[name]]

@@ -8,10 +8,10 @@ import pyarrow as pa
 import torch
 
 from lmgnn.config import DataConfig
-from lmgnn.data.frames import as_array, from_frame
-from lmgnn.data.table import Table
 from lmgnn.errors import UserError
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.frames import as_array, from_frame
+from lmgnn.io.tables.table import Table
 
 MASKS = {"train_mask": "train", "val_mask": "valid", "valid_mask": "valid", "test_mask": "test"}
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from lmgnn.config import Metric
 from lmgnn.data.features import Features
-from lmgnn.data.table import Table
-from lmgnn.storage.digest import digest
-from lmgnn.store import Array
+from lmgnn.io.digest import digest
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.table import Table
 
 
 @dataclass(frozen=True)

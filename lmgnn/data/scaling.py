@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 SAMPLE, FEW_VALUES = 20_000, 10  # rows that place the fences
 FENCE = 3  # times the distance from the median within which nine in ten distinct values lie

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lmgnn.config import Level
-from lmgnn.data.table import TEXT
 from lmgnn.graph.csr import Graph
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.table import TEXT
 
 DAMPING, ITERATIONS = 0.85, 100
 PATHS_AT_ONCE = 2**24
@@ -30,7 +29,7 @@ def targets(names: Sequence[str], graph: Graph, graph_of: Array | None) -> Array
     return np.stack([_statistic(name, _undirected(matrix), graph_of) for name in names], axis=1)
 
 
-def stand_ins(task: Level, ids: pa.Array, degrees: Array) -> Array:
+def stand_ins(task: str, ids: pa.Array, degrees: Array) -> Array:
     """A pair's model must tell nodes apart, and may not read a degree that counts the pair's own edge."""
     if task in ("edge", "link"):
         digests = b"".join(blake2b(each.encode()).digest() for each in ids.cast(TEXT).to_pylist())
@@ -44,7 +43,7 @@ def of_degrees(degrees: Array) -> Array:
     ).astype(np.float16)
 
 
-def stand_in_note(task: Level) -> str:
+def stand_in_note(task: str) -> str:
     inputs = "64 numbers hashed from its id" if task in ("edge", "link") else "its degree"
     return f"There is no text and no feature, so a node's input is {inputs}."
 

@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from lmgnn.config import Config, DataConfig
 from lmgnn.data.features import FORMATTED_NUMBER, NUMBER, read_columns, read_weights
 from lmgnn.data.fields import find_ids, read_ends, read_ids, read_texts, some_ids, without_point_zero
-from lmgnn.data.label_cells import MISSING
-from lmgnn.data.labels import label_columns
-from lmgnn.data.layout import USUAL_ENDS
+from lmgnn.data.labels.cells import MISSING
+from lmgnn.data.labels.columns import label_columns
 from lmgnn.data.molecules import from_smiles
 from lmgnn.data.raw import Raw
-from lmgnn.data.table import HINTS, TEXT, Table, words
 from lmgnn.errors import UserError
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
+from lmgnn.io.tables.layout import USUAL_ENDS
+from lmgnn.io.tables.table import HINTS, TEXT, Table, words
 
 COMMENT = r"^[#%](\s|$)"
 PEOPLE = re.compile(r"user|customer|client|buyer|author|member|account|student|patient")

@@ -5,28 +5,28 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from lmgnn import pipeline
+from lmgnn.artifacts.outputs import seed_runs, with_output
+from lmgnn.artifacts.summary import read_run
+from lmgnn.artifacts.trackers import check_trackers
 from lmgnn.config import Config
+from lmgnn.config.identity import FILES, INCIDENTAL, identity_settings
+from lmgnn.distributed.trials import attempt, ray_for, run_trials
 from lmgnn.errors import UserError
 from lmgnn.experiments.grid import Variant
 from lmgnn.experiments.seeds import unfinished
-from lmgnn.results.display import Display
-from lmgnn.results.outputs import seed_runs, with_output
-from lmgnn.results.settings import FILES, INCIDENTAL, decisive
-from lmgnn.results.summary import read_run
-from lmgnn.results.trackers import check_trackers
-from lmgnn.runtime.trials import attempt, ray_for, side_by_side
-from lmgnn.storage.digest import digest
-from lmgnn.storage.places import Place, explained, names_in
+from lmgnn.io.digest import digest
+from lmgnn.io.paths import AnyPath, names_in, wrap_io_errors
+from lmgnn.pipeline import driver
+from lmgnn.report.console import ConsoleLog
 
 Metrics = dict[str, Any]
 
 
 def compare(
-    variants: Sequence[Variant], seeds: int, folder: Place, display: Display
+    variants: Sequence[Variant], seeds: int, folder: AnyPath, display: ConsoleLog
 ) -> list[list[Metrics] | None]:
     """The metrics of each variant's runs in the order of the seeds, or None if one of them failed."""
-    with explained("read", folder):
+    with wrap_io_errors("read", folder):
         grid = [seed_runs(_placed(variant, folder), seeds) for variant in variants]
     remaining = unfinished([run for runs in zip(*grid, strict=True) for run in runs])
     labels = {run.output: variant.label for variant, runs in zip(variants, grid, strict=True) for run in runs}
@@ -34,13 +34,13 @@ def compare(
 
     for run in {(run.data, run.encoder.name is None, run.trackers): run for run in remaining}.values():
         check_trackers(run)
-        pipeline.read_data(run, Display.silent())
+        driver.read_data(run, ConsoleLog.silent())
 
     on_ray, failed = any(run.workers != 0 for run in remaining), set()
-    each: Any = side_by_side if on_ray else _in_turn
+    each: Any = run_trials if on_ray else _in_turn
     with ray_for(remaining) if on_ray else nullcontext():
         with display.stage("shared work"):
-            for _, result in each(pipeline.fill_cache, _one_for_each_embedding(remaining)):
+            for _, result in each(driver.fill_cache, _one_for_each_embedding(remaining)):
                 if isinstance(result, UserError):
                     raise result
         for number, (run, result) in enumerate(each(_train_quietly, remaining), 1):
@@ -53,9 +53,9 @@ def compare(
     ]
 
 
-def _placed(variant: Variant, folder: Place) -> Config:
+def _placed(variant: Variant, folder: AnyPath) -> Config:
     """In the folder that ends in the digest of its settings. A new one is named by its choices."""
-    settings = decisive(variant.config.model_dump(mode="json")) | {"seed": None}
+    settings = identity_settings(variant.config.model_dump(mode="json")) | {"seed": None}
     settings |= {key: value for key, value in variant.choices.items() if key in FILES | INCIDENTAL}
     end = f"-{digest(settings)[:8]}"
     new = re.sub(r"[^\w.=-]+", "_", variant.label, flags=re.ASCII)[-100:] + end
@@ -75,4 +75,4 @@ def _in_turn(job: Callable[[Config], Any], runs: Sequence[Config]) -> Iterator[t
 
 
 def _train_quietly(config: Config) -> Metrics:
-    return pipeline.train(config, Display.silent())
+    return driver.train(config, ConsoleLog.silent())

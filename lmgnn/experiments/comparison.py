@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from lmgnn.config import ERRORS
-from lmgnn.results.summary import BASELINES
+from lmgnn.report.console import BASELINES
 
 Metrics = dict[str, Any]
 

@@ -7,10 +7,18 @@ from itertools import chain, product
 from math import prod
 
 from lmgnn.config import Config
+from lmgnn.config.recipes import (
+    Settings,
+    ignored_settings,
+    no_effect,
+    read_settings,
+    unread_by,
+    validate,
+    without,
+)
 from lmgnn.errors import UserError
-from lmgnn.recipes import Settings, ignored_settings, no_effect, read_settings, unread_by, validate, without
 
-MOST_RUNS = 1000
+MAX_RUNS = 1000
 VALUE = re.compile(r"\[.*?\]|\{.*?\}|[^,]+")  # a comma in brackets belongs to its value
 
 
@@ -37,8 +45,8 @@ def variants(recipe: str, arguments: Sequence[str], seeds: int) -> list[Variant]
             raise UserError(f"{argument} repeats a key or a value.")
         else:
             axes[key] = values
-    if (count := seeds * prod(map(len, axes.values()))) > MOST_RUNS:
-        raise UserError(f"That makes {count:,} runs, and the limit is {MOST_RUNS:,}.")
+    if (count := seeds * prod(map(len, axes.values()))) > MAX_RUNS:
+        raise UserError(f"That makes {count:,} runs, and the limit is {MAX_RUNS:,}.")
     grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     return _distinct(grid, [read_settings(recipe, [*fixed, *map("=".join, each.items())]) for each in grid])
 

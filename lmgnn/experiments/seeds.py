@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
+from lmgnn.artifacts.folder import claim_folder, is_finished
+from lmgnn.artifacts.outputs import as_begun, seed_runs, stored_settings, was_started
+from lmgnn.artifacts.summary import read_run
 from lmgnn.config import Config, Metric
+from lmgnn.data.metrics import choose_metric
 from lmgnn.errors import UserError
-from lmgnn.models.encoder import Encoder
-from lmgnn.models.fingerprint import fingerprint
-from lmgnn.models.pretrained import check_name
-from lmgnn.pipeline import read_data, train
-from lmgnn.results.display import Display
-from lmgnn.results.folder import claim_folder, is_finished
-from lmgnn.results.outputs import as_begun, seed_runs, stored_settings, was_started
-from lmgnn.results.summary import read_run
-from lmgnn.storage.places import Place
-from lmgnn.tasks.metrics import choose_metric
+from lmgnn.io.paths import AnyPath
+from lmgnn.nn.encoders.encoder import Encoder
+from lmgnn.nn.encoders.fingerprint import fingerprint
+from lmgnn.nn.encoders.pretrained import check_name
+from lmgnn.pipeline.driver import read_data, train
+from lmgnn.report.console import ConsoleLog
 
 
-def train_seeds(config: Config, count: int) -> list[Place]:
+def train_seeds(config: Config, count: int) -> list[AnyPath]:
     """One run for each of `count` seeds from `config.seed` on, in `output/seed-N`. Finished ones are kept."""
     if is_finished(config.output):
         raise UserError(f"{config.output} holds a single run. Choose another output for several seeds.")
@@ -36,7 +36,7 @@ def unfinished(runs: Sequence[Config]) -> list[Config]:
         if run.overwrite or not (is_finished(run.output) and was_started(run)):
             return False
         if (key := (run.data, run.encoder.name, run.metric)) not in contents:
-            contents[key] = content_of(run, Display.silent())
+            contents[key] = content_of(run, ConsoleLog.silent())
         (metric, digests), metrics = contents[key], read_run(run.output)[1]
         return bool(metrics["metric"] == metric and digests.items() <= metrics["digests"].items())
 
@@ -47,7 +47,7 @@ def unfinished(runs: Sequence[Config]) -> list[Config]:
     return remaining
 
 
-def content_of(config: Config, display: Display) -> tuple[Metric, dict[str, str | None]]:
+def content_of(config: Config, display: ConsoleLog) -> tuple[Metric, dict[str, str | None]]:
     """What the settings leave open: the metric, and digests of the data and of the pretrained encoder."""
     data = read_data(config, display)
     if config.encoder.name is not None:

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from lmgnn.config import Config, Range
+from lmgnn.config.identity import INCIDENTAL
+from lmgnn.config.recipes import Settings, changed, ignored_settings, no_effect, unread_by, validate
 from lmgnn.errors import UserError
-from lmgnn.recipes import Settings, changed, ignored_settings, no_effect, unread_by, validate
-from lmgnn.results.settings import INCIDENTAL
 
 # These decide what is scored, or where, so trials that differ in them cannot be ranked.
 FIXED = {"seed", "metric", "task", "format", "link", "link.eval_negatives", "link.bipartite", *INCIDENTAL}

@@ -7,33 +7,37 @@ from typing import Any
 
 import yaml
 
-from lmgnn import pipeline
+from lmgnn.artifacts.outputs import resolve_output, seed_runs
 from lmgnn.config import Config, direction
+from lmgnn.config.identity import identity_settings
+from lmgnn.config.recipes import Settings, changed, ignored_settings, overridden, validate, without
+from lmgnn.distributed.search import Choice, search
+from lmgnn.distributed.trials import TrialResources, attempt
 from lmgnn.errors import UserError
 from lmgnn.experiments.seeds import content_of
-from lmgnn.recipes import Settings, changed, ignored_settings, overridden, validate, without
-from lmgnn.results.display import Display
-from lmgnn.results.outputs import lasting, seed_runs
-from lmgnn.results.settings import decisive
-from lmgnn.runtime.search import Choice, search
-from lmgnn.runtime.trials import Share, attempt
-from lmgnn.storage.digest import digest
-from lmgnn.storage.places import Place, explained, remove, write_whole
+from lmgnn.io.digest import digest
+from lmgnn.io.paths import AnyPath, remove, wrap_io_errors, write_whole
+from lmgnn.pipeline import driver
+from lmgnn.report.console import ConsoleLog
 
 Trial = dict[str, Any]  # its `settings`, and their mean `valid` score or their `error`
 
 
-def tune(settings: Settings, folder: Place, display: Display) -> Trial:
+def tune(settings: Settings, folder: AnyPath, display: ConsoleLog) -> Trial:
     """Write best.yaml and trials.json into `folder`, and return the best trial."""
     config = validate(settings)
-    shared: Settings = {"cache": config.cache and lasting(config.cache), "report": False, "trackers": ()}
+    shared: Settings = {
+        "cache": config.cache and resolve_output(config.cache),
+        "report": False,
+        "trackers": (),
+    }
     # With a split for each seed, the test nodes of one would train or validate under another.
     shared["data"] = settings["data"] | {"split_seed": config.split_seed}
     if config.overwrite:
-        with explained("delete", folder / "trials"):
+        with wrap_io_errors("delete", folder / "trials"):
             remove(folder / "trials")
     evaluate = Evaluation(settings | shared, folder / "trials", content := content_of(config, display))
-    trials = search(config, evaluate, lambda trial: Display().say(describe(trial)))  # Tune pickles it
+    trials = search(config, evaluate, lambda trial: ConsoleLog().say(describe(trial)))  # Tune pickles it
     if not (scored := [trial for trial in trials if "valid" in trial]):
         raise UserError(f"Every trial failed. The first: {trials[0]['error']}")
     best = max(scored, key=lambda trial: direction(content[0]) * trial["valid"])
@@ -42,7 +46,7 @@ def tune(settings: Settings, folder: Place, display: Display) -> Trial:
         mode="json", exclude_unset=True, exclude={"tune", "output", "overwrite"}
     )
     title = f"# The best of {len(trials)} trials, with a validation score of {best['valid']:.4f}.\n"
-    with explained("write to", folder):
+    with wrap_io_errors("write to", folder):
         write_whole(folder / "best.yaml", (title + yaml.safe_dump(recipe, sort_keys=False)).encode())
         write_whole(folder / "trials.json", json.dumps(trials, indent=2).encode())
     return best
@@ -58,10 +62,10 @@ def describe(trial: Trial) -> str:
 @dataclass(frozen=True)
 class Evaluation:
     settings: Settings
-    folder: Place
+    folder: AnyPath
     content: object  # of the data and the encoder
 
-    def __call__(self, choice: Choice, share: Share, number: int) -> Trial:
+    def __call__(self, choice: Choice, share: TrialResources, number: int) -> Trial:
         def score(base: Config) -> float:
             runs = seed_runs(share.enter(changed(self.settings, choice)), base.tune.seeds)
             return mean(self._score(run, choice, number) for run in runs)
@@ -73,12 +77,12 @@ class Evaluation:
 
     def _score(self, run: Config, choice: Choice, number: int) -> float:
         """Of a finished run, only its score is kept."""
-        name = digest(decisive(run.model_dump(mode="json")), self.content, choice)[:16]
+        name = digest(identity_settings(run.model_dump(mode="json")), self.content, choice)[:16]
         saved, output = self.folder / f"{name}.json", self.folder / f"{name}-{number}"
-        with explained("use", self.folder):
+        with wrap_io_errors("use", self.folder):
             if not saved.exists():
                 run = run.model_copy(update={"output": output, "overwrite": True})
-                valid = pipeline.train(run, Display.silent(), score_test=False)["valid"]
+                valid = driver.train(run, ConsoleLog.silent(), score_test=False)["valid"]
                 write_whole(saved, json.dumps(valid).encode())
                 remove(output)
             return float(json.loads(saved.read_bytes()))

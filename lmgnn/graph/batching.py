@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lmgnn.graph.csr import Graph, ranges
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class GraphBatch:
 
 
 @dataclass(frozen=True)
-class Cut:
+class BatchIndex:
     """Where some graphs lie in the whole, and how they are joined among themselves."""
 
     nodes: Array
@@ -39,7 +39,7 @@ class Cut:
     dst: Array
 
     @classmethod
-    def of(cls, whole: Graph, starts: Array, graphs: Array) -> "Cut":
+    def of(cls, whole: Graph, starts: Array, graphs: Array) -> "BatchIndex":
         firsts, sizes = starts[graphs], starts[graphs + 1] - starts[graphs]
         nodes, counts = ranges(firsts, sizes), whole.offsets[firsts + sizes] - whole.offsets[firsts]
         edges, shifts = ranges(whole.offsets[firsts], counts), sizes.cumsum() - sizes - firsts

@@ -10,7 +10,7 @@ from numba import njit
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 
 @dataclass(frozen=True)

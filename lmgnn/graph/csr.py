@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numba import njit
 
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 # A node's edges: all alike; by their weights; those that were listed towards it; and away from it.
 View = Literal["all", "weighted", "incoming", "outgoing"]

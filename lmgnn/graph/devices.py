@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 
 def to_device(array: Array, device: torch.device) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from lmgnn.graph.csr import INCOMING, OUTGOING, Graph, ranges
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 EDGE_VALUES = ("edge_features", "weights", "directions")
 

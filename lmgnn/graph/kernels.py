@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 SMALLEST_PART = 10_000  # edges; a thread takes about as long to wake
 _pool = ThreadPoolExecutor(256, "lmgnn")  # it starts a thread only when none is free

@@ -5,7 +5,7 @@ import numpy as np
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sides import SOURCES, TARGETS, UNKNOWN
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 ATTEMPTS = 200
 

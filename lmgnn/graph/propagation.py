@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lmgnn.graph.block import Block, sum_rows
 from lmgnn.graph.csr import Graph
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 EDGES_AT_ONCE = 2**30  # the kernel counts in 32 bits
 

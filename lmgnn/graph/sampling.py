@@ -15,7 +15,7 @@ from lmgnn.graph.block import Block
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.devices import to_device
 from lmgnn.graph.kernels import over_rows, prefetch
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 EVERY_NEIGHBOUR = 2**31 - 1
 AHEAD = 24  # edges

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 UNKNOWN, SOURCES, TARGETS = -1, 0, 1
-FEWEST_CYCLES = 10  # any tree can be given two sides, so only cycles are evidence for them
-MOST_STRAYS, VOTES = 0.02, 3  # edges within a side, as a share of the cycles
+MIN_CYCLES = 10  # any tree can be given two sides, so only cycles are evidence for them
+MAX_STRAYS, VOTES = 0.02, 3  # edges within a side, as a share of the cycles
 
 
 def find_sides(src: Array, dst: Array, num_nodes: int, insist: bool = False) -> Array | None:
@@ -34,7 +34,7 @@ def find_sides(src: Array, dst: Array, num_nodes: int, insist: bool = False) -> 
     components = np.minimum(first, second)
     inside = components == np.bincount(components).argmax()
     cycles = np.diff(cover.indptr)[:num_nodes][inside].sum() // 2 - inside.sum() + 1
-    if cycles < FEWEST_CYCLES and not insist:
+    if cycles < MIN_CYCLES and not insist:
         return None
     found, first_edges = np.unique(components[src], return_index=True)
     of_sources = np.full(2 * num_nodes, -1)
@@ -61,7 +61,7 @@ def nearly_sides(src: Array, dst: Array, num_nodes: int) -> Array | None:
     for sign in (1, -1) * VOTES:  # a node that was reached over a stray edge is outvoted by its neighbours
         signs[(signs == sign) & (sign * (graph @ signs) > 0)] = -sign
     edges = degrees[inside].sum() / 2
-    if (edges + signs @ (graph @ signs) / 2) / 2 > MOST_STRAYS * (edges - inside.sum() + 1):
+    if (edges + signs @ (graph @ signs) / 2) / 2 > MAX_STRAYS * (edges - inside.sum() + 1):
         return None
     of_sources = 1 if signs[src].sum() >= 0 else -1
     return np.where(inside, np.where(signs == of_sources, SOURCES, TARGETS), UNKNOWN).astype(np.int8)

@@ -1,1 +1,1 @@
-"""What a phase trains towards: pseudo-labels and their deconvolution."""
+"""Ways to tune the encoder, the final blend, and training under distribution shift."""

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from lmgnn.config import SCRConfig
-from lmgnn.models.backbone import Backbone
-from lmgnn.tasks.task import Task
+from lmgnn.data.targets import TargetType
+from lmgnn.nn.backbones.base import Backbone
 
 
 class Consistency:
-    def __init__(self, student: Backbone, task: Task, config: SCRConfig) -> None:
+    def __init__(self, student: Backbone, task: TargetType, config: SCRConfig) -> None:
         self.student, self.task, self.config = student, task, config
         self.teacher = deepcopy(student).requires_grad_(False).eval()
 

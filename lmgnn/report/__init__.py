@@ -1,1 +1,1 @@
-"""report.html: one page about a run, with nothing to fetch and no script."""
+"""What a user sees of a run: progress on the console, and report.html."""

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#6a3d9a", "#8c564b", "#bcbd22"]
 OTHER = "#c8c8c8"
@@ -115,10 +115,10 @@ def _figure(panels: int, height: float) -> tuple[Figure, list[Any]]:
     return figure, made
 
 
-def _address(figure: Figure, explained: Any = None) -> str:
+def _address(figure: Figure, wrap_io_errors: Any = None) -> str:
     """A `data:` address for an <img>."""
-    if explained:
-        figure.legend(*explained.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    if wrap_io_errors:
+        figure.legend(*wrap_io_errors.get_legend_handles_labels(), loc="outside right center", frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "lmgnn"}):
         figure.savefig(image := BytesIO(), format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}"

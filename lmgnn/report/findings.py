@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmgnn.config import Metric
-from lmgnn.data.dataset import Dataset, Labelled
-from lmgnn.store import Array
-from lmgnn.tasks.metrics import score
+from lmgnn.data.dataset import Dataset, Examples
+from lmgnn.data.metrics import score
+from lmgnn.io.sharded import Array
 
 CLASSES_LISTED, CLASSES_CROSSED, EXAMPLES, BINS = 100, 12, 6, 10
-FEWEST_IN_BAND = 20  # of the highest degrees
+MIN_IN_BAND = 20  # of the highest degrees
 
 
 @dataclass(frozen=True)
 class Sample:
     """Some training or validation nodes."""
 
-    part: Labelled
+    part: Examples
     before: Array  # their pretrained embeddings
     after: Array | None = None  # and the tuned ones
     inverse_labels: Array | None = None
@@ -72,7 +72,7 @@ def by_degree(data: Dataset, evidence: Evidence, metric: Metric) -> dict[str, di
     """Each predictor's score, by a range of degrees with its number of nodes."""
     degrees, scores = np.diff(data.graph.offsets)[data.valid.rows], {}
     bands = np.frexp(degrees)[1]
-    bands = bands.clip(max=np.sort(bands)[-FEWEST_IN_BAND:][0])
+    bands = bands.clip(max=np.sort(bands)[-MIN_IN_BAND:][0])
     for band in np.unique(bands):
         inside = bands == band
         span = "-".join(map(str, np.unique([degrees[inside].min(), degrees[inside].max()])))

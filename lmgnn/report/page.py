@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from lmgnn.config import ERRORS, Config
 from lmgnn.data.dataset import Dataset
 from lmgnn.report import charts, findings
+from lmgnn.report.console import BASELINES
 from lmgnn.report.findings import Evidence, Sample, Similarities, indicators
-from lmgnn.results.summary import BASELINES
 
 EXCERPT = 160  # characters
 POINTS, TARGETS = 1000, 6  # in the charts of a regression

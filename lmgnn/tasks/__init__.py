@@ -1,1 +1,1 @@
-"""What is predicted: losses, predictions and metrics."""
+"""What has a label: nodes, edges, links or whole graphs."""

@@ -1,123 +1,75 @@
-"""What is predicted of each example, be that a node, a pair of nodes or a graph: classes, or numbers."""
+"""What differs between the tasks once the data is read: training, inference and what a run saves."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import ClassVar
 
-import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+import pyarrow as pa
 
-from lmgnn.config import Metric, direction
+from lmgnn.artifacts.phase import Model
+from lmgnn.artifacts.tables import predicted
+from lmgnn.artifacts.writer import RunArrays
+from lmgnn.config.variants import load_class
 from lmgnn.data.dataset import Dataset
-from lmgnn.store import Array
-from lmgnn.tasks.metrics import score
+from lmgnn.data.splits.splitters import Split
+from lmgnn.distributed.group import Group
+from lmgnn.inference import forward
+from lmgnn.io.sharded import Array, ShardedArray, row_shards
+from lmgnn.nn.backbones.base import Shape
+from lmgnn.training.encoder_objective import EncoderObjective
+from lmgnn.training.labels import Labels
+from lmgnn.training.loop import Objective
+from lmgnn.training.worker import GNNState, Inputs
 
 
-@dataclass(frozen=True)
 class Task(ABC):
-    width: int  # of the logits, as a model's outputs are called in regression too
+    """One run's task, on the driver. `config.variants.TASKS` names the subclasses."""
+
+    objective: ClassVar[type[Objective]]  # of the GNN phase, built from a worker and a `GNNJob`
+    has_baselines: ClassVar[bool] = False  # text alone and label propagation, which the blend also needs
+
+    def __init__(self, group: Group, data: Dataset, inputs: Inputs, gold: Labels) -> None:
+        self.group, self.config, self.data, self.inputs, self.gold = group, group.config, data, inputs, gold
 
     @property
-    def exclusive(self) -> bool:
-        """Whether the outputs compete, as the classes of a softmax do."""
-        return False
+    def encoder_objective(self) -> type[EncoderObjective]:
+        """The objective by which the run's method tunes the encoder on this task."""
+        kind: type[EncoderObjective] = load_class(
+            self.config.method_spec.objectives[self.config.task_spec.unit]
+        )
+        return kind
 
-    @property
-    def answers(self) -> int:
-        """How many an example's loss is the mean of."""
-        return 1 if self.exclusive else self.width
-
-    @abstractmethod
-    def targets(self, labels: Array) -> Tensor:
-        """Labels as [examples, width], with NaN for a missing one."""
-
-    @abstractmethod
-    def expected(self, logits: Tensor, temperature: float = 1.0) -> Tensor:
-        """The targets that these logits stand for."""
-
-    @abstractmethod
-    def logits(self, expected: Tensor, floor: float) -> Tensor:
-        """The inverse, kept finite by `floor`."""
-
-    @abstractmethod
-    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """[examples], over the targets that are not missing. Gradients reach the targets too."""
-
-    def score(self, metric: Metric | None, logits: Array, labels: Array) -> float | None:
-        assert metric is not None
-        return score(metric, self.in_units(logits), labels)
-
-    def merit(self, metric: Metric | None, logits: Array, labels: Array) -> float:
-        """The score, with a sign that makes higher better."""
-        return direction(metric) * (self.score(metric, logits, labels) or 0.0)
-
-    def in_units(self, logits: Array) -> Array:
-        return logits
-
-
-@dataclass(frozen=True)
-class Classification(Task):
-    multilabel: bool
-
-    @property
-    def exclusive(self) -> bool:
-        return not self.multilabel
-
-    def targets(self, labels: Array) -> Tensor:
-        """Without the classes that training never saw."""
-        if self.exclusive:
-            return torch.tensor(labels[:, None] == np.arange(self.width)).float()
-        targets = torch.tensor(labels[:, : self.width]).float()
-        return targets.masked_fill_(targets < 0, torch.nan)
-
-    def expected(self, logits: Tensor, temperature: float = 1.0) -> Tensor:
-        return (logits / temperature).sigmoid() if self.multilabel else (logits / temperature).softmax(dim=1)
-
-    def logits(self, expected: Tensor, floor: float) -> Tensor:
-        logs = (expected + floor).log()
-        return logs - (1 - expected + floor).log() if self.multilabel else logs
-
-    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
-        if self.exclusive:
-            return -(targets * logits.log_softmax(dim=1)).sum(dim=1)
-        return _mean(
-            binary_cross_entropy_with_logits(logits, targets.nan_to_num(), reduction="none"), targets
+    def shape(self, inputs: int) -> Shape:
+        """Return the widths of a GNN that reads `inputs` numbers for each node."""
+        features = self.data.graph.edge_features
+        return Shape(
+            inputs, self.gold.task.width, 0 if features is None else features.shape[1], self.data.regression
         )
 
+    @abstractmethod
+    def predict(self, gnn: GNNState, x: ShardedArray) -> ShardedArray:
+        """Return the logits [examples, outputs], from the nodes' embeddings or their hops."""
 
-@dataclass(frozen=True)
-class Regression(Task):
-    """Squared error, in standard deviations of the training labels."""
+    def predict_without_edges(self, gnn: GNNState, x: ShardedArray) -> ShardedArray:
+        """Return the logits with each node as its own only neighbour."""
+        return forward.without_edges(self.group, gnn, x)
 
-    centre: tuple[float, ...]
-    scale: tuple[float, ...]
+    @abstractmethod
+    def arrays_to_save(self, model: Model) -> RunArrays:
+        """Return what the run folder holds beside the weights and the predictions."""
 
-    def targets(self, labels: Array) -> Tensor:
-        return torch.tensor((labels - np.array(self.centre)) / np.array(self.scale)).float()
+    def prediction_tables(self, logits: ShardedArray) -> Iterator[pa.Table]:
+        """Yield predictions.parquet, one shard at a time."""
+        data, names = self.data, pa.array([*Split._fields, "none"])
+        parts = Split(data.train.rows, data.valid.rows, data.test.rows).parts(logits.num_rows)
+        for shard, own in zip(row_shards(logits.num_rows), logits, strict=True):
+            rows = slice(shard.start, shard.stop)
+            yield pa.table(
+                self.id_columns(rows) | self.output_columns(rows, own) | {"split": names.take(parts[rows])}
+            )
 
-    def expected(self, logits: Tensor, temperature: float = 1.0) -> Tensor:
-        return logits.clone()
+    def id_columns(self, rows: slice) -> dict[str, pa.Array]:
+        return {"id": self.data.ids[rows]}
 
-    def logits(self, expected: Tensor, floor: float) -> Tensor:
-        return expected
-
-    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return _mean((logits - targets.nan_to_num()).square(), targets)
-
-    def in_units(self, logits: Array) -> Array:
-        return np.asarray(logits * np.array(self.scale) + np.array(self.centre))
-
-
-def task_of(data: Dataset) -> Task:
-    if not data.regression:
-        return Classification(len(data.classes), data.multilabel)
-    centre, scale = np.nanmean(data.train.labels, axis=0), np.nanstd(data.train.labels, axis=0)
-    return Regression(
-        len(data.classes), tuple(centre.tolist()), tuple(np.where(scale > 0, scale, 1).tolist())
-    )
-
-
-def _mean(losses: Tensor, targets: Tensor) -> Tensor:
-    given = ~targets.isnan()
-    return (losses * given).sum(dim=1) / given.sum(dim=1).clamp(min=1)
+    def output_columns(self, rows: slice, logits: Array) -> dict[str, pa.Array]:
+        return predicted(self.gold.task, self.data.classes, logits)

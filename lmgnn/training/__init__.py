@@ -1,1 +1,1 @@
-"""What a worker does: the training loop, the two phases and inference."""
+"""What a worker needs to train: its models, the one training loop, and the loading of batches."""

@@ -9,16 +9,16 @@ from torch import Tensor
 
 from lmgnn.graph.devices import to_device
 from lmgnn.graph.sampling import Sampler, Subgraph
-from lmgnn.store import Array, DealtRows, Rows, indices
+from lmgnn.io.sharded import Array, ShardedArray, StridedArray, indices
 from lmgnn.training.worker import Worker
 
 RESIDENT_SHARE = 0.4  # of a card's free memory; the rest is for the step
 
 
-class ResidentRows:
+class ResidentArray:
     """The shards that this rank reads, kept on its device."""
 
-    def __init__(self, worker: Worker, rows: Rows) -> None:
+    def __init__(self, worker: Worker, rows: ShardedArray) -> None:
         numbers, cut = _readable(worker, rows), rows.cut(rows.num_rows)
         nodes = np.concatenate([indices(cut[number]) for number in numbers])
         self.row_of = np.full(rows.num_rows, -1, np.int32)
@@ -29,7 +29,7 @@ class ResidentRows:
             place.copy_(torch.tensor(rows.shards[number].get()))
 
     @staticmethod
-    def fit(worker: Worker, rows: Rows) -> bool:
+    def fit(worker: Worker, rows: ShardedArray) -> bool:
         if worker.device.type == "cpu" or not (numbers := _readable(worker, rows)):
             return False
         torch.cuda.empty_cache()
@@ -49,9 +49,9 @@ class Loaded:
 class Loader:
     """All work is done in one thread, which alone uses the samplers."""
 
-    def __init__(self, worker: Worker, features: Rows) -> None:
+    def __init__(self, worker: Worker, features: ShardedArray) -> None:
         self.device, self.features = worker.device, features
-        self.resident = ResidentRows(worker, features) if ResidentRows.fit(worker, features) else None
+        self.resident = ResidentArray(worker, features) if ResidentArray.fit(worker, features) else None
         self._thread = ThreadPoolExecutor(1, "lmgnn-loader")
 
     def start(self, sampler: Sampler, seeds: Array, fanouts: list[int], key: int) -> Future[Loaded]:
@@ -66,6 +66,6 @@ class Loader:
         return Loaded(subgraph, to_device(self.features.take(subgraph.nodes), self.device))
 
 
-def _readable(worker: Worker, rows: Rows) -> list[int]:
+def _readable(worker: Worker, rows: ShardedArray) -> list[int]:
     count = len(rows.shards)
-    return worker.ranks.share(count).tolist() if isinstance(rows, DealtRows) else list(range(count))
+    return worker.ranks.share(count).tolist() if isinstance(rows, StridedArray) else list(range(count))

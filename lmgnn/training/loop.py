@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from lmgnn.config import direction
 from lmgnn.errors import UserError
-from lmgnn.store import Array
-from lmgnn.training.progress import Epoch, Moment, Position, Progress
+from lmgnn.io.sharded import Array
+from lmgnn.training.state import Epoch, LogEntry, TrainerSnapshot, TrainerState
 from lmgnn.training.weights import export, restore
 from lmgnn.training.worker import Worker
 
@@ -38,24 +38,28 @@ class Objective(nn.Module, ABC):
     def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
         """This rank's part of the loss, in pieces that fit in memory. All ranks' pieces add up to it."""
 
-    def expect(self, batch: Array, step: Step) -> None:
+    def prefetch(self, batch: Array, step: Step) -> None:
         """Hear of the next step, in time to load its inputs during this one's backward pass."""
 
     def validate(self) -> float | None:
         """A score by which to keep the best epoch, the same on every rank. With None, the last is kept."""
         return None
 
+    def final_arrays(self) -> dict[str, Array]:
+        """Return the entries of the state that are computed once, after the last step."""
+        return {}
+
     def hop_weights(self) -> list[float] | None:
         return None
 
-    def changing(self) -> dict[str, Tensor]:
+    def trainable_state_dict(self) -> dict[str, Tensor]:
         """Every tensor that training may change. Of an encoder, the rest can be loaded again."""
         state = self.state_dict(keep_vars=True).items()
         return {name: t.detach() for name, t in state if t.requires_grad or not isinstance(t, nn.Parameter)}
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoopConfig:
     phase: int  # its number in the run, from 1; all randomness is keyed on it
     epochs: int
     optimizer: torch.optim.Optimizer
@@ -67,7 +71,9 @@ class Plan:
     lr_key: str = "gnn.lr"  # for messages
 
 
-def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None = None) -> Progress:
+def fit(
+    worker: Worker, objective: Objective, plan: LoopConfig, start: TrainerSnapshot | None = None
+) -> TrainerSnapshot:
     """Train `objective` on all ranks together, until the phase ends or a checkpoint is due.
 
     Called again with what it returned, it goes on exactly as if it had not paused. It ends at the best epoch.
@@ -76,7 +82,11 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
     rates = [group["lr"] for group in plan.optimizer.param_groups]
     shared = _gradient_buffer(parameters)
     gradients, loss, due = shared[:-2], shared[-2], shared[-1]
-    at, best = (Position(), {}) if start is None else start.resume(objective.changing(), plan.optimizer)
+    at, best = (
+        (TrainerState(), {})
+        if start is None
+        else start.resume(objective.trainable_state_dict(), plan.optimizer)
+    )
     began, pause = time.monotonic(), False
 
     def judge(epoch: int) -> None:
@@ -86,7 +96,7 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
         merit = -math.inf if at.valid is None else direction(worker.config.metric) * at.valid
         if at.valid is not None and merit >= at.best:  # of two equal scores, the later is better trained
             at.improved = epoch if merit > at.best else at.improved
-            at.best, best = merit, export(objective.changing())
+            at.best, best = merit, export(objective.trainable_state_dict())
 
     if start is None:
         judge(0)
@@ -101,14 +111,16 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
             if pause:
                 at.seconds += time.monotonic() - began
                 if worker.ranks.rank > 0:
-                    return Progress(at, {})  # all ranks have the same state, and only rank 0's is saved
-                return Progress.paused(at, objective.changing(), best, plan.optimizer)
+                    return TrainerSnapshot(
+                        at, {}
+                    )  # all ranks have the same state, and only rank 0's is saved
+                return TrainerSnapshot.paused(at, objective.trainable_state_dict(), best, plan.optimizer)
             torch.manual_seed(worker.key(plan.phase, epoch, step, worker.ranks.rank))
             shared.zero_()
             now, following = (Step(n, worker.key(plan.phase, epoch, n), epoch) for n in (step, step + 1))
             for number, piece in enumerate(objective.losses(batches[step - first], now)):
                 if number == 0 and step + 1 < first + len(batches):
-                    objective.expect(batches[step + 1 - first], following)
+                    objective.prefetch(batches[step + 1 - first], following)
                 piece.backward()
                 loss += piece.detach()
             due += time.monotonic() - began >= worker.config.checkpoint_seconds  # all ranks must agree
@@ -134,10 +146,10 @@ def fit(worker: Worker, objective: Objective, plan: Plan, start: Progress | None
         if plan.patience is not None and epoch + 1 - max(at.improved, plan.preparation) >= plan.patience:
             break
 
-    restore(objective.changing(), best)
+    restore(objective.trainable_state_dict(), best)
     objective.eval().zero_grad()
     at.seconds, at.finished = at.seconds + time.monotonic() - began, True
-    return Progress(at, export(objective.changing()))
+    return TrainerSnapshot(at, export(objective.trainable_state_dict()))
 
 
 def even_batches(nodes: Array, size: int) -> list[Array]:
@@ -153,11 +165,11 @@ def _gradient_buffer(parameters: list[Tensor]) -> Tensor:
     return buffer
 
 
-def _trace(at: Position, objective: Objective, loss: float, moments: int, steps: int) -> None:
+def _trace(at: TrainerState, objective: Objective, loss: float, moments: int, steps: int) -> None:
     at.untraced += loss
     if at.step * moments // steps > (at.step - 1) * moments // steps:
         count = at.step - (at.trace[-1].step if at.trace else 0)
-        at.trace = [*at.trace, Moment(at.step, at.untraced / count, objective.hop_weights())]
+        at.trace = [*at.trace, LogEntry(at.step, at.untraced / count, objective.hop_weights())]
         at.untraced = 0.0
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
-from lmgnn.models.backbone import Backbone, HopBackbone
-from lmgnn.store import Array, DealtRows
+from lmgnn.io.sharded import Array, StridedArray
+from lmgnn.nn.backbones.base import Backbone, HopBackbone
 from lmgnn.training.loading import Loaded, Loader
 from lmgnn.training.loop import even_batches
 from lmgnn.training.worker import Worker
@@ -29,8 +29,8 @@ class Neighbourhoods:
     def mine(self, nodes: Array) -> Array:
         """This rank's positions in `nodes`. Hop features do not travel, so it takes those that it has."""
         ranks, features = self.worker.ranks, self.loader.features
-        if isinstance(features, DealtRows):
-            return np.flatnonzero(features.keepers(nodes, ranks.size) == ranks.rank)
+        if isinstance(features, StridedArray):
+            return np.flatnonzero(features.owner_rank(nodes, ranks.size) == ranks.rank)
         return ranks.share(len(nodes))
 
     def start(self, gnn: Backbone, nodes: Array, fanout: int, key: int) -> Future[Loaded]:

@@ -8,23 +8,14 @@ from typing import Any
 
 import torch
 
-from lmgnn.store import Held, Stored
-from lmgnn.training.encoder_objectives import OBJECTIVES, EncoderJob
-from lmgnn.training.graph_objective import GraphObjective
-from lmgnn.training.loop import Objective, Plan, fit
-from lmgnn.training.node_objective import NodeObjective
-from lmgnn.training.pair_objectives import PairObjective, ThroughPairs
-from lmgnn.training.progress import Progress
-from lmgnn.training.ranks import Ranks
+from lmgnn.distributed.ranks import Ranks
+from lmgnn.io.sharded import LocalRef, Ref
+from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective
+from lmgnn.training.loop import LoopConfig, Objective, fit
+from lmgnn.training.state import TrainerSnapshot
 from lmgnn.training.weights import restore
 from lmgnn.training.worker import GNNJob, Worker
 
-BY_TASK: dict[str, Callable[[Worker, GNNJob], Objective]] = {
-    "node": NodeObjective,
-    "edge": PairObjective,
-    "link": PairObjective,
-    "graph": GraphObjective,
-}
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adamw": partial(torch.optim.AdamW, fused=True),
     "adam": partial(torch.optim.Adam, fused=True),
@@ -32,7 +23,12 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 }
 
 
-def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Progress | None:
+def train_gnn(
+    worker: Worker,
+    kind: Callable[[Worker, GNNJob], Objective],
+    job: GNNJob,
+    start: Ref[TrainerSnapshot] | None,
+) -> TrainerSnapshot | None:
     """The weights are `gnn.*`, and any `debiaser.*`."""
     config = worker.config.gnn
     worker.park_encoder()
@@ -42,7 +38,7 @@ def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Pr
         worker = copy(worker)
         worker.ranks = Ranks()
 
-    objective = BY_TASK[worker.config.task](worker, job)
+    objective = kind(worker, job)
     groups: list[dict[str, Any]] = [{"params": list(objective.get_submodule("gnn").parameters())}]
     if own := [each for name, each in objective.named_parameters() if name.startswith("debiaser.")]:
         groups.append({"params": own, "lr": worker.config.debias.lr or config.lr, "weight_decay": 0.0})
@@ -51,7 +47,7 @@ def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Pr
     def warm_up(step: int, steps: int) -> float:
         return min((step + 1) / max(config.warmup_steps, 1), 1.0)
 
-    plan = Plan(
+    plan = LoopConfig(
         job.phase,
         config.epochs,
         optimizer,
@@ -60,16 +56,17 @@ def train_gnn(worker: Worker, job: GNNJob, start: Stored[Progress] | None) -> Pr
         preparation=worker.config.unweighted_epochs,
     )
     progress = fit(worker, objective, plan, start.get() if start else None)
-    if progress.position.finished and isinstance(objective, NodeObjective) and job.inputs.votes is not None:
-        progress.arrays["gnn.mean_vote_term"] = objective.mean_vote_term(job.inputs.votes)
+    if progress.position.finished:
+        progress.arrays.update(objective.final_arrays())
     return progress
 
 
-def tune_encoder(worker: Worker, job: EncoderJob, start: Stored[Progress] | None) -> Progress:
+def tune_encoder(
+    worker: Worker, kind: type[EncoderObjective], job: EncoderJob, start: Ref[TrainerSnapshot] | None
+) -> TrainerSnapshot:
     """The weights are `encoder.*` and `head.*`, after the last step."""
     if start is not None:  # it has every weight that was tuned, so the encoder need not be loaded again
-        job = replace(job, encoder=Held({}))
-    kind = ThroughPairs if worker.config.of_pairs else OBJECTIVES[worker.config.method]
+        job = replace(job, encoder=LocalRef({}))
     config, objective = worker.config.encoder, kind(worker, job)
     if job.head is not None:
         restore(objective.head.state_dict(), job.head.get())
@@ -85,7 +82,7 @@ def tune_encoder(worker: Worker, job: EncoderJob, start: Stored[Progress] | None
         return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
 
     optimizer = torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True)
-    plan = Plan(
+    plan = LoopConfig(
         job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0, moments=25, lr_key="encoder.lr"
     )
     return fit(worker, objective, plan, start.get() if start else None)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from lmgnn.store import Array
+from lmgnn.io.sharded import Array
 
 Weights = dict[str, Array]
 

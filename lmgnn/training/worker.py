@@ -15,27 +15,27 @@ import torch
 from torch import Tensor
 
 from lmgnn.config import Config, GNNConfig
-from lmgnn.data.dataset import Labelled, Pairs
+from lmgnn.data.dataset import Examples, Pairs
+from lmgnn.distributed.group import ProgressCallback
+from lmgnn.distributed.ranks import Ranks
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.devices import to_device
-from lmgnn.methods.pseudo_labels import Labels
-from lmgnn.models.backbone import Backbone, Shape
-from lmgnn.models.batch_norm import batch_norms
-from lmgnn.models.encoder import Encoder
-from lmgnn.models.registry import build_backbone, build_network
-from lmgnn.models.tokens import Tokens
-from lmgnn.store import Array, Rows, Stored
-from lmgnn.training.ranks import Ranks
+from lmgnn.io.sharded import Array, Ref, ShardedArray
+from lmgnn.nn.backbones.base import Backbone, Shape
+from lmgnn.nn.backbones.registry import build_backbone, build_network
+from lmgnn.nn.batch_norm import batch_norms
+from lmgnn.nn.encoders.encoder import Encoder
+from lmgnn.nn.encoders.tokens import Tokens
+from lmgnn.training.labels import Labels
 from lmgnn.training.weights import Weights, restore
 
 Module = TypeVar("Module", bound=torch.nn.Module)
-Watcher = Callable[[float, str], None]  # hears the fraction done, and a note
 
 
 @dataclass(frozen=True)
 class GNNState:
     shape: Shape
-    weights: Stored[Weights] | None = None  # None before the first phase
+    weights: Ref[Weights] | None = None  # None before the first phase
     headless: bool = False  # it gives its last hidden layer
 
 
@@ -43,21 +43,21 @@ class GNNState:
 class Inputs:
     """What stays the same through a run."""
 
-    graph: Stored[Graph]
-    tokens: Stored[Tokens] | None = None
-    node_features: Rows | None = None  # joined to every embedding
-    votes: Rows | None = None  # propagated training labels
-    pairs: Stored[Pairs] | None = None  # this and the rest as in `Dataset`
-    graph_starts: Stored[Array] | None = None
-    messages: Mapping[str, Stored[Graph]] = field(default_factory=dict)
-    visible: Stored[Array] | None = None
-    environments: Stored[Array] | None = None
-    sides: Stored[Array] | None = None
+    graph: Ref[Graph]
+    tokens: Ref[Tokens] | None = None
+    node_features: ShardedArray | None = None  # joined to every embedding
+    votes: ShardedArray | None = None  # propagated training labels
+    pairs: Ref[Pairs] | None = None  # this and the rest as in `Dataset`
+    ptr: Ref[Array] | None = None
+    messages: Mapping[str, Ref[Graph]] = field(default_factory=dict)
+    visible: Ref[Array] | None = None
+    environments: Ref[Array] | None = None
+    sides: Ref[Array] | None = None
 
-    def graph_for(self, split: str) -> Stored[Graph]:
+    def graph_for(self, split: str) -> Ref[Graph]:
         return self.messages.get(split, self.graph)
 
-    def graph_of_period(self, period: int) -> Stored[Graph]:
+    def graph_of_period(self, period: int) -> Ref[Graph]:
         """Return the graph that a pair with this entry in `Pairs.periods` is predicted from."""
         return list(self.messages.values())[period] if self.messages else self.graph
 
@@ -67,9 +67,9 @@ class GNNJob:
     phase: int
     gnn: GNNState
     inputs: Inputs
-    features: Rows  # embeddings, or their hops for a `HopBackbone`
+    features: ShardedArray  # embeddings, or their hops for a `HopBackbone`
     labels: Labels
-    valid: Stored[Labelled]
+    valid: Ref[Examples]
 
 
 class Worker:
@@ -77,17 +77,17 @@ class Worker:
         self.config = config
         self.ranks = ranks
         self.device = torch.device("cuda" if config.gpus_per_worker else "cpu")
-        self.report: Watcher = lambda fraction, note: None
+        self.report: ProgressCallback = lambda fraction, note: None
         self._loaded: object = None  # the weights that the encoder has now
 
     def tensor(self, array: Array) -> Tensor:
         """A float32 copy on the device. Never a view: writing to one would change the store."""
         return torch.tensor(array, device=self.device).float()
 
-    def rows(self, rows: Rows, nodes: Array) -> Tensor:
+    def rows(self, rows: ShardedArray, nodes: Array) -> Tensor:
         return to_device(rows.take(nodes), self.device).float()
 
-    def encoder(self, weights: Stored[Weights] | None) -> Encoder:
+    def encoder(self, weights: Ref[Weights] | None) -> Encoder:
         """The encoder in eval mode, with `weights`, or as pretrained."""
         if weights != self._loaded:
             if weights is None:
@@ -97,7 +97,7 @@ class Worker:
             self._loaded = weights
         return self._encoder.to(self.device).eval()
 
-    def encoder_to_tune(self, weights: Stored[Weights] | None) -> Encoder:
+    def encoder_to_tune(self, weights: Ref[Weights] | None) -> Encoder:
         encoder = self.encoder(weights)
         self._loaded = object()  # about to match no stored weights
         return encoder

@@ -10,7 +10,7 @@ import jsonschema
 import kubernetes_validate
 import yaml
 
-from lmgnn.recipes import load_config
+from lmgnn.config.recipes import load_config
 
 ROOT = Path(__file__).parents[2]
 LAUNCHER, JOB = (

@@ -14,8 +14,9 @@ import psutil
 import pytest
 from pyarrow import parquet
 
-from lmgnn.runtime.loopback import daemon_environment, environment, loopback_only
-from lmgnn.runtime.start import connect
+from lmgnn.distributed.loopback import daemon_environment, environment, loopback_only
+from lmgnn.distributed.start import connect
+from lmgnn.training.worker import Worker
 from tests.support import stages_on, topic_graph, write_tables
 
 pytestmark = pytest.mark.cluster
@@ -149,7 +150,7 @@ def test_each_node_holds_half_of_the_hop_features(nodes, configure, tmp_path, mo
     )
     monkeypatch.setenv("RAY_ADDRESS", nodes.ray.address)
     monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(nodes.home / ".ray" / "auth_token"))
-    with connect(config) as form, form(False) as group:
+    with connect(config, Worker) as form, form(False) as group:
         run = stages_on(group, tmp_path)
         model = run.pretrained()
         hops = run.arrays.hop_features(model.vectors, pretrained=True)

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import csv
 
-from lmgnn.data.sources import load_dataset
+from lmgnn.config.recipes import validate
+from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
-from lmgnn.recipes import validate
 from tests.support import dataset_of, rows
 
 NODES, EDGES = {"id": np.arange(20), "label": np.arange(20) % 2}, {"src": [0], "dst": [1]}

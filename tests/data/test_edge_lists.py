@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from lmgnn.data.sources import load_dataset
+from lmgnn.config.recipes import validate
+from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
-from lmgnn.recipes import validate
 
 PAIRS = [(a, (a + step) % 20) for a in range(20) for step in (2, 3)]
 IDS = "id\n" + "".join(f"{n}\n" for n in range(20))

@@ -3,8 +3,8 @@ import pyarrow as pa
 import pytest
 
 from lmgnn.data.features import Features, read_columns
-from lmgnn.data.table import Table
 from lmgnn.errors import UserError
+from lmgnn.io.tables.table import Table
 
 
 def read(**columns):

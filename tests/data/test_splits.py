@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lmgnn.data.shares import hash_ids
-from lmgnn.data.splits import Splitter
-from lmgnn.data.table import Table
+from lmgnn.config.recipes import validate
+from lmgnn.data.splits.splitter import Splitter
+from lmgnn.data.splits.splitters import hash_ids
 from lmgnn.errors import UserError
-from lmgnn.recipes import validate
+from lmgnn.io.tables.table import Table
 
 
 def split(by, cells, sizes=None, seed=0, **data):

@@ -7,11 +7,11 @@ import pytest
 from pyarrow import parquet
 
 from lmgnn.config import DataConfig
-from lmgnn.data.labels import LabelColumn
-from lmgnn.data.sources import load_dataset
-from lmgnn.data.table import Table
+from lmgnn.config.recipes import validate
+from lmgnn.data.labels.columns import LabelColumn
+from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
-from lmgnn.recipes import validate
+from lmgnn.io.tables.table import Table
 from tests.support import topic_graph, write_tables
 
 NODES = """id,text,label,split

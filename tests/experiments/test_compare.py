@@ -4,10 +4,10 @@ import pytest
 from typer.testing import CliRunner
 
 from lmgnn.cli import app
+from lmgnn.distributed.trials import TrialResources
 from lmgnn.errors import UserError
 from lmgnn.experiments.comparison import plot, rows_of, table
 from lmgnn.experiments.grid import variants
-from lmgnn.runtime.trials import Share
 
 
 def compare(*arguments):
@@ -73,15 +73,15 @@ def test_differences_are_paired_by_seed_and_only_on_the_same_split():
 @pytest.mark.parametrize(
     ("settings", "runs", "gpus", "share"),
     [
-        ({}, 6, 0, Share(1, 2, 0, 6)),
-        ({}, 40, 0, Share(1, 1, 0, 16)),
-        ({}, 6, 4, Share(1, 4, 1, 4)),
-        ({"workers": 2, "cpus_per_worker": 3}, 6, 1, Share(2, 3, 0, 2)),
+        ({}, 6, 0, TrialResources(1, 2, 0, 6)),
+        ({}, 40, 0, TrialResources(1, 1, 0, 16)),
+        ({}, 6, 4, TrialResources(1, 4, 1, 4)),
+        ({"workers": 2, "cpus_per_worker": 3}, 6, 1, TrialResources(2, 3, 0, 2)),
     ],
 )
 def test_runs_share_sixteen_cores(configure, settings, runs, gpus, share):
     unset = dict.fromkeys(["workers", "cpus_per_worker", "gpus_per_worker"])
-    assert Share.of(configure().model_copy(update=unset | settings), runs, 16, gpus) == share
+    assert TrialResources.of(configure().model_copy(update=unset | settings), runs, 16, gpus) == share
 
 
 def test_a_failed_run_spares_the_others_and_the_next_command_keeps_them(recipe, tmp_path):

@@ -5,11 +5,11 @@ from typer.testing import CliRunner
 
 from lmgnn.cli import app
 from lmgnn.config import Range
-from lmgnn.data.sources import load_dataset
+from lmgnn.config.recipes import changed, load_config, overridden, read_settings, validate
+from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.experiments.space import check_space
-from lmgnn.pipeline import train
-from lmgnn.recipes import changed, load_config, overridden, read_settings, validate
+from lmgnn.pipeline.driver import train
 
 
 def test_a_space_may_be_dotted_or_nested(configure):

@@ -7,8 +7,8 @@ from torch.testing import assert_close
 
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.growth import GrownGraph
-from lmgnn.methods.label_votes import label_votes, passed_on, votes_heard
-from lmgnn.methods.spreading import FAR, extend_sums, sources, sums_around
+from lmgnn.inference.label_votes import label_votes, passed_on, votes_heard
+from lmgnn.methods.ensemble.label_propagation import FAR, extend_sums, sources, sums_around
 from tests.support import random_graph
 
 EDGES = st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), unique_by=frozenset, max_size=25)

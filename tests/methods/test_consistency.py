@@ -4,8 +4,8 @@ from torch.nn.functional import kl_div
 from torch.testing import assert_close
 
 from lmgnn.config import SCRConfig
+from lmgnn.data.targets import Classification
 from lmgnn.methods.consistency import Consistency
-from lmgnn.tasks.task import Classification
 
 
 def consistency():

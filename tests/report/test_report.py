@@ -5,8 +5,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from lmgnn.data.dataset import Labelled
-from lmgnn.pipeline import train
+from lmgnn.data.dataset import Examples
+from lmgnn.pipeline.driver import train
 from lmgnn.report.findings import Sample, Similarities
 from tests.support import predictions, topic_graph, write_tables
 
@@ -86,7 +86,7 @@ def test_the_smallest_run_has_one_until_a_run_without_replaces_it(configure, tmp
 def test_inverse_labels_that_follow_the_texts_correlate_more():
     texts = np.array([[1, 0], [1, 0], [0, 1], [0, 1]], np.float16)
     found = Similarities.of(
-        Sample(Labelled(np.arange(4) + 10, np.array([0, 1, 1, 1])), texts, None, texts), 2
+        Sample(Examples(np.arange(4) + 10, np.array([0, 1, 1, 1])), texts, None, texts), 2
     )
     assert (found.correlation(found.labels), found.correlation(found.inverse)) == pytest.approx(
         (0, 1), abs=1e-6

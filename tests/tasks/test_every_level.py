@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from lmgnn.config.recipes import load_config, validate
+from lmgnn.distributed.loopback import private_ray
 from lmgnn.errors import UserError
-from lmgnn.pipeline import train
-from lmgnn.recipes import load_config, validate
-from lmgnn.runtime.loopback import private_ray
+from lmgnn.pipeline.driver import train
 from tests.support import rings_and_paths, stopped, topic_graph, write_tables
 
 STEADY = ["gnn.dropout=0", "gnn.input_dropout=0", "encoder.dropout=0", "gnn.epochs=2", "gnn.norm=batch"]
@@ -62,8 +62,8 @@ def test_two_workers_take_the_same_steps_as_one(of_task, tmp_path):
         ("task=link method=ld", "method ld does not fit task=link"),
         ("task=graph method=joint", "choose frozen"),
         ("task=edge blend=true", "blend needs labelled nodes"),
-        ("task=graph gnn.name=sign", "task=graph takes gnn.name=gin"),
-        ("gnn.name=gin", "are for task=graph"),
+        ("task=graph gnn.name=sign", "task=graph takes gnn.name=sage, gcn, gin"),
+        ("gnn.name=gin", "gin is for task=graph"),
         ("gnn.head=dot", "gnn.head is for task=edge or link"),
         ("task=link metric=rmse", "has no regression"),
         ("data.targets=diameter", "can be pagerank, clustering"),

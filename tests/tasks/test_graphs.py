@@ -10,8 +10,8 @@ from torch_geometric.nn import GCNConv, GINEConv, dense_diff_pool
 
 import lmgnn
 from lmgnn.config import GNNConfig
-from lmgnn.models.graph_layers import GCN, GIN
-from lmgnn.models.graph_network import DiffPool
+from lmgnn.nn.graphs.layers import GCN, GIN
+from lmgnn.nn.graphs.network import DiffPool
 from tests.support import TOPICS, adjacency, one_graph, rings_and_paths, rows, scores
 
 ALCOHOLS = [f"{'C' * n}{end}" for n in range(1, 16) for end in ("O", "N", "(C)CO", "(C)CN")]

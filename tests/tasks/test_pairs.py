@@ -8,14 +8,13 @@ from torch.testing import assert_close
 
 import lmgnn
 from lmgnn.config import GNNConfig
+from lmgnn.config.recipes import validate
 from lmgnn.graph.csr import Graph, pair_numbers
 from lmgnn.graph.negatives import NegativeSampler
 from lmgnn.graph.sampling import Sampler
-from lmgnn.models.pair_heads import PairHead
-from lmgnn.models.registry import BACKBONES
-from lmgnn.recipes import validate
-from lmgnn.training.supervision import Links
-from tests.support import dataset_of, scores, topic_graph
+from lmgnn.nn.pair_heads import PairHead
+from lmgnn.tasks.pairs.supervision import Links
+from tests.support import BACKBONES, dataset_of, scores, topic_graph
 
 X = {"node_features": "x"}
 

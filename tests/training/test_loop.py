@@ -3,10 +3,10 @@ import pytest
 import torch
 from torch import nn
 
+from lmgnn.config.recipes import load_config
+from lmgnn.distributed.ranks import Ranks
 from lmgnn.errors import UserError
-from lmgnn.recipes import load_config
-from lmgnn.training.loop import Objective, Plan, fit
-from lmgnn.training.ranks import Ranks
+from lmgnn.training.loop import LoopConfig, Objective, fit
 from lmgnn.training.worker import Worker
 
 
@@ -31,7 +31,7 @@ class Slope(Objective):
 def descend(objective, epochs, **plan):
     optimizer = torch.optim.SGD(objective.parameters(), lr=1.0)
     return fit(
-        Worker(load_config("demo"), Ranks()), objective, Plan(1, epochs, optimizer, **plan)
+        Worker(load_config("demo"), Ranks()), objective, LoopConfig(1, epochs, optimizer, **plan)
     ).position.history
 
 

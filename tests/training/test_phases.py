@@ -4,9 +4,9 @@ import torch
 from torch.testing import assert_close
 
 from lmgnn.graph.block import Block
-from lmgnn.models.registry import BACKBONES
-from lmgnn.training import inference, weights
-from tests.support import topic_graph, transition, whole, whole_blocks, write_tables
+from lmgnn.inference import jobs
+from lmgnn.training import weights
+from tests.support import BACKBONES, topic_graph, transition, whole, whole_blocks, write_tables
 
 
 def export(module):
@@ -44,7 +44,7 @@ def test_each_phase_leaves_the_other_model_unchanged(stages, name):
 @pytest.mark.parametrize("name", BACKBONES)
 def test_inference_by_layer_and_shard_equals_one_pass(stages, name, tmp_path, monkeypatch):
     write_tables(tmp_path, *topic_graph(1100))
-    monkeypatch.setattr(inference, "EDGES_AT_ONCE", 700)
+    monkeypatch.setattr(jobs, "EDGES_AT_ONCE", 700)
     run = stages(f"gnn.name={name}", "gnn.epochs=1", "gnn.layers=3", "gnn.fanout=2", "gnn.batch_size=300")
     phase = run.gnn_phase(0, run.pretrained(), run.gold)
     gnn = run.group.worker.gnn(phase.model.gnn)
@@ -89,4 +89,4 @@ def test_without_message_passing_the_votes_count_by_their_mean(stages):
     gnn, x = run.group.worker.gnn(model.gnn), whole(model.vectors)[train]
     loops = [Block.self_loops(len(x), x.device)] * gnn.depth
     with_votes = gnn(x, loops) + gnn.from_votes(whole(run.inputs.votes)[train])
-    assert_close(gnn.alone(x).mean(0), with_votes.mean(0))
+    assert_close(gnn.forward_without_edges(x).mean(0), with_votes.mean(0))

@@ -1,10 +1,12 @@
-"""CIGA's loss (Chen et al., 2022). models/subgraph_network.py chooses the subgraphs."""
+"""CIGA's loss (Chen et al., 2022). `SubgraphNetwork` chooses the subgraphs."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from lmgnn.methods.shift.debiaser import Debiaser, Seen
+from lmgnn.data.dataset import Dataset
+from lmgnn.errors import UserError
+from lmgnn.methods.shift.debiaser import Debiaser, GlobalBatch
 
 
 def contrast(vectors: Tensor, classes: Tensor) -> Tensor:
@@ -23,7 +25,13 @@ def hinge(invariant: Tensor, spurious: Tensor) -> Tensor:
 
 
 class CIGA(Debiaser):
-    def forward(self, seen: Seen) -> Tensor:
+    @classmethod
+    def check(cls, name: str, data: Dataset) -> list[str]:
+        if data.train.labels.ndim == 2:
+            raise UserError(f"debias.name={name} compares classes, so it needs one class for each graph.")
+        return []
+
+    def forward(self, seen: GlobalBatch) -> Tensor:
         config, losses = self.config, self.task.losses(seen.logits, seen.targets)
         penalty = config.alpha * contrast(seen.extras["contrasted"], seen.targets.argmax(dim=1))
         if config.version == 2:

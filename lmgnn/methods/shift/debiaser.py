@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.config import DebiasConfig
-from lmgnn.tasks.task import Task
+from lmgnn.data.dataset import Dataset
+from lmgnn.data.targets import TargetType
+from lmgnn.training.worker import GNNJob, Worker
 
 
 @dataclass(frozen=True)
-class Seen:
+class GlobalBatch:
     """A global batch, with gradients, and the same on every worker."""
 
     places: Tensor  # [examples], among the training examples
@@ -23,12 +25,22 @@ class Seen:
 
 
 class Debiaser(nn.Module, ABC):
-    def __init__(self, config: DebiasConfig, task: Task) -> None:
+    def __init__(self, config: DebiasConfig, task: TargetType) -> None:
         super().__init__()
         self.config, self.task = config, task
 
+    @classmethod
+    def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> "Debiaser":
+        """Build it for a phase. `output` is the linear map that reads a node backbone's last hidden layer."""
+        return cls(worker.config.debias, job.labels.task)
+
+    @classmethod
+    def check(cls, name: str, data: Dataset) -> list[str]:
+        """Raise `UserError` if `debias.name=name` cannot train on `data`. Return notes for the log."""
+        return []
+
     @abstractmethod
-    def forward(self, seen: Seen) -> Tensor: ...
+    def forward(self, seen: GlobalBatch) -> Tensor: ...
 
 
 class Reweighter(Debiaser):
@@ -37,13 +49,13 @@ class Reweighter(Debiaser):
     weights: Tensor  # [training examples]
     correlation: Tensor  # [2]: without the weights and with them, as a moving mean over the steps
 
-    def __init__(self, config: DebiasConfig, task: Task, count: int) -> None:
+    def __init__(self, config: DebiasConfig, task: TargetType, count: int) -> None:
         super().__init__(config, task)
         self.register_buffer("weights", torch.ones(count))
         self.register_buffer("correlation", torch.zeros(2))
 
     @torch.no_grad()
-    def note(self, seen: Seen, weights: Tensor, blocks: int) -> None:
+    def note(self, seen: GlobalBatch, weights: Tensor, blocks: int) -> None:
         self.weights[seen.places] = weights
         now = torch.stack(
             [mean_correlation(seen.hidden, w, blocks) for w in (torch.ones_like(weights), weights)]

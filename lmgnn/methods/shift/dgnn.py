@@ -1,13 +1,17 @@
 """DGNN (Fan et al., 2022): weights for the labelled nodes, under which the hidden dimensions decorrelate."""
 
 from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from lmgnn.config import DebiasConfig
-from lmgnn.methods.shift.debiaser import Reweighter, Seen
-from lmgnn.tasks.task import Task
+from lmgnn.data.dataset import Dataset
+from lmgnn.data.targets import TargetType
+from lmgnn.errors import UserError
+from lmgnn.methods.shift.debiaser import GlobalBatch, Reweighter
+from lmgnn.training.worker import GNNJob, Worker
 
 
 def decorrelation(hidden: Tensor, weights: Tensor, importance: Tensor | None = None) -> Tensor:
@@ -26,23 +30,49 @@ def importance_of(output: Tensor) -> Tensor:
     return output.detach().var(dim=0, correction=0)
 
 
-class DGNN(Reweighter):
+class VD(Reweighter):
     """The two losses are added, but each reaches only its own parameters, so one Adam acts as two."""
 
     def __init__(
-        self, config: DebiasConfig, task: Task, count: int, importance: Callable[[], Tensor]
+        self,
+        config: DebiasConfig,
+        task: TargetType,
+        count: int,
+        importance: Callable[[], Tensor | None] = lambda: None,
     ) -> None:
         super().__init__(config, task, count)
         self.roots, self.importance = nn.Parameter(torch.ones(count)), importance
 
-    def forward(self, seen: Seen) -> Tensor:
+    @classmethod
+    def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> Self:
+        return cls(worker.config.debias, job.labels.task, len(job.labels.gold.get()))
+
+    def forward(self, seen: GlobalBatch) -> Tensor:
         config, weights = self.config, self.roots[seen.places].square()
         self.note(seen, weights, blocks=seen.hidden.shape[1])
-        importance = self.importance() if config.name == "dvd" else None
         of_weights = (
-            config.penalty * decorrelation(seen.hidden.detach(), weights, importance)
+            config.penalty * decorrelation(seen.hidden.detach(), weights, self.importance())
             + config.lambda1 * weights.square().mean()
             + config.lambda2 * (weights.mean() - 1) ** 2
         )
         of_network = (weights.detach() * self.task.losses(seen.logits, seen.targets)).mean()
         return of_network + (of_weights - of_weights.detach())  # so the reported loss is the network's
+
+
+class DVD(VD):
+    """VD with each dimension weighted by how much it tells the classes apart."""
+
+    @classmethod
+    def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> Self:
+        def importance() -> Tensor:
+            assert output is not None
+            each = importance_of(output.weight)
+            return each / each.sum() if worker.config.gnn.spec.head_groups else each  # as in the authors' GAT
+
+        return cls(worker.config.debias, job.labels.task, len(job.labels.gold.get()), importance)
+
+    @classmethod
+    def check(cls, name: str, data: Dataset) -> list[str]:
+        if len(data.classes) < 2:
+            raise UserError(f"debias.name={name} compares classes or targets, and there is only one. Use vd.")
+        return []

@@ -1,12 +1,18 @@
 """The baselines that compare the risks R_e of environments: IRM, IB-IRM, V-REx and GroupDRO."""
 
+from typing import Self
+
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lmgnn.config import DebiasConfig
-from lmgnn.methods.shift.debiaser import Debiaser, Seen
-from lmgnn.store import Array
-from lmgnn.tasks.task import Task
+from lmgnn.data.dataset import Dataset
+from lmgnn.data.targets import TargetType
+from lmgnn.errors import UserError
+from lmgnn.io.sharded import Array
+from lmgnn.methods.shift.debiaser import Debiaser, GlobalBatch
+from lmgnn.training.worker import GNNJob, Worker
 
 DRO_RATE = 0.01
 
@@ -14,11 +20,25 @@ DRO_RATE = 0.01
 class ByEnvironment(Debiaser):
     """Only the environments that a batch has count in its step."""
 
-    def __init__(self, config: DebiasConfig, task: Task, environments: Array) -> None:
+    def __init__(self, config: DebiasConfig, task: TargetType, environments: Array) -> None:
         super().__init__(config, task)
         self.environments = environments  # of each training example, numbered from 0
 
-    def means(self, values: Tensor, seen: Seen) -> tuple[Tensor, Tensor]:
+    @classmethod
+    def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> Self:
+        given, random = job.inputs.environments, np.random.default_rng(worker.key(0))
+        environments = given.get() if given else random.integers(2, size=len(job.labels.gold.get()))
+        return cls(worker.config.debias, job.labels.task, environments)
+
+    @classmethod
+    def check(cls, name: str, data: Dataset) -> list[str]:
+        if data.environments is None:
+            return ["No data.environment is given, so the training examples get one of two at random."]
+        if not data.environments.any():
+            raise UserError(f"debias.name={name} compares environments, and training has only one.")
+        return []
+
+    def means(self, values: Tensor, seen: GlobalBatch) -> tuple[Tensor, Tensor]:
         """The batch's environments, and the mean of `values` in each."""
         own = torch.tensor(self.environments[seen.places.cpu().numpy()], device=values.device)
         present, numbers, counts = own.unique(return_inverse=True, return_counts=True)
@@ -26,22 +46,28 @@ class ByEnvironment(Debiaser):
 
 
 class IRM(ByEnvironment):
-    """mean_e (dR_e / dt)^2, where t = 1 multiplies the logits. IB-IRM adds the hidden layer's variance."""
+    """mean_e (dR_e / dt)^2, where t = 1 multiplies the logits."""
 
-    def forward(self, seen: Seen) -> Tensor:
+    def forward(self, seen: GlobalBatch) -> Tensor:
         factors = seen.logits.new_ones(len(seen.logits), 1, requires_grad=True)
         losses = self.task.losses(seen.logits * factors, seen.targets)
         (slopes,) = torch.autograd.grad(losses.sum(), factors, create_graph=True)
         penalty = self.means(slopes[:, 0], seen)[1].square().mean()
-        if self.config.name == "ibirm" and len(losses) > 1:
-            penalty = penalty + self.config.bottleneck * seen.hidden.var(dim=0).mean()
         return losses.mean() + self.config.penalty * penalty
+
+
+class IBIRM(IRM):
+    """IRM, plus the variance of the last hidden layer."""
+
+    def forward(self, seen: GlobalBatch) -> Tensor:
+        variance = seen.hidden.var(dim=0).mean() if len(seen.hidden) > 1 else 0
+        return super().forward(seen) + self.config.penalty * self.config.bottleneck * variance
 
 
 class VREx(ByEnvironment):
     """Var_e(R_e)."""
 
-    def forward(self, seen: Seen) -> Tensor:
+    def forward(self, seen: GlobalBatch) -> Tensor:
         losses = self.task.losses(seen.logits, seen.targets)
         risks = self.means(losses, seen)[1]
         return losses.mean() + self.config.penalty * risks.var(correction=int(len(risks) > 1))
@@ -52,11 +78,11 @@ class GroupDRO(ByEnvironment):
 
     log_shares: Tensor
 
-    def __init__(self, config: DebiasConfig, task: Task, environments: Array) -> None:
+    def __init__(self, config: DebiasConfig, task: TargetType, environments: Array) -> None:
         super().__init__(config, task, environments)
         self.register_buffer("log_shares", torch.zeros(environments.max() + 1))
 
-    def forward(self, seen: Seen) -> Tensor:
+    def forward(self, seen: GlobalBatch) -> Tensor:
         present, risks = self.means(self.task.losses(seen.logits, seen.targets), seen)
         self.log_shares[present] += self.config.penalty * (self.config.lr or DRO_RATE) * risks.detach()
         return self.log_shares[present].softmax(dim=0) @ risks

@@ -1,13 +1,15 @@
 """StableGNN (Fan et al., 2023): weights for a batch's graphs, under which their clusters are independent."""
 
 from collections.abc import Callable
+from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lmgnn.config import DebiasConfig
-from lmgnn.methods.shift.debiaser import Reweighter, Seen
-from lmgnn.tasks.task import Task
+from lmgnn.data.targets import TargetType
+from lmgnn.methods.shift.debiaser import GlobalBatch, Reweighter
+from lmgnn.training.worker import GNNJob, Worker
 
 STRENGTH = 500  # of HSIC against sum q^2: the authors' 1000 / lambda_p
 RATES = {"weighted": 0.1, "published": 0.3}  # the authors' rate of 1 overshoots
@@ -56,11 +58,16 @@ def balance(blocks: Tensor, config: DebiasConfig) -> Tensor:
 
 
 class StableGNN(Reweighter):
-    def __init__(self, config: DebiasConfig, task: Task, count: int, first_epoch: int) -> None:
+    def __init__(self, config: DebiasConfig, task: TargetType, count: int, first_epoch: int) -> None:
         super().__init__(config, task, count)
         self.first_epoch = first_epoch
 
-    def forward(self, seen: Seen) -> Tensor:
+    @classmethod
+    def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> Self:
+        config = worker.config
+        return cls(config.debias, job.labels.task, len(job.labels.gold.get()), config.unweighted_epochs)
+
+    def forward(self, seen: GlobalBatch) -> Tensor:
         config, losses = self.config, self.task.losses(seen.logits, seen.targets)
         if seen.epoch < self.first_epoch:
             return losses.mean()

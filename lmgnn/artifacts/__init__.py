@@ -1,0 +1,1 @@
+"""What a run stores: its checkpoint, its folder and its saved model."""

@@ -1,0 +1,101 @@
+"""What an unfinished run has done, so that it can go on. docs/failures.md describes the files."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+from lmgnn.config.identity import Settings, differences, upgraded
+from lmgnn.errors import UserError
+from lmgnn.io.paths import remove, wrap_io_errors
+from lmgnn.io.tensor_store import Record, TensorStore
+from lmgnn.training.state import Epoch, LogEntry, TrainerSnapshot, TrainerState
+
+IDENTITY = ("run", "run-copy")  # without it, all else would be worthless
+STEPS_KEPT = 2  # the one before stands in for a damaged one
+
+
+@dataclass(frozen=True)
+class Checkpoint(TensorStore):
+    """Every item of work is named `phase<number>-...`."""
+
+    overwrite: bool = False
+    confirm_lock: Callable[[], None] = lambda: None
+
+    def save(self, name: str, item: Record) -> None:
+        self.confirm_lock()
+        super().save(name, item)
+
+    def has_work(self) -> bool:
+        return bool(set(self.names()) - set(IDENTITY))
+
+    def identity(self) -> Settings:
+        for name in IDENTITY:
+            with suppress(UserError):
+                if item := self.load(name):
+                    return upgraded(item.facts)
+        return {}
+
+    def expect(self, facts: Settings) -> None:
+        """Note these facts about the run. Work that was done under others is never used."""
+        earlier = self.identity()
+        changed = differences(earlier, facts)
+        if changed or not earlier:
+            if self.has_work() and not self.overwrite:
+                raise UserError(
+                    f"{self.folder} holds an unfinished run, but {_change(changed, earlier, facts)}. "
+                    "Choose another output, or set overwrite=true to start again."
+                )
+            self._forget(after=-1)
+        if earlier | facts != earlier:
+            for name in IDENTITY:
+                self.save(name, Record({}, earlier | facts))
+
+    def progress(self, phase: int) -> TrainerSnapshot | None:
+        steps = self._steps(phase)
+        if not steps or not (item := self.load(steps[-1])):
+            return None
+        history = [Epoch(**epoch) for epoch in item.facts["history"]]
+        trace = [LogEntry(**moment) for moment in item.facts.get("trace", [])]
+        return TrainerSnapshot(TrainerState(**item.facts | {"history": history, "trace": trace}), item.arrays)
+
+    def save_progress(self, phase: int, progress: TrainerSnapshot) -> None:
+        """What was made from earlier weights of this phase goes first, in case a user deleted their file."""
+        position = progress.position
+        self._forget(after=phase - 1, spare=self._steps(phase))
+        self.save(f"phase{phase}-step{position.step:010}", Record(progress.arrays, asdict(position)))
+        for name in self._steps(phase)[: -1 if position.finished else -STEPS_KEPT]:
+            self.discard(name)
+
+    def seconds(self, phase: int, measured: float) -> float:
+        """How long the phase took when it first finished, which is `measured` if that is now."""
+        name = f"phase{phase}-seconds"
+        if item := self.find(name):
+            return float(item.facts)
+        self.save(name, Record({}, measured))
+        return measured
+
+    def clear(self) -> None:
+        with wrap_io_errors("delete", self.folder):
+            remove(self.folder)
+
+    def _steps(self, phase: int) -> list[str]:
+        return [name for name in self.names() if name.startswith(f"phase{phase}-step")]
+
+    def _forget(self, after: int, spare: list[str] | None = None) -> None:
+        self.confirm_lock()
+        for name in self.names():
+            if (
+                (phase := re.match(r"phase(\d+)-", name))
+                and int(phase[1]) > after
+                and name not in (spare or [])
+            ):
+                self.discard(name)
+
+
+def _change(keys: list[str], earlier: Settings, now: Settings) -> str:
+    if not keys:
+        return "the record of its settings is damaged"
+    if keys[0].startswith("digests."):
+        return f"the content of its {keys[0].removeprefix('digests.')} has changed"
+    return f"its {keys[0]} was {earlier[keys[0]]} and is now {now[keys[0]]}"

@@ -1,0 +1,129 @@
+"""Claiming a run folder, so that no run is overwritten silently and none is left half written."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lmgnn.artifacts.checkpoint import Checkpoint
+from lmgnn.errors import UserError
+from lmgnn.io.lock import lock
+from lmgnn.io.paths import AnyPath, BucketPath, copy_file, names_in, remove, wrap_io_errors, write_whole
+from lmgnn.io.tensor_store import KEPT, Record
+
+CHECKPOINT, TENSORBOARD, REPORT = "checkpoint.lmgnn", "tensorboard.lmgnn", "report.html"
+PARTIAL = ".lmgnn-partial"  # a run that is being written
+READY = ".lmgnn-ready"  # a whole run that is taking another's place; meanwhile it is the one to read
+LAST = "metrics.json"  # a folder that has it is complete
+RUN_FILES = {"config.yaml", "predictions.parquet", "embeddings.parquet", "model", REPORT, LAST}
+SAVING = "saving"  # in the checkpoint, once the run's files have begun to move in
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    output: AnyPath
+    checkpoint: Checkpoint
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a local folder. If the block succeeds, its contents replace the checkpoint and any old run.
+
+        Wherever this is cut short, `run_files` finds a whole run: the old one or the new one.
+        """
+        with wrap_io_errors("write", self.output, KEPT), self._aside() as aside:
+            yield aside
+            _check_free(self.output, self.checkpoint)
+            self.checkpoint.save(SAVING, Record({}))
+            if isinstance(self.output, Path):
+                _flush(aside)
+                aside.rename(self.output / READY)
+            else:
+                _install(aside, self.output / READY if is_finished(self.output) else self.output)
+            _finish_replacing(self.output)
+        self.checkpoint.clear()
+
+    def add_report(self, page: str) -> None:
+        self.checkpoint.confirm_lock()
+        with wrap_io_errors("write", self.output / REPORT):
+            write_whole(self.output / REPORT, page.encode(errors="replace"))
+
+    @contextmanager
+    def _aside(self) -> Iterator[Path]:
+        if isinstance(self.output, BucketPath):
+            with TemporaryDirectory(prefix="lmgnn-") as folder:
+                yield Path(folder)
+            return
+        remove(partial := self.output / PARTIAL)  # from a run that was killed
+        try:
+            partial.mkdir()
+            yield partial
+        finally:
+            remove(partial)
+
+
+@contextmanager
+def claim_folder(output: AnyPath, overwrite: bool) -> Iterator[RunFolder]:
+    output = output.absolute() if isinstance(output, Path) else output
+    with lock(output) as confirm:
+        checkpoint = Checkpoint(output / CHECKPOINT, overwrite, confirm)
+        with wrap_io_errors("read", output):
+            _finish_replacing(output)
+            _check_free(output, checkpoint)
+        try:
+            yield RunFolder(output, checkpoint)
+        finally:
+            with suppress(UserError):
+                confirm()
+                if not checkpoint.has_work():
+                    checkpoint.clear()
+
+
+def run_files(output: AnyPath) -> AnyPath:
+    """Return the folder that has the run's files: `output`, unless a save into it was cut short."""
+    with wrap_io_errors("read", output):
+        return output / READY if (output / READY / LAST).exists() else output
+
+
+def is_finished(output: AnyPath) -> bool:
+    with wrap_io_errors("read", output):
+        files = run_files(output)
+        return (files / LAST).exists() and (files / "model" / "model.json").exists()
+
+
+def _finish_replacing(output: AnyPath) -> None:
+    if run_files(output) != output:
+        _install(output / READY, output)
+        remove(output / READY / LAST)
+    remove(output / READY)
+
+
+def _install(source: AnyPath, target: AnyPath) -> None:
+    """Replace the run in `target` by a copy of that in `source`. Files of the two never stand together."""
+    for name in (LAST, *RUN_FILES):
+        remove(target / name)
+    for name in sorted(names_in(source), key=lambda name: name == LAST):
+        copy_file(source / name, target / name, may_link=True)
+
+
+def _flush(folder: Path) -> None:
+    """Put the files on the disk before the run that they replace is deleted."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _check_free(output: AnyPath, checkpoint: Checkpoint) -> None:
+    others = {name for name in names_in(output) if not name.startswith(".")} - {TENSORBOARD}
+    if is_finished(output):
+        if not checkpoint.overwrite:
+            raise UserError(f"{output} already holds a run. Choose another output, or set overwrite=true.")
+    elif others and CHECKPOINT not in others:
+        raise UserError(
+            f"{output} is not a run but holds other files, such as {min(others)}. Choose another output."
+        )
+    elif others & RUN_FILES and SAVING not in checkpoint.names():
+        raise UserError(
+            f"{output / min(others & RUN_FILES)} is in the way of the unfinished run there. Move it."
+        )

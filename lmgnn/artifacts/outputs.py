@@ -1,0 +1,69 @@
+"""Where a command's runs go, so that the same command finds them again."""
+
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from lmgnn.artifacts.checkpoint import Checkpoint
+from lmgnn.artifacts.folder import CHECKPOINT, is_finished
+from lmgnn.artifacts.summary import read_run
+from lmgnn.config import Config
+from lmgnn.config.identity import differences, identity_settings
+from lmgnn.config.recipes import Settings, changed
+from lmgnn.errors import UserError
+from lmgnn.io.paths import AnyPath
+
+UPLOAD = "working_dir_files"  # Ray runs a job in a copy under this name, and deletes it afterwards
+
+
+def resolve_output(output: AnyPath) -> AnyPath:
+    """In a Ray job, a relative path starts from the home folder."""
+    return Path.home() / output if isinstance(output, Path) and UPLOAD in Path.cwd().parts else output
+
+
+def with_output(config: Config, name: str, seeds: int | None) -> Config:
+    """By default the first of `runs/NAME`, `runs/NAME-2`, ... that is free, or has this run unfinished."""
+    config = config.model_copy(update={"cache": resolve_output(config.cache)}) if config.cache else config
+    if "output" in config.model_fields_set:
+        return _into(config, config.output)
+    candidates = (_into(config, Path("runs", name if n == 1 else f"{name}-{n}")) for n in count(1))
+    return next(each for each in candidates if not each.output.exists() or _is_unfinished(each, seeds))
+
+
+def seed_runs(config: Config, seeds: int) -> list[Config]:
+    updates = (
+        {"seed": s, "output": config.output / f"seed-{s}"} for s in range(config.seed, config.seed + seeds)
+    )
+    return [config.model_copy(update=update) for update in updates]
+
+
+def was_started(config: Config) -> bool:
+    """Whether `output` holds a run with these settings, finished or not."""
+    earlier = stored_settings(config.output)
+    return bool(earlier) and not differences(
+        earlier, identity_settings(as_begun(config, earlier).model_dump(mode="json"))
+    )
+
+
+def as_begun(config: Config, earlier: Settings) -> Config:
+    """Return `config` in the format of an `earlier` run, so that it goes on with that run's defaults."""
+    if earlier.get("format", config.format) >= config.format:
+        return config
+    given = config.model_dump(exclude_unset=True)
+    return changed(given, {"format": earlier["format"], "gnn.backbone": config.gnn.backbone})
+
+
+def stored_settings(output: AnyPath) -> Settings:
+    """Return the decisive settings of the run in `output`, finished or not, or none."""
+    with suppress(UserError):
+        return read_run(output)[0] if is_finished(output) else Checkpoint(output / CHECKPOINT).identity()
+    return {}
+
+
+def _is_unfinished(config: Config, seeds: int | None) -> bool:
+    runs = [config] if seeds is None else seed_runs(config, seeds)
+    return was_started(runs[0]) and not is_finished(runs[-1].output)
+
+
+def _into(config: Config, output: AnyPath) -> Config:
+    return config.model_copy(update={"output": resolve_output(output)})

@@ -1,0 +1,130 @@
+"""A run's `model` folder, read back. Its files hold numbers and settings, and name no code."""
+
+import json
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import parquet
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+
+from lmgnn.artifacts.node_file import NodeFile
+from lmgnn.artifacts.writer import MODEL_DATA_KEYS
+from lmgnn.config import Config
+from lmgnn.config.recipes import changed
+from lmgnn.config.versions import FORMAT
+from lmgnn.data.dataset import Examples
+from lmgnn.data.scaling import from_format_1
+from lmgnn.data.targets import Classification, Regression, TargetType
+from lmgnn.errors import UserError
+from lmgnn.graph.csr import Graph
+from lmgnn.io.checksums import CHECKSUMS, verify_checksums
+from lmgnn.io.sharded import Array, LocalRef
+from lmgnn.methods.ensemble.members import EnsembleWeights
+from lmgnn.nn.backbones.base import Backbone, Shape
+from lmgnn.nn.backbones.registry import build_backbone, build_network
+from lmgnn.training.encoder_objective import Predictor
+from lmgnn.training.labels import Labels
+from lmgnn.training.weights import Weights
+
+ONLY_IN_TRAINING = {
+    "encoder.revision": None,
+    "encoder.prompt": "auto",
+    "encoder.lora_rank": None,
+    "encoder.top_layers": None,
+    "encoder.checkpointing": False,
+}
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    config: Config  # of the model and of its inputs' columns; any encoder is the folder's own
+    predictor: Predictor
+    shape: Shape
+    weights: dict[str, Weights]  # of the `gnn`, the `head` and the `blend`, where there is one
+    task: TargetType
+    classes: pa.Array
+    scalings: Weights  # as in `Dataset`
+
+    @staticmethod
+    def read(folder: Path, backbone: type[Backbone] | None) -> "SavedModel":
+        try:
+            return _read(folder, backbone)
+        except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
+            raise UserError(f"The model in {folder} is incomplete or damaged: {error!r}") from error
+
+
+@dataclass(frozen=True)
+class NodeModel(SavedModel):
+    """With its training graph, which a model of whole graphs does not keep."""
+
+    graph: Graph
+    nodes: NodeFile
+    mixtures: dict[str, EnsembleWeights] | None  # the blend's `first` and `second`
+    known: Examples | None  # in a task on nodes
+
+    @property
+    def sides(self) -> Array | None:
+        return self.scalings.get("sides")
+
+    @cached_property
+    def gold(self) -> Labels:
+        assert self.known is not None
+        return Labels(self.task, LocalRef(self.known))
+
+
+def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
+    verified = verify_checksums(folder) if (folder / CHECKSUMS).exists() else set()
+    about = json.loads((folder / "model.json").read_bytes())
+    if about["format"] > FORMAT:
+        raise UserError(f"{folder} has format {about['format']}, and this lmgnn reads {FORMAT}. Upgrade it.")
+    if about["format"] > 1 and not {"model.json", "classes.parquet", "graph.safetensors"} <= verified:
+        raise UserError(f"{folder / CHECKSUMS} is missing or damaged. Copy the run again.")
+    if (about["gnn"]["name"] == "own") != bool(backbone):
+        trained = f"the built-in {about['gnn']['name']}" if backbone else "a backbone of your own"
+        fix = "Pass no backbone." if backbone else "Load it in Python: lmgnn.load(RUN, backbone=CLASS)."
+        raise UserError(f"{folder} was trained with {trained}. {fix}")
+    encoder = about["encoder"]["name"] and str(folder.absolute() / "encoder")
+    if encoder and not (
+        Path(encoder, "config.json").exists() and any(Path(encoder).glob("model*.safetensors"))
+    ):
+        raise FileNotFoundError(f"no encoder in safetensors in {encoder}")
+    settings = {key: about[key] for key in ("format", "task", "encoder", "gnn", "debias", "seed")}
+    settings["data"] = {key: each for key, each in about["data"].items() if key in MODEL_DATA_KEYS} | {
+        "name": "python",
+        "label": "",
+    }
+    config = changed(settings, ONLY_IN_TRAINING | {"encoder.name": encoder, "gnn.backbone": backbone})
+
+    needed = {"head" if about["predictor"] == "linear" else "gnn", *(["blend"] if about["blend"] else [])}
+    weights = {name: _mapped(folder / f"{name}.safetensors") for name in needed}
+    shape, arrays = Shape(**about["shape"]), _mapped(folder / "graph.safetensors")
+    if about["format"] == 1:
+        arrays |= {name: from_format_1(each) for name, each in arrays.items() if name.endswith("scaling")}
+    if "gnn" in weights:
+        gnn = build_network(shape, config) if config.task == "graph" else build_backbone(shape, config.gnn)
+        _check_fit(gnn, weights["gnn"])
+    classes = parquet.read_table(folder / "classes.parquet")["label"].combine_chunks()
+    task = (Regression if "scale" in about["outputs"] else Classification)(**about["outputs"])
+    parts = config, about["predictor"], shape, weights, task, classes, arrays
+    if config.task == "graph":
+        return SavedModel(*parts)
+    known = Examples(arrays.pop("train_nodes"), arrays.pop("train_labels")) if config.task == "node" else None
+    graph = Graph(**{each.name: arrays.pop(each.name) for each in fields(Graph) if each.name in arrays})
+    return NodeModel(*parts, graph, NodeFile(folder / "nodes.arrow"), about["blend"], known)
+
+
+def _mapped(path: Path) -> Weights:
+    """Only torch's reader leaves the arrays in the file until they are used."""
+    return {name: tensor.numpy() for name, tensor in load_file(path).items()}
+
+
+def _check_fit(gnn: nn.Module, weights: Weights) -> None:
+    expected, saved = (
+        {(name, tuple(w.shape)) for name, w in each.items()} for each in (gnn.state_dict(), weights)
+    )
+    if differing := expected ^ saved:
+        raise UserError(f"The saved weights do not fit {type(gnn).__name__}: see {min(differing)[0]}.")

@@ -1,0 +1,114 @@
+"""Predictions and embeddings as tables, and those as files."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from pyarrow import csv, parquet
+
+from lmgnn.data.features import NUMBER
+from lmgnn.data.targets import Regression, TargetType
+from lmgnn.errors import UserError
+from lmgnn.io.paths import AnyPath, wrap_io_errors, writing_whole
+from lmgnn.io.sharded import Array, ShardedArray
+from lmgnn.io.tables.table import TEXT
+from lmgnn.nn.backbones.base import Shape
+
+FORMATS = (".parquet", ".csv", ".tsv", ".jsonl")
+FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r\n])"  # how one starts, to a spreadsheet
+
+
+def predicted(task: TargetType, classes: pa.Array, logits: Array) -> dict[str, pa.Array]:
+    """The column `prediction`; for classes also `scores` and, with one class each, `score`."""
+    if isinstance(task, Regression):
+        numbers = list(task.in_units(logits).T)
+        return {
+            "prediction": pa.StructArray.from_arrays(numbers, classes.to_pylist())
+            if numbers[1:]
+            else numbers[0]
+        }
+    scores = task.expected(torch.tensor(logits)).numpy()
+    by_name = pa.StructArray.from_arrays(list(scores.T), list(map(str, classes.to_pylist())))
+    if not task.exclusive:
+        offsets = np.concatenate([[0], (logits > 0).sum(axis=1).cumsum()])
+        positives = pa.ListArray.from_arrays(offsets, classes.take(np.nonzero(logits > 0)[1]))
+        return {"prediction": positives, "scores": by_name}
+    return {"prediction": classes.take(logits.argmax(axis=1)), "score": scores.max(axis=1), "scores": by_name}
+
+
+def linked(logits: Array) -> dict[str, Array]:
+    return {"prediction": logits[:, 0] > 0, "score": torch.tensor(logits[:, 0]).double().sigmoid().numpy()}
+
+
+def embedding_tables(
+    ids: pa.Array, vectors: ShardedArray, inputs_of: Shape | None = None
+) -> Iterator[pa.Table]:
+    """Yield a table for each shard. A GNN's inputs lose their gain, and so equal the encoder's output."""
+    start = 0
+    for shard in vectors:
+        rows = shard.astype(np.float32)
+        if inputs_of is not None:
+            rows[:, : inputs_of.embedding_width] /= inputs_of.embedding_gain
+        yield pa.table({"id": ids[start : start + len(rows)], "embedding": as_lists(rows)})
+        start += len(rows)
+
+
+def as_lists(array: Array) -> pa.Array:
+    """One flat list for each row."""
+    return pa.FixedSizeListArray.from_arrays(array.ravel(), array[0].size)
+
+
+def check_format(place: AnyPath) -> None:
+    if place.suffix.lower() not in FORMATS:
+        raise UserError(f"The name of {place} must end in one of {', '.join(FORMATS)}.")
+
+
+def write_table(table: pa.Table, place: AnyPath, label_separator: str = ";") -> list[str]:
+    """In the format that the name ends in. Returns notes for the user."""
+    check_format(place)
+    with wrap_io_errors("write", place), writing_whole(place) as aside:
+        match place.suffix.lower():
+            case ".parquet":
+                parquet.write_table(table, aside)
+            case ".jsonl":
+                _write_lines(table, aside)
+            case suffix:
+                cells, guarded = _for_spreadsheets(table, label_separator)
+                csv.write_csv(cells, aside, csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ","))
+                if guarded:
+                    return [
+                        f"{guarded:,} cells would be formulas in a spreadsheet, so a ' stands before them."
+                    ]
+    return []
+
+
+def _write_lines(table: pa.Table, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for batch in table.to_batches(1024):
+            file.writelines(
+                json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in batch.to_pylist()
+            )
+
+
+def _for_spreadsheets(table: pa.Table, label_separator: str) -> tuple[pa.Table, int]:
+    """One value in each cell, and none that is a formula. No name of the user's starts a header."""
+    columns, guarded, table = dict[str, pa.ChunkedArray](), 0, table.flatten()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_fixed_size_list(column.type):
+            columns |= {f"{name}.{i}": pc.list_element(column, i) for i in range(column.type.list_size)}
+        elif pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+            columns[name] = column
+        else:
+            if pa.types.is_list(column.type):
+                column = pc.binary_join(column.cast(pa.list_(pa.string())), label_separator)
+            text = column.cast(TEXT)
+            risky = pc.and_not(
+                pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, NUMBER)
+            )
+            columns[name] = pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+            guarded += pc.sum(risky).as_py()
+    return pa.table(columns), guarded

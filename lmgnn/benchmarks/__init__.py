@@ -1,0 +1,1 @@
+"""`lmgnn bench` and `lmgnn scaling`."""

@@ -1,0 +1,1 @@
+"""Other libraries' side of each benchmark, as scripts for other interpreters."""

@@ -1,0 +1,81 @@
+"""A whole `lmgnn train`, start-up included, beside the published procedure and beside PyG's GLEM."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from lmgnn.benchmarks.benchmark import OURS, Benchmark, Outcome, Result, run_benchmark
+from lmgnn.benchmarks.encoder_benchmarks import encoder_inputs
+from lmgnn.config import Config
+from lmgnn.data.dataset import Dataset
+from lmgnn.errors import UserError
+
+Say = Callable[[str], None]
+Curve = list[tuple[float, float]]  # the seconds since the start, and the validation score, after each phase
+TEXTS_TIMED = 8
+
+
+def pipeline(command: list[str], config: Config, data: Dataset, pythons: Sequence[str], say: Say) -> Outcome:
+    assert data.texts is not None
+    inputs = encoder_inputs(config) | {"texts": data.texts[:TEXTS_TIMED].to_pylist()}
+    outcome = run_benchmark(
+        Benchmark("", inputs, {"published": "as_published:passes"}, {}, repeats=2), [], say
+    )
+    for result in outcome.results.values():
+        result.times = [seconds * data.graph.num_nodes / len(inputs["texts"]) for seconds in result.times]
+        result.set_up += f", timed on {len(inputs['texts'])} texts and scaled; not a tuned peer"
+    curve, metrics = _train(command, say)
+    scores = f"valid {metrics['valid']:.4f}" + (
+        "" if metrics["test"] is None else f", test {metrics['test']:.4f}"
+    )
+    return Outcome({OURS: Result(scores, [curve[-1][0]])} | outcome.results, outcome.missing)
+
+
+def glem(command: list[str], config: Config, data: Dataset, pythons: Sequence[str], say: Say) -> Outcome:
+    """The time to the highest validation accuracy that both reach."""
+    assert data.texts is not None
+    if data.multilabel or config.metric not in (None, "accuracy"):
+        raise UserError("This benchmark needs a recipe with one class per node, scored by accuracy.")
+    inputs = encoder_inputs(config) | {"texts": data.texts.to_pylist(), "classes": len(data.classes)}
+    inputs |= {"offsets": data.graph.offsets, "neighbours": data.graph.neighbours}
+    inputs |= {"train": data.train.rows, "train_labels": data.train.labels.astype(np.int64)}
+    inputs |= {"valid": data.valid.rows, "valid_labels": data.valid.labels.astype(np.int64)}
+    outcome = run_benchmark(Benchmark("", inputs, {"pyg": "with_pyg_glem:glem"}, {}, repeats=0), pythons, say)
+
+    curves, labels = {OURS: _train(command, say)[0]}, {OURS: "the recipe"}
+    for key, result in outcome.results.items():
+        moments, scores = result.outputs["curve"].T
+        curves[key] = list(zip(result.seconds - moments[-1] + moments, scores, strict=True))
+        labels[key] = result.set_up
+    goal, results = min(max(score for _, score in curve) for curve in curves.values()), {}
+    for key, curve in curves.items():
+        course = ", ".join(f"{score:.4f} at {seconds:.0f} s" for seconds, score in curve)
+        reached = next(float(seconds) for seconds, score in curve if score >= goal - 1e-6)
+        results[key] = Result(f"{labels[key]}, to valid {goal:.4f} ({course})", [reached])
+    return Outcome(results, outcome.missing)
+
+
+def _train(command: list[str], say: Say) -> tuple[Curve, dict[str, Any]]:
+    """With an empty cache. Starting and saving count towards every phase's time."""
+    say(f"  lmgnn train {' '.join(command)}")
+    with TemporaryDirectory(prefix="lmgnn-bench-") as folder:
+        places = [f"output={Path(folder, 'run')}", f"cache={Path(folder, 'cache')}"]
+        start = time.perf_counter()
+        done = subprocess.run(
+            [sys.executable, "-m", "lmgnn", "train", *command, *places], capture_output=True, text=True
+        )
+        total = time.perf_counter() - start
+        if done.returncode:
+            raise UserError(f"The run failed:\n{done.stderr[-2000:]}")
+        metrics = json.loads(Path(folder, "run", "metrics.json").read_text())
+    phases = metrics["phases"]
+    return [
+        (total - sum(p["seconds"] for p in phases[i + 1 :]), phases[i]["valid"]) for i in range(len(phases))
+    ], metrics

@@ -1,0 +1,204 @@
+"""The tasks, methods, backbones and debiasers, one entry each. docs/extending.md shows how to add one.
+
+An entry holds what a config is checked against, and names its class as text, so that checking a config
+imports no torch. A setting that some entry lists in `settings` is refused with the entries that do not.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+TaskName = Literal["node", "edge", "link", "graph"]
+Unit = Literal["nodes", "pairs", "graphs"]
+
+
+def load_class(path: str) -> Any:
+    """Import the class that an entry names, as `package.module:Class` within lmgnn."""
+    return resolve_name(f"lmgnn.{path}")
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    path: str  # of a `Task`
+    unit: Unit  # what one example is
+    labelled: bool = True  # whether a column holds the labels; otherwise the edges themselves are predicted
+    targets: tuple[str, ...] = ()  # the values of `data.targets`
+    settings: tuple[str, ...] = ()
+    gnn_defaults: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class MethodSpec:
+    objectives: Mapping[Unit, str] = field(
+        default_factory=dict
+    )  # each an `EncoderObjective`; none to tune nothing
+    starts_with_gnn: bool = True  # whether a GNN phase comes before the first encoder phase
+    pseudo_labelled: tuple[Literal["encoder", "gnn"], ...] = ()  # the phases that learn from the one before
+    settings: tuple[str, ...] = ()
+    samples_neighbours: bool = False  # whether an encoder step encodes its nodes' neighbourhoods too
+
+    @property
+    def tunes_encoder(self) -> bool:
+        return bool(self.objectives)
+
+    def fits(self, unit: Unit) -> bool:
+        return unit in self.objectives or not self.tunes_encoder
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    path: str | None  # of a `Backbone`, for nodes and pairs
+    loader: Literal["neighbours", "full graph", "hops"] = "neighbours"  # what a training step reads
+    settings: tuple[str, ...] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of the section `gnn`
+    graph_layer: str | None = None  # the path of its layer for whole graphs
+    reads_edge_features: bool = False
+    head_groups: int = 0  # with attention, `gnn.hidden` is cut into this many times `gnn.heads` parts
+    hidden_at_depth_1: bool = True  # whether it has a hidden layer even with `gnn.layers=1`
+    hidden_copies: int = 5  # rows of the hidden width that a layer keeps for each node, for `--dry-run`
+
+
+@dataclass(frozen=True)
+class DebiasSpec:
+    path: str | None  # of a `Debiaser`
+    units: tuple[Unit, ...] = ("nodes", "graphs")
+    settings: tuple[str, ...] = ()
+    reads_hidden: bool = False  # whether it needs a node backbone's last hidden layer
+    network: str = "nn.graphs.network:GraphNetwork"  # for whole graphs
+
+
+def _keys(section: str, names: str) -> tuple[str, ...]:
+    return tuple(f"{section}.{name}" for name in names.split())
+
+
+LABELS, SAMPLING = _keys("data", "unlabelled label_separator"), _keys("gnn", "fanout eval_fanout")
+GRAPH_DEFAULTS = {
+    "name": "gin",
+    "layers": 4,
+    "hidden": 128,
+    "norm": "batch",
+    "dropout": 0.2,
+    "input_dropout": 0,
+}
+GRAPH_DEFAULTS |= {"batch_size": 64, "lr": 1e-3, "epochs": 100, "patience": 30}
+TASKS: dict[str, TaskSpec] = {
+    "node": TaskSpec(
+        "tasks.node.task:NodeTask", "nodes", targets=("pagerank", "clustering"), settings=LABELS + SAMPLING
+    ),
+    "edge": TaskSpec(
+        "tasks.pairs.task:EdgeTask",
+        "pairs",
+        settings=(*LABELS, *SAMPLING, "gnn.symmetric"),
+        gnn_defaults={"head": "mlp"},
+    ),
+    "link": TaskSpec(
+        "tasks.pairs.task:LinkTask",
+        "pairs",
+        labelled=False,
+        settings=SAMPLING + _keys("link", "folds negatives eval_negatives bipartite"),
+        gnn_defaults={"head": "dot"},
+    ),
+    "graph": TaskSpec(
+        "tasks.graph.task:GraphTask",
+        "graphs",
+        targets=("density", "clustering", "triangles", "diameter", "mean_path"),
+        settings=LABELS,
+        gnn_defaults=GRAPH_DEFAULTS,
+    ),
+}
+
+# Every method that tunes the encoder reads these.
+TUNING = ("rounds", *_keys("encoder", "epochs batch_size micro_batch_size lr warmup weight_decay dropout"))
+TUNING += _keys("encoder", "tune_embeddings top_layers lora_rank checkpointing")
+PSEUDO_LABELS = ("encoder.unlabelled_ratio", *_keys("pseudo_labels", "temperature weight"))
+METHODS: dict[str, MethodSpec] = {
+    "frozen": MethodSpec(),
+    "finetune": MethodSpec(
+        {
+            "nodes": "methods.linear_head:ThroughLinearHead",
+            "pairs": "tasks.pairs.objectives:ThroughPairsWithoutEdges",
+        },
+        starts_with_gnn=False,
+        settings=("encoder.head_lr",),
+    ),
+    "glem": MethodSpec(
+        {"nodes": "methods.linear_head:ThroughLinearHead"},
+        pseudo_labelled=("encoder", "gnn"),
+        settings=(*PSEUDO_LABELS, "pseudo_labels.gnn_weight", "encoder.head_lr"),
+    ),
+    "joint": MethodSpec(
+        {"nodes": "methods.joint:ThroughNeighbourhoods", "pairs": "tasks.pairs.objectives:ThroughPairs"},
+        settings=("joint.fanout", "encoder.head_lr"),
+        samples_neighbours=True,
+    ),
+    "ld": MethodSpec(
+        {"nodes": "methods.ld:ThroughFrozenGNN"},
+        pseudo_labelled=("encoder",),
+        settings=PSEUDO_LABELS + _keys("ld", "alpha hops lr"),
+    ),
+}
+
+ATTENTION, HOP_ATTENTION = _keys("gnn", "heads edge_dropout"), _keys("gnn", "hops attention_dropout")
+BACKBONES: dict[str, BackboneSpec] = {
+    "sage": BackboneSpec(
+        "nn.backbones.convolutions:SAGE", graph_layer="nn.graphs.layers:SAGE", hidden_at_depth_1=False
+    ),
+    "gcn": BackboneSpec(
+        "nn.backbones.convolutions:GCN", graph_layer="nn.graphs.layers:GCN", hidden_at_depth_1=False
+    ),
+    "gat": BackboneSpec(
+        "nn.backbones.gat:GAT",
+        settings=ATTENTION,
+        defaults={"dropout": 0.25},
+        reads_edge_features=True,
+        head_groups=1,
+        hidden_copies=10,
+    ),
+    "plain-gat": BackboneSpec(
+        "nn.backbones.gat:PlainGAT",
+        settings=ATTENTION,
+        defaults={"hidden": 64, "heads": 8, "dropout": 0.6, "input_dropout": 0.6, "edge_dropout": 0.6},
+        head_groups=1,
+        hidden_at_depth_1=False,
+        hidden_copies=10,
+    ),
+    "revgat": BackboneSpec(
+        "nn.backbones.revgat:RevGAT",
+        "full graph",
+        ATTENTION,
+        {"layers": 3, "norm": "batch", "whole_graph": True},
+        head_groups=2,
+        hidden_copies=12,
+    ),
+    "sign": BackboneSpec("nn.backbones.sign:SIGN", "hops", ("gnn.hops",)),
+    "gamlp": BackboneSpec("nn.backbones.hop_attention:GAMLP", "hops", HOP_ATTENTION, {"label_hops": [9]}),
+    "sagn": BackboneSpec("nn.backbones.hop_attention:SAGN", "hops", HOP_ATTENTION, {"label_hops": [9]}),
+    "gin": BackboneSpec(None, graph_layer="nn.graphs.layers:GIN"),
+    "own": BackboneSpec(None, settings=ATTENTION + HOP_ATTENTION, reads_edge_features=True),  # `gnn.backbone`
+}
+
+PENALTY, DGNN = ("debias.penalty",), _keys("debias", "penalty lr lambda1 lambda2")
+DEBIASERS: dict[str, DebiasSpec] = {
+    "none": DebiasSpec(None, ("nodes", "pairs", "graphs")),
+    "vd": DebiasSpec("methods.shift.dgnn:VD", ("nodes",), DGNN, reads_hidden=True),
+    "dvd": DebiasSpec("methods.shift.dgnn:DVD", ("nodes",), DGNN, reads_hidden=True),
+    "stablegnn": DebiasSpec(
+        "methods.shift.stable:StableGNN",
+        ("graphs",),
+        _keys("debias", "penalty lr estimator clusters steps unweighted"),
+        network="nn.graphs.network:ClusterNetwork",
+    ),
+    "ciga": DebiasSpec(
+        "methods.shift.ciga:CIGA",
+        ("graphs",),
+        _keys("debias", "penalty version ratio alpha beta input contrast detach"),
+        network="nn.graphs.subgraph_network:SubgraphNetwork",
+    ),
+    "irm": DebiasSpec("methods.shift.environments:IRM", settings=PENALTY),
+    "ibirm": DebiasSpec(
+        "methods.shift.environments:IBIRM", settings=(*PENALTY, "debias.bottleneck"), reads_hidden=True
+    ),
+    "vrex": DebiasSpec("methods.shift.environments:VREx", settings=PENALTY),
+    "groupdro": DebiasSpec("methods.shift.environments:GroupDRO", settings=(*PENALTY, "debias.lr")),
+}

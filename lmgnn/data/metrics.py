@@ -1,0 +1,157 @@
+"""Scores from logits, or from predicted numbers. scikit-learn takes a second to import, so it waits."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from lmgnn.config import ERRORS, SCORES, Metric
+from lmgnn.data.dataset import Dataset
+from lmgnn.errors import UserError
+from lmgnn.io.sharded import Array
+
+NEVER = -1e4  # the logit of a class that did not occur in training
+OF_LINKS = ["roc_auc", "average_precision", "mrr", "hits@20", "hits@50", "hits@100"]
+CURVE_POINTS = 101
+
+
+def fitting_metrics(data: Dataset) -> list[Metric]:
+    """Those that a run reports."""
+    if data.level != "link":
+        return list(ERRORS if data.regression else SCORES)
+    return [each for each in OF_LINKS if _has_negatives_for(each, data)]
+
+
+def choose_metric(asked: Metric | None, data: Dataset) -> Metric:
+    usual = "rmse" if data.regression else "roc_auc" if data.multilabel else "accuracy"
+    metric, fitting = asked or data.metric or usual, fitting_metrics(data)
+    if data.level == "link" and not data.metric and not _has_negatives_for(metric, data):
+        raise UserError(f"There are too few negatives for {metric}. Raise link.eval_negatives.")
+    if metric not in fitting and not (data.level == "link" and (metric in SCORES or "@" in metric)):
+        raise UserError(f"The metric {metric} does not fit these labels. Choose from {', '.join(fitting)}.")
+    if metric in ("roc_auc", "average_precision") and not _rankable(_indicators(data.valid.labels)).any():
+        raise UserError(
+            f"{metric} needs validation examples with and without some label. Set metric=micro_f1."
+        )
+    return metric
+
+
+def score(metric: Metric, outputs: Array, labels: Array) -> float | None:
+    """Of [examples, width] outputs against labels as `Examples` has them. None where it is undefined."""
+    if len(labels) == 0:
+        return None
+    if metric in ERRORS:
+        return _error(metric, outputs, labels)
+    if metric == "mrr" or metric.startswith("hits@"):
+        return _ranking(metric, outputs[labels > 0], outputs[labels == 0])
+    if metric in ("roc_auc", "average_precision"):
+        scores, truth = _ranked(outputs, labels)
+        if not truth.shape[1]:
+            return None
+        return _roc_auc(scores, truth) if metric == "roc_auc" else _average_precision(scores, truth)
+    logits = _padded(outputs, labels)
+    predicted = logits > 0 if labels.ndim == 2 else logits.argmax(axis=1)
+    if metric == "accuracy":  # with several labels, all that are given must be right
+        return float(((predicted == labels) | (labels < 0)).reshape(len(labels), -1).all(axis=1).mean())
+    return _of_decisions(metric, predicted, labels, logits.shape[1])
+
+
+def roc_curve(logits: Array, labels: Array) -> list[float] | None:
+    """The share of positives found at each of 101 even shares of false ones: the mean over the labels."""
+    from sklearn import metrics
+
+    steps = np.linspace(0, 1, CURVE_POINTS)
+    curves = [np.interp(steps, *metrics.roc_curve(y, z)[:2]) for y, z in _columns(*_ranked(logits, labels))]
+    return np.mean(curves, axis=0).round(4).tolist() if curves else None
+
+
+def _has_negatives_for(metric: Metric, data: Dataset) -> bool:
+    """With fewer than K, every link is a hit."""
+    links = int(data.valid.labels.sum())
+    if metric == "mrr":
+        return len(data.valid) > 2 * links and not len(data.valid) % links
+    fewest = min(int((~part.labels).sum()) for part in (data.valid, data.test) if len(part))
+    return not metric.startswith("hits@") or fewest >= int(metric.removeprefix("hits@"))
+
+
+def _error(metric: Metric, numbers: Array, labels: Array) -> float:
+    """For each target over the examples that have it, and then the mean, as OGB takes it."""
+    from sklearn.metrics import mean_absolute_error, root_mean_squared_error
+
+    error: Callable[..., float] = root_mean_squared_error if metric == "rmse" else mean_absolute_error
+    pairs = zip(labels.T, numbers.T, ~np.isnan(labels.T), strict=True)
+    return float(np.mean([error(truth[given], said[given]) for truth, said, given in pairs if given.any()]))
+
+
+def _ranking(metric: Metric, positives: Array, negatives: Array) -> float | None:
+    """Hits@K is against all negatives; MRR against each positive's own, where a tie counts half."""
+    if metric != "mrr":
+        most = int(metric.removeprefix("hits@"))
+        if len(negatives) >= most:
+            return float((positives > np.partition(negatives, -most)[-most]).mean())
+        return 1.0
+    if len(negatives) % len(positives):
+        return None
+    own, positives = negatives.reshape(len(positives), -1), positives[:, None]
+    return float(np.mean(1 / (1 + ((own > positives).sum(axis=1) + (own >= positives).sum(axis=1)) / 2)))
+
+
+def _of_decisions(metric: Metric, predicted: Array, labels: Array, classes: int) -> float:
+    from sklearn.metrics import matthews_corrcoef, precision_recall_fscore_support
+
+    if labels.ndim == 2:
+        if metric == "mcc":
+            return float(np.mean([matthews_corrcoef(y, said) for y, said in _columns(predicted, labels)]))
+        predicted, labels = predicted & (labels >= 0), labels > 0  # a true negative counts in none of these
+    elif metric == "mcc":
+        return float(matthews_corrcoef(labels, predicted))
+    average, _, name = metric.rpartition("_")
+    # scikit-learn takes one column of labels for two classes.
+    is_binary = classes == 1 or (classes == 2 and labels.ndim == 1 and not average)
+    average = "binary" if is_binary else average or "macro"
+    found = precision_recall_fscore_support(labels, predicted, average=average, zero_division=0)
+    return float(found[["precision", "recall", "f1"].index(name)])
+
+
+def _roc_auc(scores: Array, truth: Array) -> float:
+    """By the Mann-Whitney statistic, for all labels at once: a call per label would slow every epoch."""
+    from scipy.stats import rankdata
+
+    ranks = rankdata(np.where(truth < 0, np.inf, scores.astype(np.float64)), axis=0)
+    positives, negatives = (truth > 0).sum(axis=0), (truth == 0).sum(axis=0)
+    wins = (ranks * (truth > 0)).sum(axis=0) - positives * (positives + 1) / 2
+    return float(np.mean(wins / (positives * negatives)))
+
+
+def _average_precision(scores: Array, truth: Array) -> float:
+    from sklearn.metrics import average_precision_score
+
+    return float(np.mean([average_precision_score(*column) for column in _columns(scores, truth)]))
+
+
+def _ranked(logits: Array, labels: Array) -> tuple[Array, Array]:
+    """Scores and indicators of the labels that can be ranked. Of two classes, that is the second."""
+    if labels.ndim == 1:
+        logits = torch.tensor(logits).double().log_softmax(1).numpy()
+    scores, truth = _padded(logits, labels), _indicators(labels)
+    kept = np.flatnonzero(_rankable(truth))[int(labels.ndim == 1 and scores.shape[1] == 2) :]
+    return scores[:, kept], truth[:, kept]
+
+
+def _columns(scores: Array, truth: Array) -> Iterator[tuple[Array, Array]]:
+    """Each label's truth and scores, where it is given."""
+    return ((y[y >= 0] > 0, z[y >= 0]) for y, z in zip(truth.T, scores.T, strict=True) if (y >= 0).any())
+
+
+def _padded(logits: Array, labels: Array) -> Array:
+    classes = labels.shape[1] if labels.ndim == 2 else max(labels.max() + 1, logits.shape[1])
+    return np.pad(logits, [(0, 0), (0, classes - logits.shape[1])], constant_values=NEVER)
+
+
+def _indicators(labels: Array) -> Array:
+    return labels if labels.ndim == 2 else labels[:, None] == np.arange(labels.max() + 1)
+
+
+def _rankable(truth: Array) -> Array:
+    """The labels that have both a positive and a negative example. The others are skipped, as OGB does."""
+    return np.asarray((truth > 0).any(axis=0) & (truth == 0).any(axis=0))

@@ -1,0 +1,146 @@
+"""The group as Ray actors, with its arrays in Ray's object store."""
+
+import os
+import socket
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import psutil
+import ray
+import torch
+import torch.distributed as dist
+from ray.util.placement_group import PlacementGroup, placement_group_table
+
+from lmgnn.config import Config
+from lmgnn.distributed.group import Group, Part, Worker, WorkerFactory
+from lmgnn.distributed.loopback import restore_home
+from lmgnn.distributed.ranks import Ranks
+from lmgnn.io.sharded import Ref
+
+T = TypeVar("T")
+POLL = 0.25
+
+
+@dataclass(frozen=True)
+class RayRef(Generic[T]):
+    ref: "ray.ObjectRef[T]"
+
+    def get(self) -> T:
+        return ray.get(self.ref)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CachedRef, (self.ref,)
+
+
+class CachedRef(RayRef[T]):
+    """The handle as a job gets it. It keeps its value at hand, for the job may ask at every step."""
+
+    def get(self) -> T:
+        return self._value
+
+    @cached_property
+    def _value(self) -> T:
+        return ray.get(self.ref)
+
+
+@ray.remote(concurrency_groups={"progress": 1})  # type: ignore[call-overload]
+class WorkerActor:
+    def __init__(self, config: Config, ranks: Ranks, make_worker: WorkerFactory) -> None:
+        restore_home()
+        torch.set_num_threads(config.cpus_per_worker or 1)
+        self.worker = make_worker(config, ranks)
+        self.worker.report = self._note
+        self.state = 0.0, ""
+
+    def open_rendezvous(self) -> tuple[str, int]:
+        """On rank 0. Left to itself, the store would listen on every interface."""
+        listener = socket.create_server((ray.util.get_node_ip_address(), 0))
+        host, port = listener.getsockname()
+        self.server = dist.TCPStore(host, port, is_master=True, master_listen_fd=listener.detach())
+        return host, port
+
+    def join(self, rendezvous: Path | tuple[str, int]) -> None:
+        ranks, backend = self.worker.ranks, "nccl" if self.worker.device.type == "cuda" else "gloo"
+        # Left to itself, gloo takes the address of the host's name, which is often a loopback one.
+        for interface, addresses in psutil.net_if_addrs().items():
+            if ray.util.get_node_ip_address() in (each.address for each in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        store = (
+            dist.FileStore(str(rendezvous)) if isinstance(rendezvous, Path) else dist.TCPStore(*rendezvous)
+        )
+        dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.size)
+
+    def run(self, job: Callable[..., Sequence[Any]], keep: bool, *args: Any) -> Any:
+        """The job's results, each an object of its own, then None, which marks the end."""
+        self.state = 0.0, ""
+        results = job(self.worker, *args)
+        self.state = 0.0, ""
+        return (*results, None) if keep else None
+
+    @ray.method(concurrency_group="progress")
+    def progress(self) -> tuple[float, str]:
+        return self.state
+
+    def _note(self, fraction: float, note: str) -> None:
+        self.state = fraction, note
+
+
+class Actors(Group):
+    def __init__(self, config: Config, handles: list[Any], missing: PlacementGroup | None) -> None:
+        self.config = config
+        self.handles = handles
+        self.missing = missing  # a standing request for the workers that the group lacks
+
+    def could_grow(self) -> bool:
+        return self.missing is not None and placement_group_table(self.missing)["state"] == "CREATED"
+
+    def put(self, value: T) -> Ref[T]:
+        return RayRef(ray.put(value))
+
+    def run_on_all(self, job: Callable[..., T], *args: Any) -> Ref[T]:
+        def single(worker: Worker) -> list[T]:
+            return [job(worker, *args)]
+
+        first, *others = self.handles
+        result, end = first.run.options(num_returns=2).remote(single, True)
+        running = [end, *(handle.run.remote(single, False) for handle in others)]
+        while running:
+            finished, running = ray.wait(running, timeout=POLL)
+            if not _checked(finished):
+                self.watcher(*ray.get(first.progress.remote()))
+        return RayRef(result)
+
+    def stream(
+        self,
+        job: Callable[[Worker, Part], Sequence[T]],
+        results: int,
+        parts: Iterable[Part],
+        ranks: Sequence[int | None],
+    ) -> Iterator[list[Ref[T]]]:
+        unsent, parts = deque(ranks), iter(parts)
+        sent: deque[list[Any]] = deque()  # each job's results, then its end mark
+        running: dict[Any, int] = {}  # the busy ranks, by end mark
+        while unsent or sent:
+            idle = [rank for rank in range(self.size) if rank not in running.values()]
+            if unsent and (free := [rank for rank in idle if unsent[0] in (rank, None)]):
+                run = self.handles[free[0]].run.options(num_returns=results + 1)
+                sent.append(run.remote(job, True, next(parts)))
+                running[sent[-1][-1]] = free[0]
+                unsent.popleft()
+            elif sent[0][-1] not in running:
+                yield [RayRef(ref) for ref in sent.popleft()[:-1]]
+            else:
+                finished = _checked(ray.wait(list(running), timeout=POLL)[0])
+                running = {end: rank for end, rank in running.items() if end not in finished}
+                busy = [] if finished else [self.handles[rank].progress.remote() for rank in running.values()]
+                done = len(ranks) - len(unsent) - len(running) + sum(share for share, _ in ray.get(busy))
+                self.watcher(done / len(ranks), "")
+
+
+def _checked(finished: list[Any]) -> list[Any]:
+    ray.get(finished)  # raises what the job raised
+    return finished

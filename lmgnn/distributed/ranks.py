@@ -1,0 +1,43 @@
+"""This worker's place in its group. Every method also works alone, so there is one code path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from lmgnn.io.sharded import Array
+from lmgnn.nn.batch_norm import SumOverWorkers
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+
+    def share(self, count: int) -> Array:
+        """This rank's positions among `count` things. It may get none."""
+        return np.arange(self.rank, count, self.size)
+
+    def sum_(self, tensor: Tensor) -> Tensor:
+        """Replace `tensor` by its sum over the ranks. Every rank must call this."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def gathered(self, rows: Tensor, mine: Array, count: int) -> Tensor:
+        """All `count` rows, from each rank's own, with gradients. Every rank must call this."""
+        whole = rows.new_zeros(count, rows.shape[1]).index_copy(
+            0, torch.tensor(mine, device=rows.device), rows
+        )
+        return SumOverWorkers.apply(whole) if self.size > 1 else whole
+
+    def holders(self, nodes: Tensor) -> Tensor:
+        """For each of this rank's distinct `nodes`, how many ranks have it. Every rank must call this."""
+        counts = nodes.new_zeros(self.size)
+        counts[self.rank] = len(nodes)
+        everyone = nodes.new_zeros(int(self.sum_(counts).sum()))
+        everyone.split(counts.tolist())[self.rank].copy_(nodes)
+        distinct, holders = self.sum_(everyone).unique(return_counts=True)
+        return holders[torch.searchsorted(distinct, nodes)]

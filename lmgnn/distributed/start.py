@@ -1,0 +1,62 @@
+"""Starting what a config asks for: the user's cluster, a Ray of our own, or no Ray at all."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+
+import torch
+
+from lmgnn.config import Config
+from lmgnn.distributed.group import Group, InProcess, WorkerFactory
+from lmgnn.distributed.loopback import private_ray
+from lmgnn.distributed.resources import allot
+from lmgnn.errors import UserError
+
+# Forms a group. Its argument says whether fewer workers than the config's will do.
+GroupFactory = Callable[[bool], AbstractContextManager[Group]]
+
+
+@contextmanager
+def connect(config: Config, make_worker: WorkerFactory) -> Iterator[GroupFactory]:
+    if config.workers != 0 and cluster_given():
+        from lmgnn.distributed.cluster import form_group, given_cluster
+
+        with given_cluster(config) as allotted:
+            yield partial(form_group, allotted, make_worker, None)
+        return
+
+    config = allot(config, torch.get_num_threads(), torch.cuda.device_count())
+    assert config.workers is not None and config.cpus_per_worker is not None
+    if config.workers == 0:
+        torch.set_num_threads(config.cpus_per_worker)
+        yield lambda may_shrink: nullcontext(InProcess(config, make_worker))
+        return
+
+    with private_ray(cpus=config.workers * config.cpus_per_worker) as home:
+        from lmgnn.distributed.cluster import form_group
+
+        yield partial(form_group, config, make_worker, home)
+
+
+def cluster_given() -> bool:
+    """Whether RAY_ADDRESS names a cluster, as it does in a Ray job, or the caller has started Ray."""
+    ray = sys.modules.get("ray")
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local") or bool(ray and ray.is_initialized())
+
+
+@contextmanager
+def wrap_memory_errors() -> Iterator[None]:
+    """Ray raises a worker's error as a subclass of that error's own type, so this covers the workers too."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        on_gpu = isinstance(error, torch.OutOfMemoryError)
+        if not (on_gpu or isinstance(error, MemoryError) or "can't allocate memory" in str(error)):
+            raise
+        raise UserError(
+            f"A {'GPU' if on_gpu else 'machine'} ran out of memory; --dry-run estimates the need. For the "
+            "encoder, lower encoder.micro_batch_size or set encoder.checkpointing=true, and the run goes on "
+            "from its checkpoint. For the GNN, add workers, or lower gnn.batch_size or gnn.fanout."
+        ) from error

@@ -1,0 +1,1 @@
+"""Embedding, propagation and forward passes, shared out among the workers."""

@@ -1,0 +1,54 @@
+"""A model's forward pass over a graph, shared out among the workers by shards of rows."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from lmgnn.distributed.group import ConsumedList, Group
+from lmgnn.graph.csr import Graph
+from lmgnn.inference import jobs
+from lmgnn.inference.propagation import hops_of
+from lmgnn.io.sharded import Ref, ShardedArray, StridedArray, row_shards
+from lmgnn.nn.backbones.registry import build_backbone
+from lmgnn.training.worker import GNNState
+
+
+def text_shards(texts: pa.Array) -> ConsumedList[pa.Array]:
+    """Copies, since a slice would carry the whole column with it to a worker."""
+    return ConsumedList(
+        [pa.concat_arrays([texts[shard.start : shard.stop]]) for shard in row_shards(len(texts))]
+    )
+
+
+def of_nodes(
+    group: Group,
+    state: GNNState,
+    graph: Ref[Graph],
+    x: ShardedArray,
+    votes: ShardedArray | None = None,
+    sizes: Sequence[int] = (),
+) -> ShardedArray:
+    """Exact: each layer runs once, on all neighbours. It computes every node, or the first `sizes[layer]`.
+
+    `x` is the embeddings, or their hops.
+    """
+    sizes = sizes or [x.num_rows] * build_backbone(state.shape, group.config.gnn).depth
+    if group.config.gnn.reads_hops:
+        x = (
+            x
+            if isinstance(x, StridedArray)
+            else hops_of(group, graph, x, len(sizes), StridedArray, sizes[-1])
+        )
+        x = StridedArray(group.map_by_rank(jobs.gnn_from_hops, x.shards, state), x.num_rows)
+    else:
+        for index, size in enumerate(sizes):
+            x = ShardedArray(list(group.map(jobs.gnn_layer, row_shards(size), state, graph, x, index)), size)
+    if isinstance(x, StridedArray) or votes is not None:
+        return ShardedArray(
+            list(group.map(jobs.final_logits, row_shards(x.num_rows), x, votes, state)), x.num_rows
+        )
+    return x
+
+
+def without_edges(group: Group, state: GNNState, x: ShardedArray) -> ShardedArray:
+    return ShardedArray(list(group.map(jobs.gnn_without_edges, x.shards, state)), x.num_rows)

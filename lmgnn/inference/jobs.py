@@ -1,0 +1,165 @@
+"""Jobs that compute one part of a per-node array. The driver shares the parts out among the workers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch.nn.functional import linear, pad
+
+from lmgnn.errors import UserError
+from lmgnn.graph.csr import Graph
+from lmgnn.graph.propagation import Transition
+from lmgnn.graph.sampling import Sampler
+from lmgnn.inference.label_votes import label_votes, passed_on
+from lmgnn.inference.threads import thread_map
+from lmgnn.io.sharded import Array, Ref, ShardedArray, indices, split_rows
+from lmgnn.io.tensor_store import files_in, write_files
+from lmgnn.nn.backbones.base import HopBackbone, LayeredBackbone
+from lmgnn.nn.encoders.encoder import Encoder
+from lmgnn.nn.encoders.fingerprint import Fingerprint, fingerprint
+from lmgnn.nn.encoders.tokens import Tokens
+from lmgnn.training.labels import Labels
+from lmgnn.training.weights import Weights
+from lmgnn.training.worker import GNNState, Inputs, Worker
+
+EDGES_AT_ONCE = 500_000
+
+
+def describe_encoder(worker: Worker, rank: int) -> Fingerprint:
+    return fingerprint(worker.encoder(None))
+
+
+def tokenize(worker: Worker, texts: pa.Array) -> Tokens:
+    return worker.encoder(None).tokenizer(texts)
+
+
+def embed(worker: Worker, shard: range, inputs: Inputs, weights: Ref[Weights] | None) -> Array:
+    """[shard, width] in float16: the embeddings, then any numeric features."""
+    assert inputs.tokens is not None
+    nodes, features = indices(shard), inputs.node_features
+    embeddings = _encode(worker, worker.encoder(weights), inputs.tokens.get(), nodes)
+    return embeddings if features is None else np.concatenate([embeddings, features.take(nodes)], axis=1)
+
+
+def embed_texts(worker: Worker, texts: pa.Array) -> Array:
+    return _encode(worker, worker.encoder(None), tokenize(worker, texts), np.arange(len(texts)))
+
+
+@torch.no_grad()
+def _encode(worker: Worker, encoder: Encoder, tokens: Tokens, nodes: Array) -> Array:
+    batches, vectors = encoder.batches(tokens, nodes), []
+    each = thread_map if worker.device.type == "cpu" else map
+    for part in each(lambda batch: encoder(tokens, nodes[batch]).half(), batches):
+        vectors.append(part)
+        worker.report(len(vectors) / len(batches), "")
+    embeddings = torch.cat(vectors).cpu().numpy()[np.argsort(np.concatenate(batches))]
+    if not np.isfinite(embeddings).all():
+        raise UserError("The encoder gives embeddings that are not finite in float16.")
+    return embeddings
+
+
+def label_rows(worker: Worker, shard: range, labels: Labels) -> Array:
+    return labels.filled(indices(shard)).half().numpy()
+
+
+def split_columns(worker: Worker, shard: Ref[Array], blocks: Sequence[slice]) -> list[Array]:
+    return [np.ascontiguousarray(shard.get()[:, block]) for block in blocks]
+
+
+def propagate_columns(
+    worker: Worker, tiles: Sequence[Ref[Array]], graph: Ref[Graph], hops: int, cut: list[range]
+) -> list[Array]:
+    """For some columns x: x, Px, ..., P^hops x, as one float16 tile [rows, hops + 1, columns] per shard."""
+    results = [np.empty((len(shard), hops + 1, tiles[0].get().shape[1]), np.float16) for shard in cut]
+    x = torch.from_numpy(np.concatenate([tile.get() for tile in tiles])).to(worker.device)
+    for hop, power in enumerate(Transition(graph.get(), x).powers(x, hops)):
+        rows = power.cpu().numpy()
+        for result, shard in zip(results, cut, strict=True):
+            result[:, hop] = rows[shard.start : shard.stop : shard.step]
+        worker.report(hop / hops, "")
+    return results
+
+
+def vote_columns(
+    worker: Worker, columns: slice, graph: Ref[Graph], gold: Labels, cut: list[range]
+) -> list[Array]:
+    """These classes' label votes, as one float16 tile [rows, label hops, columns] per shard."""
+    labels = gold.filled(gold.rows())[:, columns].to(worker.device)
+    votes = label_votes(graph.get(), gold.rows(), labels, worker.config.gnn.label_hops, worker.key(0))
+    return split_rows(votes.half().cpu().numpy(), cut)
+
+
+def passed_on_columns(
+    worker: Worker, columns: slice, graph: Ref[Graph], gold: Labels, cut: list[range]
+) -> list[Array]:
+    """The same for the votes that each node would pass on. The column after the classes sums the weights."""
+    labels = pad(gold.filled(gold.rows()), (0, 1), value=1)[:, columns].to(worker.device)
+    sums = passed_on(graph.get(), gold.rows(), labels, worker.config.gnn.label_hops)
+    return split_rows(sums.cpu().numpy(), cut)
+
+
+def join_columns(worker: Worker, tiles: Sequence[Ref[Array]]) -> Array:
+    return np.concatenate([tile.get() for tile in tiles], axis=-1)
+
+
+@torch.no_grad()
+def gnn_layer(
+    worker: Worker, shard: range, state: GNNState, graph: Ref[Graph], x: ShardedArray, index: int
+) -> Array:
+    """One layer's output for the shard, from every neighbour."""
+    gnn = worker.gnn(state)
+    assert isinstance(gnn, LayeredBackbone)
+    # A piece's memory is mostly a row for each source. Where nodes are few, more edges add no more of those.
+    edges = EDGES_AT_ONCE * (4 if x.num_rows < EDGES_AT_ONCE else 1)
+    subgraphs = Sampler(graph.get(), worker.device).cover(shard, edges)
+    outputs = [gnn.layer(index, worker.rows(x, s.nodes), s.blocks[0]) for s in subgraphs]
+    return torch.cat(outputs).cpu().numpy()
+
+
+@torch.no_grad()
+def gnn_from_hops(worker: Worker, hops: Ref[Array], state: GNNState) -> Array:
+    gnn = worker.gnn(state)
+    assert isinstance(gnn, HopBackbone)
+    size, rows = worker.config.gnn.batch_size, hops.get()
+    outputs = [
+        gnn.from_hops(worker.tensor(rows[start : start + size])) for start in range(0, len(rows), size)
+    ]
+    return torch.cat(outputs).cpu().numpy()
+
+
+@torch.no_grad()
+def final_logits(
+    worker: Worker, shard: range, logits: ShardedArray, votes: ShardedArray | None, state: GNNState
+) -> Array:
+    """The shard's rows of `logits`, however they are cut, with the term of any label votes."""
+    rows = worker.rows(logits, indices(shard))
+    if votes is not None:
+        rows += worker.gnn(state).from_votes(worker.rows(votes, indices(shard)))
+    return rows.cpu().numpy()
+
+
+@torch.no_grad()
+def gnn_without_edges(worker: Worker, vectors: Ref[Array], state: GNNState) -> Array:
+    return worker.gnn(state).forward_without_edges(worker.tensor(vectors.get())).cpu().numpy()
+
+
+def linear_head(worker: Worker, vectors: Ref[Array], head: Ref[Weights]) -> Array:
+    weight, bias = (worker.tensor(head.get()[name]) for name in ("weight", "bias"))
+    return linear(worker.tensor(vectors.get()), weight, bias).cpu().numpy()
+
+
+def encoder_files(worker: Worker, weights: Ref[Weights] | None) -> dict[str, Array]:
+    """The encoder as a Hugging Face folder: the bytes of each file by its name."""
+    with TemporaryDirectory() as folder:
+        worker.encoder(weights).save(Path(folder))
+        return files_in(Path(folder))
+
+
+def receive_encoder(worker: Worker, rank: int, files: Ref[dict[str, Array]]) -> None:
+    """The other way, since the worker's machine may not have the run folder."""
+    with TemporaryDirectory() as folder:
+        write_files(Path(folder), files.get())
+        worker.load_encoder(Path(folder))

@@ -1,0 +1,57 @@
+"""Propagated training labels as an input to the GNN.
+
+Propagated plainly, a node's label comes back to it along closed walks, and training leans on a signal that
+no other node has. So the training nodes are cut into folds, and each hears only the other folds.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.graph.csr import Graph
+from lmgnn.graph.propagation import Transition
+from lmgnn.io.sharded import Array
+
+FOLDS = 5
+
+
+def label_votes(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int], key: int) -> Tensor:
+    """[all nodes, len(hops), classes]: the mean of the `labels` of `nodes` that P^hop reaches, or zero."""
+    counted = torch.cat([labels, labels.new_ones(len(labels), 1)], dim=1)  # the last column sums the weights
+    sums = counted.new_zeros(len(hops), graph.num_nodes, counted.shape[1])
+    transition = Transition(graph, counted)
+    for fold in np.array_split(np.random.default_rng(key).permutation(len(nodes)), FOLDS):
+        known, voters = torch.zeros_like(sums[0]), torch.tensor(nodes[fold], device=labels.device)
+        known[voters] = counted[fold]
+        for hop, power in enumerate(transition.powers(known, max(hops))):
+            if hop in hops:
+                sums[hops.index(hop)] += power.index_fill(0, voters, 0)
+    return _mean(sums).transpose(0, 1)
+
+
+def passed_on(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int]) -> Tensor:
+    """[all nodes, len(hops), columns]: P^(hop - 1) labels, which a new neighbour would hear at each hop."""
+    known = labels.new_zeros(graph.num_nodes, labels.shape[1])
+    known[torch.tensor(nodes, device=labels.device)] = labels
+    powers = enumerate(Transition(graph, known).powers(known, max(hops) - 1), 1)
+    wanted = {hop: power for hop, power in powers if hop in hops}
+    return torch.stack([wanted[hop] for hop in hops], dim=1)
+
+
+def votes_heard(graph: Graph, passed: Tensor, fresh: Tensor, hops: Sequence[int]) -> Tensor:
+    """[fresh, len(hops), classes], from what the other nodes pass on. That also travels through fresh nodes.
+
+    `graph` has rows for the first nodes, among them the `fresh` ones. `passed` has a column of weights.
+    """
+    transition, heard = Transition(graph, passed), []
+    for sums, hop in zip(passed.clone().unbind(1), hops, strict=True):
+        for _ in range(hop):
+            sums[fresh] = transition(sums)[fresh]
+        heard.append(sums[fresh])
+    return _mean(torch.stack(heard, dim=1))
+
+
+def _mean(sums: Tensor) -> Tensor:
+    return sums[..., :-1] / sums[..., -1:].clamp(min=1e-30)

@@ -1,0 +1,42 @@
+"""The kind of a table's file, by its name."""
+
+from pathlib import PurePath
+
+from lmgnn.errors import UserError
+from lmgnn.io.paths import AnyPath
+
+COMPRESSED = {".gz", ".bz2", ".zst"}
+PARQUET = {".parquet", ".pq"}
+JSON = {".jsonl", ".ndjson", ".json"}
+WORKBOOK = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+GRAPH_FORMATS = {
+    ".graphml": "GraphML",
+    ".gexf": "GEXF",
+    ".gml": "GML",
+    ".net": "Pajek",
+    ".mtx": "Matrix Market",
+    ".dot": "Graphviz",
+    ".gv": "Graphviz",
+}
+OTHER_FORMATS = {
+    *(".zip", ".xz", ".tar", ".tgz", ".7z", ".pkl", ".pickle", ".pt", ".npy", ".npz", ".feather", ".arrow"),
+    *(".xml", ".h5", ".hdf5", ".mat", ".rds", ".rdata", ".db", ".sqlite", ".duckdb", ".orc", ".avro"),
+}
+READABLE = "CSV, TSV, Parquet, JSON or Excel"
+
+
+def file_kind(file: AnyPath) -> str:
+    """Return the suffix in lower case, without that of any compression."""
+    name = PurePath(file.name.lower())
+    return name.with_suffix("").suffix if name.suffix in COMPRESSED else name.suffix
+
+
+def check_readable(file: AnyPath) -> None:
+    kind = file_kind(file)
+    if kind in GRAPH_FORMATS:
+        raise UserError(
+            f"{file} is a {GRAPH_FORMATS[kind]} file, which lmgnn does not read. "
+            f"Export its nodes and its edges as two tables, in {READABLE}."
+        )
+    if kind in OTHER_FORMATS:
+        raise UserError(f"{file} is a {kind} file. Save it as {READABLE}.")

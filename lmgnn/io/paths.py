@@ -1,0 +1,229 @@
+"""A place is a local path, or an `s3://` address with the few methods of `Path` that lmgnn needs."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+from uuid import uuid4
+
+from safetensors import SafetensorError
+
+from lmgnn.errors import UserError
+
+COPY_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class BucketPath:
+    key: str  # from the bucket's name on
+
+    def __str__(self) -> str:
+        return f"s3://{self.key}"
+
+    def __truediv__(self, name: str) -> "BucketPath":
+        return BucketPath(f"{self.key}/{name}")
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.key).name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.key).suffix
+
+    @property
+    def parent(self) -> "BucketPath":
+        return BucketPath(str(PurePosixPath(self.key).parent))
+
+    @property
+    def filesystem(self) -> Any:
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        return _connect(self.key.partition("/")[0], endpoint, region)
+
+    def exists(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.key).type.name != "NotFound")
+
+    def is_dir(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.key).type.name == "Directory")
+
+    def version(self) -> str | None:
+        """The object's size and date, or None if there is none."""
+        found = self.filesystem.get_file_info(self.key)
+        return f"{found.size} {found.mtime_ns}" if found.is_file else None
+
+    def open(self, mode: Literal["rb", "wb"]) -> Any:
+        if mode == "rb":
+            return self.filesystem.open_input_file(self.key)
+        return self.filesystem.open_output_stream(self.key, compression=None)
+
+    def read_bytes(self) -> bytes:
+        with self.open("rb") as file:
+            return bytes(file.read())
+
+
+AnyPath = Path | BucketPath
+AnyPaths = AnyPath | tuple[AnyPath, ...]  # the parts of one table
+
+
+def at_home(path: str | Path) -> Path:
+    """With ~ expanded. Like a shell, and unlike pathlib, it leaves `~name` if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def to_path(given: object) -> AnyPath:
+    if isinstance(given, BucketPath):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise ValueError(f"{given!r} is not a path")
+    scheme, is_address, key = os.fspath(given).partition("://")
+    if not is_address:
+        return at_home(os.fspath(given))
+    if scheme != "s3" or not key.strip("/"):
+        raise ValueError(f"{given} is neither a path nor an address such as s3://bucket/name")
+    return BucketPath(key.strip("/"))
+
+
+def to_paths(given: object) -> AnyPaths:
+    """Parse one path, or a list of several."""
+    if not isinstance(given, list | tuple) or not given:
+        return to_path(given)
+    return tuple(map(to_path, given)) if len(given) > 1 else to_path(given[0])
+
+
+def each_path(places: AnyPaths | None) -> tuple[AnyPath, ...]:
+    if places is None:
+        return ()
+    return places if isinstance(places, tuple) else (places,)
+
+
+def parse_path(given: object) -> AnyPath:
+    """The same outside a config, where a bad one is the user's error."""
+    try:
+        return to_path(given)
+    except ValueError as error:
+        raise UserError(f"{error}.") from None
+
+
+def local_cache() -> Path:
+    """This machine's folder for downloads and parsed data, and the default of `cache`."""
+    return at_home(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn")
+
+
+def for_arrow(place: AnyPath) -> dict[str, Any]:
+    """The arguments by which pyarrow's Parquet reader finds a file or a folder."""
+    if isinstance(place, Path):
+        return {"source": place}
+    return {"source": place.key, "filesystem": place.filesystem}
+
+
+def open_stream(place: AnyPath) -> Any:
+    """The file's bytes, decompressed as its suffix says."""
+    import pyarrow as pa
+
+    codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(place.suffix.lower())
+    if isinstance(place, Path):
+        return pa.input_stream(place, codec)
+    return place.filesystem.open_input_stream(place.key, codec)
+
+
+def names_in(folder: AnyPath) -> list[str]:
+    """Sorted, and empty if there is no such folder."""
+    if isinstance(folder, Path):
+        return sorted(path.name for path in folder.iterdir()) if folder.exists() else []
+    from pyarrow.fs import FileSelector
+
+    entries = folder.filesystem.get_file_info(FileSelector(folder.key, allow_not_found=True))
+    return sorted(entry.base_name for entry in entries)
+
+
+def size_of(place: AnyPath) -> int:
+    """The bytes of a file, or of all files under a folder."""
+    if isinstance(place, Path):
+        return sum(path.stat().st_size for path in [place, *place.rglob("*")] if path.is_file())
+    from pyarrow.fs import FileSelector
+
+    wanted = FileSelector(place.key, recursive=True) if place.is_dir() else [place.key]
+    return sum(entry.size or 0 for entry in place.filesystem.get_file_info(wanted))
+
+
+def in_units(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+@contextmanager
+def writing_whole(place: AnyPath) -> Iterator[Path]:
+    """Yield a local path to write. Whatever stops that, `place` is never left with a part of it."""
+    if isinstance(place, BucketPath):
+        with TemporaryDirectory(prefix="lmgnn-") as folder:
+            yield (aside := Path(folder, place.name))
+            copy_file(aside, place)  # an object appears only once its upload is complete
+        return
+    place.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield (aside := place.with_name(f".{place.name}.{uuid4().hex}"))
+        with aside.open("rb") as file:
+            os.fsync(file.fileno())
+        aside.replace(place)
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+def write_whole(place: AnyPath, content: bytes) -> None:
+    with writing_whole(place) as aside:
+        aside.write_bytes(content)
+
+
+def copy_file(source: AnyPath, target: AnyPath, may_link: bool = False) -> None:
+    """A file or a folder. pyarrow's own `copy_files` hides an upload that fails at its end."""
+    if source.is_dir():
+        if isinstance(target, Path):
+            target.mkdir(exist_ok=True)
+        for name in names_in(source):
+            copy_file(source / name, target / name, may_link)
+        return None
+    if may_link and isinstance(source, Path) and isinstance(target, Path):
+        with suppress(OSError):  # not every file system has hard links
+            return target.hardlink_to(source)
+    with source.open("rb") as reader, target.open("wb") as writer:
+        try:
+            shutil.copyfileobj(reader, writer, COPY_BYTES)
+        except BaseException:  # an upload cannot be called off, only completed and deleted
+            writer.close()
+            remove(target)
+            raise
+
+
+def remove(place: AnyPath) -> None:
+    """A file, or a folder with all that it holds. It need not exist."""
+    if isinstance(place, Path):
+        shutil.rmtree(place) if place.is_dir() else place.unlink(missing_ok=True)
+    elif place.exists():
+        system = place.filesystem
+        (system.delete_file if system.get_file_info(place.key).is_file else system.delete_dir)(place.key)
+
+
+@contextmanager
+def wrap_io_errors(action: str, place: AnyPath, advice: str = "") -> Iterator[None]:
+    """Turn a full disk, a missing permission or an unreachable bucket into one message."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number else str(error).rstrip(".")
+        raise UserError(f"Cannot {action} {place}: {cause}. {advice}".strip()) from error
+
+
+@cache
+def _connect(bucket: str, endpoint: str | None, region: str | None) -> Any:
+    from pyarrow import fs
+
+    if endpoint:  # many other stores refuse the trailing checksums that AWS's client sends by default
+        os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
+    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)

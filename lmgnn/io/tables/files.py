@@ -1,0 +1,150 @@
+"""A table from one file, or from the parts that a list, a folder or a pattern names."""
+
+import json
+import re
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from lmgnn.errors import UserError
+from lmgnn.io.formats import JSON, PARQUET, WORKBOOK, check_readable, file_kind
+from lmgnn.io.paths import (
+    AnyPath,
+    AnyPaths,
+    each_path,
+    for_arrow,
+    names_in,
+    open_stream,
+    size_of,
+    wrap_io_errors,
+)
+from lmgnn.io.tables.delimited import HEAD_BYTES, read_delimited, read_head
+from lmgnn.io.tables.json_files import read_json
+from lmgnn.io.tables.layout import EVERY_COLUMN, Layout
+from lmgnn.io.tables.limits import check_size
+from lmgnn.io.tables.table import TEXT, Table, plain
+from lmgnn.io.tables.workbooks import read_workbook
+
+PARQUET_MAGIC = b"PAR1"  # its first and its last bytes
+
+
+def read_table(places: AnyPaths, layout: Layout = EVERY_COLUMN) -> Table:
+    name = " and ".join(map(str, each_path(places)))
+    files: dict[AnyPath, str] = {}  # each with its path within the given folder
+    for place in each_path(places):
+        with wrap_io_errors("read", place):
+            files |= {file: str(file).removeprefix(str(place)) for file in _files(place)}
+            check_size(name, size=sum(size_of(file) for file in files if file_kind(file) not in PARQUET))
+    parts: list[Table] = []
+    for file, within in files.items():
+        with wrap_io_errors("read", file):
+            parts.append(_with_partitions(_read_file(file, layout), within))
+        check_size(name, sum(map(len, parts)), size=sum(part.cells.nbytes for part in parts))
+    return parts[0] if len(parts) == 1 else _concatenate(name, parts, layout)
+
+
+def read_column_names(file: AnyPath, layout: Layout) -> list[str]:
+    """Read no more of one file than its column names need."""
+    try:
+        if _is_parquet(file):
+            with parquet.ParquetFile(**for_arrow(file)) as reader:
+                return list(reader.schema_arrow.names)
+        with open_stream(file) as stream:
+            start = stream.read(HEAD_BYTES)
+        if file_kind(file) in JSON:
+            return list(json.loads(start.partition(b"\n")[0]))
+        return read_head(str(file), start, layout).names
+    except (ValueError, TypeError) as error:
+        raise UserError(f"Cannot read {file}: {error}") from error
+
+
+def _files(place: AnyPath) -> list[AnyPath]:
+    """Names that start with . or _ are other tools' notes, such as Spark's _SUCCESS."""
+    if place.exists() and not place.is_dir():
+        return [place]
+    if not place.exists() and "*" not in place.name:
+        raise UserError(f"{place} does not exist.")
+    folder, pattern = (place, "*") if place.exists() else (place.parent, place.name)
+    files = [folder / name for name in names_in(folder) if name[0] not in "._" and fnmatchcase(name, pattern)]
+    if not files:
+        raise UserError(f"{place} holds no file.")
+    return [file for each in files if size_of(each) for file in _files(each)] or files[:1]
+
+
+def _with_partitions(table: Table, path: str) -> Table:
+    """Folders named like `split=train` give a column, of text."""
+    cells = table.cells
+    for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", path):
+        value = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        if name not in table:
+            cells = cells.append_column(name, pa.repeat(pa.scalar(value, TEXT), len(cells)))
+    return replace(table, cells=cells)
+
+
+def _read_file(file: AnyPath, layout: Layout) -> Table:
+    kind = file_kind(file)
+    if kind in PARQUET or _is_parquet(file):
+        return _read_parquet(file)
+    check_readable(file)
+    if kind in WORKBOOK:
+        return read_workbook(file, layout)
+    if kind in JSON:
+        return read_json(file, layout)
+    return read_delimited(str(file), partial(open_stream, file), layout)
+
+
+def _is_parquet(file: AnyPath) -> bool:
+    with file.open("rb") as stream:
+        if stream.read(len(PARQUET_MAGIC)) != PARQUET_MAGIC:
+            return False
+        stream.seek(-len(PARQUET_MAGIC), 2)
+        return bool(stream.read() == PARQUET_MAGIC)
+
+
+def _read_parquet(file: AnyPath) -> Table:
+    try:
+        with parquet.ParquetFile(**for_arrow(file)) as reader:
+            groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+            check_size(
+                file,
+                reader.metadata.num_rows,
+                len(reader.schema_arrow),
+                sum(g.total_byte_size for g in groups),
+            )
+            return Table(str(file), cells := reader.read(), [(str(file), range(1, len(cells) + 1))])
+    except pa.ArrowException as error:
+        raise UserError(f"Cannot read {file} as Parquet: {error}") from error
+
+
+def _concatenate(name: str, parts: list[Table], layout: Layout) -> Table:
+    """Columns are matched by name. Those whose types differ between the parts become text, if they can."""
+    parts, columns = [part for part in parts if len(part)] or parts[:1], dict[str, pa.ChunkedArray]()
+    notes = [note for part in parts for note in part.notes]
+    names = {plain(each): each for part in parts[::-1] for each in part.cells.column_names if plain(each)}
+    if all(part.has_index and part.cells.column_names.count("") == 1 for part in parts):
+        names = {"": ""} | names
+    for column in names.values():
+        if not layout.reads(column):
+            columns[column] = pa.chunked_array([pa.nulls(sum(map(len, parts)))])
+            continue
+        if lacking := [part.name for part in parts if column not in part]:
+            notes.append(
+                f"{lacking[0]} has no column {column!r}, unlike other parts; its cells count as empty."
+            )
+        pieces = [part.column(column) if column in part else pa.nulls(len(part)) for part in parts]
+        kinds = {piece.type for piece in pieces if piece.null_count < len(piece)}
+        kind = kinds.pop() if len(kinds) == 1 else TEXT
+        try:
+            columns[column] = pa.chunked_array(
+                [p.cast(kind) if p.null_count < len(p) else pa.nulls(len(p), kind) for p in pieces]
+            )
+        except pa.ArrowException:
+            notes.append(
+                f"Column {column!r} has types that differ between the parts of {name}, and is left out."
+            )
+    origins = [origin for part in parts for origin in part.origins or [(part.name, range(1, len(part) + 1))]]
+    return Table(name, pa.table(columns), origins, notes, parts[0].has_header_row)

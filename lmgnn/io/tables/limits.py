@@ -1,0 +1,29 @@
+"""How large a table may be. docs/data.md lists the limits."""
+
+import psutil
+
+from lmgnn.errors import UserError
+from lmgnn.io.paths import in_units
+
+MAX_ROWS = 2**31 - 1  # nodes and rows of edges are numbered in 32 bits
+MAX_COLUMNS = 20_000
+LONGEST_ROW = 64 << 20  # bytes
+BYTES_OF_A_CELL = 16  # at least, in a Python list and then in Arrow
+MAX_BYTES = psutil.virtual_memory().total // 2
+
+
+def check_size(name: object, rows: int = 0, columns: int = 0, size: int = 0) -> None:
+    """A reader calls this with what it knows beforehand, and again as it goes."""
+    for count, limit, kind in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns")):
+        if count > limit:
+            raise UserError(f"{name} has more than {limit:,} {kind}, which is the limit.")
+    if size > MAX_BYTES:
+        raise UserError(
+            f"{name} takes more than {in_units(MAX_BYTES)}. The limit is half of this machine's memory."
+        )
+
+
+def check_cells(name: object, cells: int) -> None:
+    """For records, where a key takes memory also in the rows that lack it."""
+    if cells * BYTES_OF_A_CELL > MAX_BYTES:
+        check_size(name, size=cells * BYTES_OF_A_CELL)

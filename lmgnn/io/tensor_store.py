@@ -1,0 +1,88 @@
+"""A folder of safetensors files, each written whole and checked when it is read."""
+
+import json
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save_file
+
+from lmgnn.errors import UserError
+from lmgnn.io.paths import AnyPath, names_in, remove, wrap_io_errors, writing_whole
+from lmgnn.io.sharded import Array
+
+SUFFIX = ".safetensors"
+FACTS, CHECKSUM = "_facts", "_checksum"
+KEPT = "The checkpoint is kept, and the same command goes on from it."
+
+
+@dataclass(frozen=True)
+class Record:
+    arrays: dict[str, Array]
+    facts: Any = field(default_factory=dict)  # anything that JSON can hold
+
+
+@dataclass(frozen=True)
+class TensorStore:
+    folder: AnyPath
+
+    def names(self) -> list[str]:
+        with wrap_io_errors("read", self.folder):
+            files = names_in(self.folder)
+        return [name.removesuffix(SUFFIX) for name in files if name.endswith(SUFFIX)]
+
+    def save(self, name: str, item: Record) -> None:
+        arrays = {key: np.asarray(array, order="C") for key, array in item.arrays.items()}
+        arrays[FACTS] = np.frombuffer(json.dumps(item.facts).encode(), np.uint8)
+        arrays[CHECKSUM] = np.array([_checksum(arrays)], np.uint32)
+        with wrap_io_errors("write", self._file(name), KEPT), writing_whole(self._file(name)) as aside:
+            save_file(arrays, aside)
+
+    def load(self, name: str) -> Record | None:
+        """None, on a shelf that can spare it, for an item that has to be made again."""
+        with wrap_io_errors("read", self._file(name)):
+            content = self._file(name).read_bytes()
+        try:
+            arrays = load(content)
+            if arrays.pop(CHECKSUM)[0] == _checksum(arrays):
+                return Record(arrays, json.loads(arrays.pop(FACTS).tobytes()))
+        except (SafetensorError, KeyError):
+            pass
+        raise UserError(
+            f"{self._file(name)} is damaged. Delete that file; the same command then goes on from before it."
+        )
+
+    def find(self, name: str) -> Record | None:
+        """`load`, or None if the shelf has no such item."""
+        return self.load(name) if name in self.names() else None
+
+    def discard(self, name: str) -> None:
+        with wrap_io_errors("delete", self._file(name)):
+            remove(self._file(name))
+
+    def _file(self, name: str) -> AnyPath:
+        return self.folder / f"{name}{SUFFIX}"
+
+
+def _checksum(arrays: dict[str, Array]) -> int:
+    total = 0
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(
+            array.reshape(-1).data, zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
+        )
+    return total
+
+
+def files_in(folder: Path) -> dict[str, Array]:
+    """The bytes of each file by its path within the folder, as the object store can carry them."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): np.fromfile(path, np.uint8) for path in files}
+
+
+def write_files(folder: Path, files: dict[str, Array]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        content.tofile(folder / name)

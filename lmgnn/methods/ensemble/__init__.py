@@ -1,0 +1,1 @@
+"""The baselines, and the blend of a model with them."""

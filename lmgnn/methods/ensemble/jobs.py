@@ -1,0 +1,106 @@
+"""Jobs for the baselines and the blend: linear models, spreading, pooling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from lmgnn.data.dataset import Examples
+from lmgnn.data.targets import TargetType
+from lmgnn.graph.csr import Graph, View
+from lmgnn.io.sharded import Array, Ref, ShardedArray, indices, split_rows
+from lmgnn.methods.ensemble.label_propagation import Reach, spread, sums_around
+from lmgnn.methods.ensemble.linear import Linear, Matrix, fit_linear
+from lmgnn.methods.ensemble.members import EnsembleWeights, Members, fit_ensemble_weights
+from lmgnn.methods.ensemble.words import Vocabulary, count_words
+from lmgnn.training.labels import Labels
+from lmgnn.training.worker import Worker
+
+MAX_NODES, MAX_CELLS, MAX_WORD_WEIGHTS = 50_000, 2**22, 2**22
+
+
+@dataclass(frozen=True)
+class BaselineData:
+    """What a cheap model learns from and is chosen on: all of both splits, or a sample of a large one."""
+
+    task: TargetType
+    train: Examples
+    valid: Examples
+
+    @classmethod
+    def of(cls, task: TargetType, train: Examples, valid: Examples) -> "BaselineData":
+        most = min(MAX_NODES, max(MAX_CELLS // task.width, 2000))
+        return cls(task, train.sample(most), valid.sample(most))
+
+    def fit(self, worker: Worker, train: Matrix, valid: Matrix) -> Linear:
+        def judge(model: Linear) -> float:
+            return self.task.merit(worker.config.metric, model(valid), self.valid.labels)
+
+        return fit_linear(train, self.task.targets(self.train.labels), self.task, judge)
+
+
+def fit_on_rows(worker: Worker, examples: BaselineData, inputs: Sequence[ShardedArray]) -> Linear:
+    return examples.fit(worker, _joined(inputs, examples.train.rows), _joined(inputs, examples.valid.rows))
+
+
+def from_rows(worker: Worker, shard: range, inputs: Sequence[ShardedArray], model: Ref[Linear]) -> Array:
+    return _half(model.get()(_joined(inputs, indices(shard))))
+
+
+def fit_on_words(
+    worker: Worker, texts: Sequence[pa.Array], examples: BaselineData
+) -> tuple[Vocabulary, Linear]:
+    """`texts` are those of the training and of the validation examples."""
+    train, valid = map(count_words, texts)
+    vocabulary = Vocabulary.of(train, MAX_WORD_WEIGHTS // examples.task.width)
+    return vocabulary, examples.fit(worker, vocabulary(train), vocabulary(valid))
+
+
+def from_words(worker: Worker, texts: pa.Array, fitted: Ref[tuple[Vocabulary, Linear]]) -> Array:
+    vocabulary, model = fitted.get()
+    return _half(model(vocabulary(count_words(texts))))
+
+
+def spread_columns(
+    worker: Worker,
+    columns: slice,
+    graph: Ref[Graph],
+    view: View,
+    labels: Labels,
+    reach: Reach,
+    cut: list[range],
+) -> list[Array]:
+    """These classes' shares around each node: a float16 tile for each shard, for one decay after another."""
+    values = torch.cat([labels.filled(indices(shard))[:, columns].contiguous() for shard in cut])
+    known = torch.zeros(len(values)).index_fill_(0, torch.tensor(labels.rows()), 1)
+    values, known, prior = (t.to(worker.device) for t in (values, known, torch.tensor(labels.prior[columns])))
+    shares = spread(graph.get(), view, values, known, reach, prior)
+    return [tile for each in shares for tile in split_rows(each.half().cpu().numpy(), cut)]
+
+
+def masses(worker: Worker, view: View, graph: Ref[Graph], labels: Labels, reach: Reach) -> list[Array]:
+    """For each decay, [nodes, 1]: the weight that those shares are a mean over."""
+    known = (
+        torch.zeros(graph.get().num_nodes).index_fill_(0, torch.tensor(labels.rows()), 1).to(worker.device)
+    )
+    sums = sums_around(graph.get(), view, known.new_empty(len(known), 0), known, reach)
+    return [each.cpu().numpy() for each in sums]
+
+
+def fit_weights(worker: Worker, valid: Examples, terms: Members, leaders: list[str]) -> EnsembleWeights:
+    assert worker.config.metric is not None
+    return fit_ensemble_weights(terms, leaders, valid, worker.config.metric)
+
+
+def pool(worker: Worker, shard: range, terms: Members, mixture: EnsembleWeights) -> Array:
+    return terms.pooled(indices(shard), mixture)
+
+
+def _joined(inputs: Sequence[ShardedArray], nodes: Array) -> Array:
+    return np.concatenate([rows.take(nodes) for rows in inputs], axis=1, dtype=np.float32)
+
+
+def _half(logits: Array) -> Array:
+    return logits.clip(-1e4, 1e4).astype(np.float16)

@@ -1,0 +1,82 @@
+"""Logistic regression, with its penalty chosen on validation nodes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.data.targets import TargetType
+from lmgnn.io.sharded import Array
+
+PENALTIES = (3, 0.3, 0.03, 0.003)  # on rows of about unit length, against the summed loss
+Matrix = Any  # [nodes, width] in float32: NumPy's, or SciPy's sparse rows
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Array  # [width, classes]
+    bias: Array
+
+    def __call__(self, x: Matrix) -> Array:
+        return np.asarray(_times(x, torch.tensor(self.weight)).numpy() + self.bias)
+
+
+def fit_linear(x: Matrix, targets: Tensor, task: TargetType, judge: Callable[[Linear], float]) -> Linear:
+    """Each penalty starts from the result of the one before, until `judge` finds a model worse."""
+    centre, scale = np.zeros(x.shape[1], np.float32), 1.0
+    if isinstance(x, np.ndarray):
+        centre = x.mean(axis=0)
+        scale = float(np.sqrt(x.var(axis=0).sum())) or 1.0
+        x = (x - centre) / scale
+    weight, bias = torch.zeros(x.shape[1], task.width), torch.zeros(task.width)
+    terms, scored = len(targets) * task.answers, list[tuple[float, Linear]]()
+    for penalty in PENALTIES:
+
+        def loss(penalty: float = penalty) -> Tensor:
+            fit = task.losses(_Product.apply(x, weight) + bias, targets).mean()
+            return fit + penalty / 2 / terms * weight.square().sum()
+
+        minimise(loss, [weight, bias], steps=40)
+        unscaled = weight.detach().numpy() / scale
+        model = Linear(unscaled, bias.detach().numpy() - centre @ unscaled)
+        scored.append((judge(model), model))
+        if scored[-1][0] < max(score for score, _ in scored) - 0.002:
+            break
+    return max(scored, key=lambda each: each[0])[1]
+
+
+@torch.enable_grad()
+def minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -> None:
+    """A convex loss, by L-BFGS, in place."""
+    optimizer = torch.optim.LBFGS(
+        [each.requires_grad_() for each in parameters],
+        max_iter=steps,
+        tolerance_change=1e-7,
+        history_size=10,
+        line_search_fn="strong_wolfe",
+    )
+
+    def evaluate() -> Tensor:
+        optimizer.zero_grad()
+        (value := loss()).backward()
+        return value.detach()
+
+    optimizer.step(evaluate)
+
+
+def _times(x: Matrix, weight: Tensor) -> Tensor:
+    return torch.from_numpy(x) @ weight if isinstance(x, np.ndarray) else torch.from_numpy(x @ weight.numpy())
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Matrix, weight: Tensor) -> Tensor:
+        ctx.x = x
+        return _times(x, weight.detach())
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, _times(ctx.x.T, gradients[0])

@@ -1,0 +1,85 @@
+"""Several predictions as one: a weighted sum of their logits, with one weight for each."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.config import Metric
+from lmgnn.data.dataset import Examples
+from lmgnn.data.targets import TargetType
+from lmgnn.graph.csr import Graph
+from lmgnn.io.sharded import Array, Ref, ShardedArray
+from lmgnn.methods.ensemble.label_propagation import NEIGHBOURS
+from lmgnn.methods.ensemble.linear import minimise
+
+EnsembleWeights = dict[str, float]  # the weight of each term
+MODEL, EMBEDDINGS, WORDS = "best phase", "embeddings", "words"
+PATTERN, BY_DEGREE, PRIOR = "pattern of neighbours", "neighbours by degree", "class frequency"
+FLOOR = 0.02  # a class that no neighbour has is unlikely, not impossible
+PULL = 4.0  # towards the first guess, against the summed loss
+SCALES = (0.5, 1, 2, 4)
+BOOSTS = (0.25, 0.5, 0.75, 1.0)  # of rare classes
+
+
+@dataclass(frozen=True)
+class Members:
+    task: TargetType
+    graph: Ref[Graph]
+    prior: Array  # [classes]: the share of the training nodes in each
+    logits: Mapping[str, ShardedArray]
+    shares: Mapping[str, ShardedArray] = field(default_factory=dict)  # of each class around a node
+
+    def take(self, nodes: Array) -> Iterator[tuple[str, Tensor]]:
+        """Each term by its name, as logits [nodes, classes]."""
+        for name, rows in self.logits.items():
+            yield name, torch.from_numpy(rows.take(nodes)).float()
+        for name, rows in self.shares.items():
+            yield name, (term := self.task.logits(torch.from_numpy(rows.take(nodes)).float(), FLOOR))
+            if name == NEIGHBOURS:  # many of them say more than few
+                offsets = self.graph.get().offsets
+                degrees = torch.from_numpy(offsets[nodes + 1] - offsets[nodes])
+                yield BY_DEGREE, term * degrees.log1p()[:, None] / 2
+        yield PRIOR, self.task.logits(torch.tensor(self.prior), 1e-6).expand(len(nodes), -1)
+
+    def pooled(self, nodes: Array, mixture: EnsembleWeights) -> Array:
+        total = torch.zeros(len(nodes), self.task.width)
+        for name, term in self.take(nodes):
+            total.add_(term, alpha=mixture.get(name, 0.0))
+        return total.numpy()
+
+
+def fit_ensemble_weights(
+    terms: Members, leaders: Collection[str], valid: Examples, metric: Metric
+) -> EnsembleWeights:
+    """The weights with the least loss on `valid`, unless one term alone is better by `metric`.
+
+    Few nodes cannot set many weights, but they can tell which of the `leaders` predicts well by itself. So
+    the first guess is mostly those, each at each scale by its likelihood.
+    """
+    names, parts = zip(*terms.take(valid.rows), strict=True)
+    stacked, targets = torch.stack(parts, dim=-1), terms.task.targets(valid.labels)
+
+    def misfit(weights: Tensor) -> Tensor:
+        """The negative log-likelihood."""
+        return terms.task.losses(stacked @ weights, targets).sum() * terms.task.answers
+
+    alone = torch.eye(len(names))
+    singles = torch.stack([scale * alone[names.index(name)] for name in leaders for scale in SCALES])
+    usual = torch.tensor([0.6 if name == MODEL else 0.2 * (name in terms.logits) for name in names])
+    first = 0.7 * torch.stack([-misfit(each) for each in singles]).softmax(dim=0) @ singles + 0.3 * usual
+    fitted = first.clone()
+
+    def loss() -> Tensor:
+        return (misfit(fitted) + PULL * (fitted - first).square().sum()) / len(valid)
+
+    minimise(loss, [fitted], steps=60)
+    boosts = BOOSTS if metric.endswith("f1") else ()  # the likeliest class is not the best guess for F1
+    candidates = [fitted.detach() - boost * alone[names.index(PRIOR)] for boost in (0, *boosts)]
+    best = max(
+        [*candidates, *alone],
+        key=lambda each: terms.task.merit(metric, (stacked @ each).numpy(), valid.labels),
+    )
+    return dict(zip(names, np.round(best.tolist(), 6).tolist(), strict=True))

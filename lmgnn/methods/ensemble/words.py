@@ -1,0 +1,43 @@
+"""TF-IDF of whole texts. It sees what the encoder cuts off, and names that mean nothing to it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from lmgnn.io.sharded import Array
+from lmgnn.methods.ensemble.linear import Matrix
+
+UNSPACED = r"\u3040-\u9fff"  # in Chinese and Japanese, a character counts as a word
+MARKS = r"\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0970-\u0eff"  # accents and vowel signs
+WORD = rf"[{UNSPACED}]|(?:[^\W_{UNSPACED}]|[{MARKS}])+"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Words by their hashes, so that it is numbers alone."""
+
+    hashes: Array
+    rarity: Array  # the inverse document frequency
+
+    @classmethod
+    def of(cls, counts: Matrix, most: int) -> "Vocabulary":
+        """The commonest words among those that several texts have."""
+        hashes, texts = np.unique(counts.indices, return_counts=True)
+        kept = np.sort(np.argsort(-texts, kind="stable")[: min(most, (texts > 1).sum())])
+        return cls(hashes[kept], (np.log((1 + counts.shape[0]) / (1 + texts[kept])) + 1).astype(np.float32))
+
+    def __call__(self, counts: Matrix) -> Matrix:
+        """[texts, words]: (1 + log count) * rarity, in rows of unit length."""
+        x = counts[:, self.hashes]
+        x.data = (1 + np.log(x.data)) * self.rarity[x.indices]
+        rows = np.arange(x.shape[0]).repeat(np.diff(x.indptr))
+        x.data /= np.sqrt(np.bincount(rows, x.data**2))[rows]
+        return x
+
+
+def count_words(texts: pa.Array) -> Matrix:
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    counter = HashingVectorizer(token_pattern=WORD, alternate_sign=False, norm=None, dtype=np.float32)
+    return counter.transform(text.as_py() for text in texts)

@@ -1,0 +1,20 @@
+"""`method=finetune` and `glem` (Zhao et al., 2023): the encoder, tuned through a linear head."""
+
+import torch
+from torch import Tensor, nn
+
+from lmgnn.io.sharded import Array
+from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective
+from lmgnn.training.worker import Worker
+
+
+class ThroughLinearHead(EncoderObjective):
+    """`finetune` and `glem`: a linear head, against the labels as they are."""
+
+    def __init__(self, worker: Worker, job: EncoderJob) -> None:
+        super().__init__(worker, job)
+        torch.manual_seed(worker.key(0))
+        self.head = nn.Linear(job.gnn.shape.inputs, job.gnn.shape.outputs).to(worker.device)
+
+    def logits(self, nodes: Array, key: int) -> Tensor:
+        return self.head(self.vectors(nodes, self.encoder))

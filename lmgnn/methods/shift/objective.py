@@ -1,0 +1,43 @@
+"""A method against distribution shift within an objective: it sees the global batch, whatever the workers."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lmgnn.config.variants import load_class
+from lmgnn.io.sharded import Array
+from lmgnn.methods.shift.debiaser import Debiaser, GlobalBatch
+from lmgnn.training.loop import Step
+from lmgnn.training.worker import GNNJob, Worker
+
+
+def build_debiaser(worker: Worker, job: GNNJob, output: nn.Linear | None = None) -> Debiaser | None:
+    """Build the debiaser that the config names, if any. `output` is as in `Debiaser.build`."""
+    path = worker.config.debias.spec.path
+    return load_class(path).build(worker, job, output).to(worker.device) if path else None
+
+
+def debiased_loss(
+    debiaser: Debiaser,
+    worker: Worker,
+    job: GNNJob,
+    batch: Array,
+    mine: Array,
+    outputs: Mapping[str, Tensor],
+    step: Step,
+) -> Tensor:
+    """This rank's part. `outputs` have the rows `mine` of the batch, and hold `logits` and `hidden`.
+
+    Only examples with a label of their own count.
+    """
+    whole = worker.ranks.gathered(torch.cat(list(outputs.values()), dim=1), mine, len(batch))
+    if not len(gold := np.flatnonzero(job.labels.is_gold(batch))):
+        return whole.sum() * 0
+    widths = [each.shape[1] for each in outputs.values()]
+    parts = dict(zip(outputs, whole[gold].split(widths, dim=1), strict=True))
+    places = torch.tensor(np.searchsorted(job.labels.gold.get().rows, batch[gold]), device=whole.device)
+    targets = job.labels.take(batch[gold]).to(whole)
+    seen = GlobalBatch(places, parts.pop("logits"), targets, parts.pop("hidden"), step.epoch, extras=parts)
+    return debiaser(seen) / worker.ranks.size

@@ -1,1 +1,0 @@
-"""Encoders and GNN backbones: plain modules that know nothing of Ray."""

@@ -1,0 +1,1 @@
+"""The GNNs that give each node an output."""

@@ -1,0 +1,56 @@
+"""Dropout in one pass and without a stored mask. On a CPU, torch's own costs more than the layer after it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor, nn
+
+from lmgnn.io.sharded import Array
+
+
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(x, self.p) if self.training else x
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    if rate in (0, 1) or x.is_cuda:
+        return nn.functional.dropout(x, rate)
+    wide = x.float() if x.itemsize == 2 else x  # numba has no 16-bit floats
+    return _Masked.apply(wide, rate, int(torch.randint(2**62, ()))).to(x.dtype)
+
+
+def replace_dropout(model: nn.Module) -> None:
+    """Put `Dropout` wherever `model` has torch's."""
+    for name, part in list(model.named_modules()):
+        if type(part) is nn.Dropout:
+            model.set_submodule(name, Dropout(part.p).train(part.training))
+
+
+class _Masked(torch.autograd.Function):
+    """The mask is a hash of a key and the position, so the backward pass can make it again."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rate: float, key: int) -> Tensor:
+        ctx.rate, ctx.key = rate, key
+        masked = torch.empty(x.shape, dtype=x.dtype)
+        _mask(x.detach().contiguous().numpy().ravel(), masked.numpy().ravel(), rate, key)
+        return masked
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return _Masked.apply(gradients[0], ctx.rate, ctx.key), None, None
+
+
+@njit(cache=True, nogil=True)
+def _mask(values: Array, masked: Array, rate: float, key: int) -> None:
+    """MurmurHash3's 32-bit finaliser, which vectorises, with half of the key mixed in at each multiply."""
+    u32 = np.uint32
+    threshold, scale = u32(rate * 2**32), np.float32(1 / (1 - rate))
+    for i in range(len(values)):
+        bits = u32(u32(i) + u32(key))
+        bits = u32(u32(bits ^ (bits >> u32(16))) * u32(0x85EBCA6B))
+        bits = u32(u32(bits ^ (bits >> u32(13)) ^ u32(key >> 32)) * u32(0xC2B2AE35))
+        masked[i] = values[i] * (scale if bits >= threshold else np.float32(0))

@@ -1,0 +1,1 @@
+"""Pretrained transformers: loading, tokenising, pooling and the choice of tuned weights."""

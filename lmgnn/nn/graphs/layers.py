@@ -1,0 +1,93 @@
+"""Message passing in a batch of small graphs. Edge features are added to the messages (Hu et al., 2020)."""
+
+import torch
+from torch import Tensor, nn
+
+from lmgnn.config import GNNConfig
+from lmgnn.config.variants import load_class
+from lmgnn.graph.batching import GraphBatch
+from lmgnn.nn.dropout import Dropout
+from lmgnn.nn.layers import norm
+
+
+class Messages(nn.Module):
+    """sum_j w_ij m_ij, where m_ij is x_j, or with edge features ReLU(x_j + E e_ij)."""
+
+    def __init__(self, width: int, edge_features: int) -> None:
+        super().__init__()
+        self.edge = nn.Linear(edge_features, width) if edge_features else None
+
+    def forward(self, x: Tensor, batch: GraphBatch, weights: Tensor | None = None) -> Tensor:
+        messages = x.index_select(0, batch.src)
+        if self.edge is not None:
+            messages = (messages + self.edge(batch.edge_features)).relu()
+        for each in (weights, batch.edge_weights):
+            messages = messages if each is None else messages * each[:, None]
+        return torch.zeros_like(x).index_add(0, batch.dst, messages)
+
+
+class GIN(nn.Module):
+    """MLP((1 + eps) x_i + sum_j m_ij) (Xu et al., 2019)."""
+
+    def __init__(self, edge_features: int, config: GNNConfig) -> None:
+        super().__init__()
+        width = config.hidden
+        self.messages, self.eps = Messages(width, edge_features), nn.Parameter(torch.zeros(1))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 2 * width), norm(2 * width, config), nn.ReLU(), nn.Linear(2 * width, width)
+        )
+
+    def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
+        return self.mlp((1 + self.eps) * x + self.messages(x, batch))
+
+
+class GCN(nn.Module):
+    """t_i / g_i + sum_j m_ij / sqrt(g_i g_j), with messages from t = W x + b, and g the out-degree + 1."""
+
+    def __init__(self, edge_features: int, config: GNNConfig) -> None:
+        super().__init__()
+        self.messages = Messages(config.hidden, edge_features)
+        self.linear = nn.Linear(config.hidden, config.hidden)
+
+    def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
+        x, scale = self.linear(x), (_count(batch.src, x) + 1).rsqrt()
+        return x * scale.square()[:, None] + self.messages(x, batch, scale[batch.src] * scale[batch.dst])
+
+
+class SAGE(nn.Module):
+    """W [x_i, mean_j m_ij] + b."""
+
+    def __init__(self, edge_features: int, config: GNNConfig) -> None:
+        super().__init__()
+        self.messages = Messages(config.hidden, edge_features)
+        self.linear = nn.Linear(2 * config.hidden, config.hidden)
+
+    def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
+        means = self.messages(x, batch) / _count(batch.dst, x).clamp(min=1)[:, None]
+        return self.linear(torch.cat([x, means], dim=1))
+
+
+def build_layer(edge_features: int, config: GNNConfig) -> nn.Module:
+    layer: nn.Module = load_class(str(config.spec.graph_layer))(edge_features, config)
+    return layer
+
+
+class NodeStates(nn.Module):
+    """A linear map of the inputs, then layers with normalisation, dropout and, between them, ReLU."""
+
+    def __init__(self, inputs: int, edge_features: int, config: GNNConfig) -> None:
+        super().__init__()
+        self.input = nn.Sequential(Dropout(config.input_dropout), nn.Linear(inputs, config.hidden))
+        self.layers = nn.ModuleList(build_layer(edge_features, config) for _ in range(config.layers))
+        self.norms = nn.ModuleList(norm(config.hidden, config) for _ in range(config.layers))
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, batch: GraphBatch) -> Tensor:
+        x = self.input(batch.x)
+        for number, (layer, normalise) in enumerate(zip(self.layers, self.norms, strict=True)):
+            x = self.dropout(normalise(layer(x.relu() if number else x, batch)))
+        return x
+
+
+def _count(ends: Tensor, x: Tensor) -> Tensor:
+    return torch.bincount(ends, minlength=len(x)).to(x)

@@ -1,0 +1,108 @@
+"""Models of whole graphs: node states, pooled, and a linear map. PyG is slow to import, so it waits."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from lmgnn.config import DebiasConfig, GNNConfig
+from lmgnn.graph.batching import GraphBatch
+from lmgnn.nn.backbones.base import Shape
+from lmgnn.nn.graphs.layers import Messages, NodeStates, build_layer
+from lmgnn.nn.layers import Activation
+
+
+@dataclass(frozen=True)
+class Readout:
+    logits: Tensor  # [graphs, outputs]
+    vectors: Tensor  # [graphs, width], from which they come
+    penalty: Tensor  # [graphs], which the model adds to each one's loss
+    extras: dict[str, Tensor] = field(default_factory=dict)  # each [graphs, any width], for a method's loss
+
+
+class GraphNetwork(nn.Module):
+    def __init__(self, shape: Shape, config: GNNConfig, debias: DebiasConfig) -> None:
+        super().__init__()
+        self.config, self.states = config, NodeStates(shape.inputs, shape.edge_features, config)
+        self.diffpool = DiffPool(shape.edge_features, config) if config.pooling == "diffpool" else None
+        levels = 1 + len(config.clusters) if self.diffpool else 1
+        self.output = nn.Linear(levels * config.hidden, shape.outputs)
+
+    def forward(self, batch: GraphBatch) -> Readout:
+        states = self.states(batch)
+        if self.diffpool is None:
+            vectors, penalty = pool(states, batch, self.config.pooling), states.new_zeros(batch.count)
+        else:
+            levels, penalty = self.diffpool(states, batch)
+            pooled = [pool(states, batch, "mean"), *(level.amax(dim=1) for level in levels)]
+            vectors = torch.cat(pooled, dim=1)
+        return Readout(self.output(vectors), vectors, self.config.cluster_loss * penalty)
+
+
+class ClusterNetwork(nn.Module):
+    """StableGNN's: one level of DiffPool, whose clusters lie side by side, each in its own columns."""
+
+    def __init__(self, shape: Shape, config: GNNConfig, debias: DebiasConfig) -> None:
+        super().__init__()
+        self.states = NodeStates(shape.inputs, shape.edge_features, config)
+        self.layer = build_layer(shape.edge_features, config)
+        self.assignment = nn.Linear(config.hidden, debias.clusters)
+        self.output = nn.Linear(debias.clusters * config.hidden, shape.outputs)
+
+    def forward(self, batch: GraphBatch) -> Readout:
+        states = self.states(batch)
+        shares = self.assignment(self.layer(states, batch).relu()).softmax(dim=1)
+        vectors = (_padded(shares, batch).mT @ _padded(states, batch)).flatten(1) * shares.shape[1] ** -0.5
+        return Readout(self.output(vectors), vectors, vectors.new_zeros(batch.count))
+
+
+class DiffPool(nn.Module):
+    """Ying et al. (2018): soft clusters S give X' = S^T X and A' = S^T A S, level after level."""
+
+    def __init__(self, edge_features: int, config: GNNConfig) -> None:
+        from torch_geometric.nn import DenseSAGEConv
+
+        super().__init__()
+        width, (first, *later) = config.hidden, config.clusters
+        self.layer, self.first = build_layer(edge_features, config), nn.Linear(width, first)
+        self.assignments = nn.ModuleList(DenseSAGEConv(width, count) for count in later)
+        self.layers = nn.ModuleList(DenseSAGEConv(width, width) for _ in config.clusters)
+        self.activations = nn.ModuleList(Activation(width, config) for _ in config.clusters)
+        self.neighbours = Messages(first, 0)
+
+    def forward(self, states: Tensor, batch: GraphBatch) -> tuple[list[Tensor], Tensor]:
+        """Each level's clusters, [graphs, clusters, width], and each graph's link and entropy losses."""
+        shares = self.first(self.layer(states, batch).relu()).softmax(dim=1)
+        x, s, reached = (_padded(each, batch) for each in (states, shares, self.neighbours(shares, batch)))
+        sizes = torch.bincount(batch.graph_of, minlength=batch.count).to(x)
+        squares = torch.bincount(batch.graph_of[batch.dst], minlength=batch.count).to(x)  # ||A||^2
+        levels, penalty = [], x.new_zeros(batch.count)
+        for number, (layer, activation) in enumerate(zip(self.layers, self.activations, strict=True)):
+            x, adjacency = s.mT @ x, s.mT @ reached
+            # ||A - S S^T||, without the matrix of all pairs of nodes
+            misfit = (
+                squares
+                - 2 * adjacency.diagonal(dim1=1, dim2=2).sum(dim=1)
+                + (s.mT @ s).square().sum(dim=(1, 2))
+            )
+            entropy = -(s * (s + 1e-12).log()).sum(dim=(1, 2))
+            penalty = penalty + ((number == 0) * misfit.clamp(min=1e-6).sqrt() + entropy) / sizes
+            levels.append(x := activation(layer(x, adjacency).flatten(0, 1)).view_as(x))
+            if number < len(self.assignments):
+                s = self.assignments[number](x, adjacency).softmax(dim=2)
+                sizes = torch.full_like(sizes, x.shape[1])
+                reached = adjacency @ s
+        return levels, penalty
+
+
+def pool(x: Tensor, batch: GraphBatch, reduce: str) -> Tensor:
+    from torch_geometric.utils import scatter
+
+    return scatter(x, batch.graph_of, dim_size=batch.count, reduce=reduce)
+
+
+def _padded(x: Tensor, batch: GraphBatch) -> Tensor:
+    """[graphs, nodes of the largest, width], with zeros after a graph's own."""
+    from torch_geometric.utils import to_dense_batch
+
+    return to_dense_batch(x, batch.graph_of, batch_size=batch.count)[0] if batch.count else x[:, None]

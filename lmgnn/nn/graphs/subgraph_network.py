@@ -1,0 +1,73 @@
+"""CIGA's network (Chen et al., 2022): one GNN scores the edges, and another predicts from the best."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from lmgnn.config import DebiasConfig, GNNConfig
+from lmgnn.graph.batching import GraphBatch
+from lmgnn.nn.backbones.base import Shape
+from lmgnn.nn.graphs.layers import NodeStates
+from lmgnn.nn.graphs.network import Readout, pool
+
+
+class SubgraphNetwork(nn.Module):
+    def __init__(self, shape: Shape, config: GNNConfig, debias: DebiasConfig) -> None:
+        super().__init__()
+        width, self.pooling, self.debias = config.hidden, config.pooling, debias
+        self.featuriser = NodeStates(shape.inputs, shape.edge_features, config)
+        self.scorer = _mlp(2 * width, 1)
+        inputs = shape.inputs if debias.input == "raw" else width
+        self.classifier = NodeStates(inputs, shape.edge_features, config)
+        self.output = _mlp(width, shape.outputs)
+        if debias.version == 2:
+            one_layer = config.model_copy(update={"layers": 1})
+            self.rest = None if debias.detach else NodeStates(inputs, shape.edge_features, one_layer)
+            self.spurious = nn.Sequential(_mlp(width, shape.outputs), nn.Linear(shape.outputs, shape.outputs))
+
+    def edge_scores(self, batch: GraphBatch, states: Tensor | None = None) -> Tensor:
+        """With a mean of 0 and a variance of 1 in each graph. Free scores grow until no gradient passes."""
+        states = self.featuriser(batch) if states is None else states
+        ends = [states.index_select(0, end) for end in (batch.src, batch.dst)]
+        return standardised(self.scorer(torch.cat(ends, dim=1))[:, 0], batch.graph_of[batch.dst])
+
+    def forward(self, batch: GraphBatch) -> Readout:
+        """The choice of edges has no gradient. The scorer learns since it also weighs their messages."""
+        states = self.featuriser(batch)
+        scores = self.edge_scores(batch, states)
+        chosen = best_edges(scores, batch.graph_of[batch.dst], self.debias.ratio)
+        batch = batch if self.debias.input == "raw" else replace(batch, x=states)
+        invariant, nodes = batch.only(chosen, scores.sigmoid())
+        vectors, extras = pool(self.classifier(invariant), invariant, self.pooling), {}
+        if self.training:
+            of_states = self.debias.contrast == "feat"
+            extras["contrasted"] = pool(states[nodes], invariant, "sum") if of_states else vectors
+        if self.training and self.debias.version == 2:
+            spurious = batch.only(~chosen, (-scores).sigmoid())[0]
+            rest = pool((self.rest or self.classifier)(spurious), spurious, self.pooling)
+            extras["spurious"] = self.spurious(rest.detach() if self.debias.detach else rest)
+        return Readout(self.output(vectors), vectors, vectors.new_zeros(batch.count), extras)
+
+
+def standardised(scores: Tensor, graphs: Tensor) -> Tensor:
+    counts = graphs.bincount().to(scores)
+
+    def mean(values: Tensor) -> Tensor:
+        return torch.zeros_like(counts).index_add(0, graphs, values)[graphs] / counts[graphs]
+
+    centred = scores - mean(scores)
+    return centred * (mean(centred.square()) + 1e-5).rsqrt()
+
+
+def best_edges(scores: Tensor, graphs: Tensor, ratio: float) -> Tensor:
+    """Which edges are among the ceil(ratio * edges) highest of their graph. `graphs` ascends."""
+    order = scores.detach().argsort(descending=True, stable=True)
+    order, counts = order[graphs[order].argsort(stable=True)], graphs.bincount()
+    ranks = torch.arange(len(order), device=order.device) - (counts.cumsum(0) - counts)[graphs]
+    is_best = ranks < (ratio * counts.double() - 1e-9)[graphs]
+    return torch.zeros_like(is_best).index_put_((order,), is_best)
+
+
+def _mlp(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, 2 * inputs), nn.ReLU(), nn.Linear(2 * inputs, outputs))

@@ -1,0 +1,202 @@
+"""The stages that compute an array with a row per node. What the cache or the checkpoint has is loaded."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from lmgnn.artifacts.checkpoint import Checkpoint
+from lmgnn.config.variants import load_class
+from lmgnn.data.dataset import Dataset
+from lmgnn.distributed.group import ConsumedList, Group
+from lmgnn.errors import UserError
+from lmgnn.inference import forward, jobs
+from lmgnn.inference.propagation import hops_of, votes_of
+from lmgnn.io.cache import Cache
+from lmgnn.io.digest import digest
+from lmgnn.io.sharded import Array, Ref, ShardedArray, StridedArray, row_shards
+from lmgnn.io.tensor_store import Record, TensorStore
+from lmgnn.nn.encoders.fingerprint import Fingerprint
+from lmgnn.nn.encoders.tokens import Tokens
+from lmgnn.report.console import ConsoleLog
+from lmgnn.tasks.task import Task
+from lmgnn.training.labels import Labels
+from lmgnn.training.weights import Weights
+from lmgnn.training.worker import GNNState, Inputs
+
+Shards = Iterable[Ref[Array]]
+
+
+@dataclass(frozen=True)
+class RunStorage:
+    """Where work is saved: the run's own in the checkpoint, and what others can use in the cache."""
+
+    checkpoint: Checkpoint
+    cache: Cache | None = None
+
+    def state(self) -> object:
+        """It changes whenever more is saved."""
+        return self.checkpoint.names(), self.cache and self.cache.saves
+
+
+class Arrays:
+    def __init__(
+        self, group: Group, data: Dataset, gold: Labels, kept: RunStorage, display: ConsoleLog
+    ) -> None:
+        self.group, self.config, self.display = group, group.config, display
+        self.checkpoint, self.cache = kept.checkpoint, kept.cache
+        self.data, self.num_nodes = data, data.graph.num_nodes
+        self.shards = row_shards(self.num_nodes)
+        self.graph = group.put(data.graph)
+        self.encoder = None if data.texts is None else self._load_encoder()
+        stored = {key: group.put(graph) for key, graph in {id(g): g for g in data.messages.values()}.items()}
+        self.inputs = Inputs(
+            self.graph,
+            tokens=None if data.texts is None else self._tokenize(data.texts),
+            node_features=None
+            if data.node_features is None
+            else ShardedArray.of(data.node_features, group.put),
+            votes=self._label_votes(gold) if self.config.gnn.label_hops else None,
+            pairs=group.put(data.pairs) if data.pairs else None,
+            ptr=None if data.ptr is None else group.put(data.ptr),
+            messages={split: stored[id(graph)] for split, graph in data.messages.items()},
+            visible=gold.visible,
+            environments=None if data.environments is None else group.put(data.environments),
+            sides=None if data.sides is None else group.put(data.sides),
+        )
+        self.task: Task = load_class(self.config.task_spec.path)(group, data, self.inputs, gold)
+
+    def embed(self, phase: int, encoder: Ref[Weights] | None) -> ShardedArray:
+        """With the weights that this phase ended on, or as pretrained."""
+        if self.inputs.tokens is None:
+            assert self.inputs.node_features is not None
+            return self.inputs.node_features
+
+        def compute(numbers: list[int]) -> Shards:
+            return self.group.map(jobs.embed, [self.shards[n] for n in numbers], self.inputs, encoder)
+
+        shelf = self.checkpoint if encoder else self._shared("embeddings", self._embeddings_key)
+        return self._kept("embed", shelf, f"phase{phase}-embeddings", compute)
+
+    def hop_features(self, vectors: ShardedArray, pretrained: bool) -> ShardedArray:
+        """[nodes, hops + 1, width]: X, PX, ..., P^hops X."""
+        hops, graph = self.config.gnn.hops, self.data.graph
+        if pretrained and self.cache and self.cache.writable:
+            shelf = self.cache.shelf("hops", self._embeddings_key, graph.offsets, graph.neighbours, hops)
+            compute = _from_whole(lambda: hops_of(self.group, self.graph, vectors, hops, StridedArray))
+            return self._kept("hop features", shelf, "hops", compute, StridedArray)
+        with self.stage("hop features"):
+            return hops_of(self.group, self.graph, vectors, hops, StridedArray)
+
+    def hop_labels(self, labels: Labels) -> ShardedArray:
+        """[nodes, hops + 1, classes]: Y, PY, ..., P^hops Y."""
+        with self.stage("hop labels"):
+            rows = self.rows(self.group.map(jobs.label_rows, self.shards, labels))
+            return hops_of(self.group, self.graph, rows, self.config.ld.hops)
+
+    def logits(self, phase: int, state: GNNState, features: Callable[[], ShardedArray]) -> ShardedArray:
+        """The GNN's, for every example. `features` is called only if the checkpoint lacks them."""
+        compute = _from_whole(lambda: self.task.predict(state, features()))
+        return self._kept(
+            "infer", self.checkpoint, f"phase{phase}-logits", compute, count=self.data.num_examples
+        )
+
+    def rows(self, shards: Shards) -> ShardedArray:
+        return ShardedArray(list(shards), self.num_nodes)
+
+    def text_shards(self) -> ConsumedList[pa.Array]:
+        assert self.data.texts is not None
+        return forward.text_shards(self.data.texts)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        outer = self.group.watcher
+        with self.display.stage(name) as self.group.watcher:
+            yield
+        self.group.watcher = outer
+
+    def _load_encoder(self) -> Fingerprint:
+        """On every worker, so that one that cannot reach it, or has another version, is found at once."""
+        with self.stage("load encoder"):
+            found = [
+                each.get() for each in self.group.map_by_rank(jobs.describe_encoder, range(self.group.size))
+            ]
+        if len({each.content for each in found}) > 1:
+            raise UserError(f"The workers' machines have different versions of {self.config.encoder.name}.")
+        self.checkpoint.expect({"digests.encoder": found[0].content})
+        self.display.say(f"Encoder: {found[0].description}.")
+        return found[0]
+
+    def _tokenize(self, texts: pa.Array) -> Ref[Tokens]:
+        shelf, name = self._shared("tokens", self._tokens_key), "phase0-tokens"
+        if item := shelf.find(name):
+            tokens = Tokens(item.arrays["ids"], item.arrays["offsets"], item.facts["truncated"])
+        else:
+            with self.stage("tokenize"):
+                parts = self.text_shards()
+                tokens = Tokens.join([part.get() for part in self.group.map(jobs.tokenize, parts)])
+            shelf.save(
+                name, Record({"ids": tokens.ids, "offsets": tokens.offsets}, {"truncated": tokens.truncated})
+            )
+        if self.encoder and 2 * (tokens.ids == self.encoder.unknown_token).sum() > len(tokens.ids):
+            raise UserError(
+                f"{self.config.encoder.name} reads most tokens of these texts as unknown. Set encoder.name "
+                "to a model for their language, or for proteins to one such as facebook/esm2_t6_8M_UR50D."
+            )
+        if tokens.truncated:
+            limit = self.config.encoder.max_length * self.config.encoder.windows
+            self.display.say(
+                f"{tokens.truncated:,} of {len(texts):,} texts are cut to {limit} tokens. "
+                "encoder.max_length and encoder.windows raise that."
+            )
+        return self.group.put(tokens)
+
+    def _label_votes(self, gold: Labels) -> ShardedArray:
+        compute = _from_whole(lambda: votes_of(self.group, self.graph, gold, self.num_nodes))
+        return self._kept("label votes", self.checkpoint, "phase0-votes", compute)
+
+    def _kept(
+        self,
+        stage: str,
+        shelf: TensorStore,
+        name: str,
+        compute: Callable[[list[int]], Shards],
+        kind: type[ShardedArray] = ShardedArray,
+        count: int | None = None,
+    ) -> ShardedArray:
+        """Load the shards that `shelf` has. Compute the others, by number, and save each as it comes."""
+        names = [f"{name}-{number:05}" for number in range(len(kind.cut(count or self.num_nodes)))]
+        shards: dict[int, Ref[Array]] = {}
+        if present := set(names) & set(shelf.names()):
+            with self.display.stage(f"{stage} (loaded)") as watch:
+                for number, each in enumerate(names):
+                    if each in present and (item := shelf.load(each)):
+                        shards[number] = self.group.place(number, item.arrays["rows"])
+                    watch((number + 1) / len(names), "")
+        if missing := [number for number in range(len(names)) if number not in shards]:
+            with self.stage(stage):
+                for number, shard in zip(missing, compute(missing), strict=True):
+                    shelf.save(names[number], Record({"rows": shard.get()}))
+                    shards[number] = shard
+        return kind([shards[number] for number in range(len(names))], count or self.num_nodes)
+
+    def _shared(self, kind: str, key: str) -> TensorStore:
+        return self.cache.shelf(kind, key) if self.cache and self.cache.writable else self.checkpoint
+
+    @cached_property
+    def _tokens_key(self) -> str:
+        config = self.config.encoder
+        return digest(
+            self.data.texts, self.encoder and self.encoder.tokenizer, config.max_length, config.windows
+        )
+
+    @cached_property
+    def _embeddings_key(self) -> str:
+        return digest(self._tokens_key, self.encoder and vars(self.encoder), self.data.node_features)
+
+
+def _from_whole(compute: Callable[[], ShardedArray]) -> Callable[[list[int]], Shards]:
+    """For an array whose shards cannot be computed apart."""
+    return lambda numbers: map(compute().shards.__getitem__, numbers)

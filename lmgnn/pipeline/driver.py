@@ -1,0 +1,237 @@
+"""The driver: from a config to a run folder."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from lmgnn.artifacts.checkpoint import Checkpoint
+from lmgnn.artifacts.folder import RunFolder, claim_folder
+from lmgnn.artifacts.outputs import as_begun
+from lmgnn.artifacts.phase import Phase
+from lmgnn.artifacts.trackers import trackers
+from lmgnn.artifacts.writer import write_run
+from lmgnn.config import Config, GNNConfig
+from lmgnn.config.identity import Settings, differences, identity_settings
+from lmgnn.config.variants import load_class
+from lmgnn.data.dataset import Dataset
+from lmgnn.data.metrics import choose_metric, fitting_metrics, roc_curve
+from lmgnn.data.tables import Tables
+from lmgnn.datasets.sources import downloads, load_dataset
+from lmgnn.distributed.group import Group
+from lmgnn.distributed.start import GroupFactory, connect, wrap_memory_errors
+from lmgnn.errors import RoomToGrow, UserError, WorkerLost
+from lmgnn.inference.jobs import encoder_files
+from lmgnn.io.cache import Cache
+from lmgnn.nn.encoders.pretrained import check_name
+from lmgnn.pipeline.arrays import RunStorage
+from lmgnn.pipeline.blending import Blender
+from lmgnn.pipeline.evidence import report
+from lmgnn.pipeline.stages import Stages
+from lmgnn.report.console import BASELINES, ConsoleLog
+from lmgnn.training.worker import Worker
+
+T = TypeVar("T")
+MAX_SCORED = 2**23  # logits
+MAX_LOSSES = 5  # of workers, in a row, with nothing saved between them
+
+
+def alternate(run: Stages, config: Config) -> Iterator[Phase]:
+    """Every method, as its sequence of phases. docs/methods.md describes them."""
+    model, method, pseudo = run.pretrained(), config.method_spec, config.pseudo_labels
+    if method.starts_with_gnn:
+        yield (phase := run.gnn_phase(0, model, run.gold))
+        model = phase.model
+
+    for round in range(1, config.rounds + 1) if method.tunes_encoder else ():
+        labels = run.pseudo_labels(phase, pseudo.weight) if "encoder" in method.pseudo_labelled else run.gold
+        yield (phase := run.encoder_phase(round, model, labels))
+        model = phase.model
+
+        labels = run.pseudo_labels(phase, pseudo.gnn_weight) if "gnn" in method.pseudo_labelled else run.gold
+        yield (phase := run.gnn_phase(round, model, labels))
+        model = phase.model
+
+
+def read_data(config: Config, display: ConsoleLog, tables: Tables | None = None) -> Dataset:
+    for download in downloads(config):
+        with display.stage(f"download {download.path.name}") as watch:
+            download.fetch(watch)
+    with display.stage("read data"):
+        data = load_dataset(config, tables)
+    display.say(*data.describe())
+    if data.graph.edge_features is not None and not config.reads_edge_features:
+        display.say(f"Only gat passes edge features in its messages; {config.gnn.name} leaves them out.")
+        graphs = {id(g): replace(g, edge_features=None) for g in (data.graph, *data.messages.values())}
+        data = replace(
+            data, graph=graphs[id(data.graph)], messages={k: graphs[id(g)] for k, g in data.messages.items()}
+        )
+    if config.debias.spec.path:
+        display.say(*load_class(config.debias.spec.path).check(config.debias.name, data))
+    if data.regression and config.scr.weight:
+        raise UserError(
+            "SCR needs the confidence of a class, so it does not fit regression. Set scr.weight=0."
+        )
+    return data
+
+
+def train(
+    config: Config, display: ConsoleLog | None = None, score_test: bool = True, tables: Tables | None = None
+) -> dict[str, Any]:
+    """Train, or go on from the checkpoint in `config.output`. Returns what the run's metrics.json holds."""
+    display = display or ConsoleLog()
+    if config.encoder.name is not None:
+        check_name(config.encoder.name)
+    with wrap_memory_errors(), ExitStack() as stack:
+        folder = stack.enter_context(claim_folder(config.output, config.overwrite))
+        config, data, identity = _read_for(folder.checkpoint, config, display, tables)
+        folder.checkpoint.expect(identity)
+        resuming = ", resuming its unfinished run" if folder.checkpoint.has_work() else ""
+        display.say(f"Output: {config.output}{resuming}")
+        kept = RunStorage(
+            folder.checkpoint, Cache(config.cache, display.say).probed() if config.cache else None
+        )
+        if not score_test:
+            data = replace(data, test=data.test.sample(0))
+        listeners = stack.enter_context(trackers(config))
+        with display.stage("start Ray" if config.workers != 0 else "start"):
+            form = stack.enter_context(connect(config, Worker))
+        metrics = _outlive_workers(
+            form,
+            kept,
+            display,
+            lambda group: _run(Stages(group, data, kept, display, listeners), data, folder),
+        )
+        for tracker in listeners:
+            tracker.finish(metrics)
+    display.summary(metrics, config.output)
+    return metrics
+
+
+def _read_for(
+    checkpoint: Checkpoint, config: Config, display: ConsoleLog, tables: Tables | None
+) -> tuple[Config, Dataset, Settings]:
+    """Return the config with its metric, the data, and what identifies the run in its checkpoint.
+
+    An unfinished run of an earlier format goes on with that format's defaults, unless it is being replaced.
+    """
+
+    def read(config: Config) -> tuple[Config, Dataset, Settings]:
+        data = read_data(config, display, tables)
+        config = config.model_copy(update={"metric": choose_metric(config.metric, data)})
+        own = {"gnn.backbone": config.gnn.backbone.__qualname__} if config.gnn.backbone else {}
+        digests = {"digests.data": data.digest(), "digests.split": data.split_digest()}
+        return config, data, identity_settings(config.model_dump(mode="json")) | own | digests
+
+    begun = as_begun(config, checkpoint.identity()) if checkpoint.has_work() else config
+    found = read(begun)
+    is_replaced = config.overwrite and differences(checkpoint.identity(), found[2])
+    return read(config) if begun is not config and is_replaced else found
+
+
+def fill_cache(config: Config) -> None:
+    """Tokenise and embed, so that later runs find both in the cache."""
+    assert config.cache is not None and config.encoder.name is not None
+    check_name(config.encoder.name)
+    display = ConsoleLog.silent()
+    cache = Cache(config.cache, display.say).probed()
+    config = config.model_copy(update={"gnn": GNNConfig()})  # or it might count label votes too
+    with wrap_memory_errors(), TemporaryDirectory(prefix="lmgnn-") as aside:
+        data, kept = read_data(config, display), RunStorage(Checkpoint(Path(aside)), cache)
+        with connect(config, Worker) as form:
+            _outlive_workers(
+                form, kept, display, lambda group: Stages(group, data, kept, display).pretrained()
+            )
+
+
+def _outlive_workers(
+    form: GroupFactory, kept: RunStorage, display: ConsoleLog, work: Callable[[Group], T]
+) -> T:
+    """After a loss, a new group goes on from the checkpoint, just as a new driver would."""
+    losses: list[object] = []  # what had been saved at each
+    while True:
+        try:
+            with ExitStack() as stack:
+                with display.stage("start workers"):
+                    group = stack.enter_context(form(bool(losses)))
+                display.say(group.describe())
+                return work(group)
+        except RoomToGrow:
+            display.say("The cluster has room for every worker again. Forming a new group.")
+        except WorkerLost as lost:
+            losses.append(kept.state())
+            if losses.count(losses[-1]) == MAX_LOSSES:
+                raise UserError(
+                    f"Workers were lost {MAX_LOSSES} times without progress, which is often for lack of "
+                    f"memory; --dry-run estimates the need. Ray says: {lost}"
+                ) from lost
+            display.say(f"A worker was lost. Forming a new group. Ray says: {lost}")
+
+
+def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
+    config, display = run.config, run.display
+    pretrained = run.pretrained().vectors
+    blender = Blender(run.arrays, run.gold, pretrained) if run.task.has_baselines else None
+    baselines = {"text": blender.text, "label_propagation": blender.propagation} if blender else {}
+    for key, each in baselines.items():
+        display.say(f"{BASELINES[key].capitalize()}: valid {config.metric} {each.valid:.4f}")
+
+    best = max(alternate(run, config), key=lambda phase: run.merit(phase.record.valid))
+    others = {
+        key: {"valid": each.valid, "test": run.score(each, data.test)} for key, each in baselines.items()
+    }
+    if blender and config.blend:
+        others["unblended"] = {"valid": best.record.valid, "test": run.score(best.logits, data.test)}
+        best = max(run.blend_phase(blender, best), best, key=lambda phase: run.merit(phase.record.valid))
+
+    identity = folder.checkpoint.identity()
+    digests = {part: identity.get(f"digests.{part}") for part in ("data", "encoder")}
+    metrics = {
+        "metric": config.metric,
+        "valid": best.record.valid,
+        "test": run.score(best.logits, data.test),
+        "train": run.score(best.logits, data.train.sample(MAX_SCORED // run.target.width)),
+        "in_distribution": run.score(best.logits, data.in_distribution) if data.in_distribution else None,
+        **_every_score(run, data, best),
+        "best": {"name": best.record.name, "round": best.record.round},
+        "baselines": others,
+        "blend": best.model.blend and best.model.blend.second,
+        "phases": [asdict(record) for record in run.records],
+        "stages": dict(display.seconds),
+        "digests": digests | {"split": data.split_digest()},
+    }
+    with display.stage("save"), folder.writing() as files:
+        _save(files, run, data, best, metrics)
+    if config.report:
+        try:
+            folder.add_report(report(run, metrics, best, baselines, pretrained))
+        except Exception:  # whatever the cause, the run is whole without it
+            display.say(f"The run is saved without its report, which failed:\n{traceback.format_exc()}")
+    return metrics
+
+
+def _save(folder: Path, run: Stages, data: Dataset, best: Phase, metrics: dict[str, Any]) -> None:
+    arrays, files = run.task.arrays_to_save(best.model), {}
+    if run.config.encoder.name is not None:
+        # The worker may be on another machine, so the files come through the store.
+        (stored,) = run.group.map(encoder_files, [best.model.encoder])
+        files = stored.get()
+    write_run(
+        folder, run.config, data, best.model, files, run.task.prediction_tables(best.logits), arrays, metrics
+    )
+
+
+def _every_score(run: Stages, data: Dataset, best: Phase) -> dict[str, Any]:
+    """Ranking a very large split would take minutes, so that has the run's own metric alone."""
+    scores, curves = {}, {}
+    for name, part in {"valid": data.valid, "test": data.test}.items():
+        if 0 < len(part) * run.target.width <= MAX_SCORED:
+            logits = best.logits.take(part.rows)
+            scores[name] = {
+                each: run.target.score(each, logits, part.labels) for each in fitting_metrics(data)
+            }
+            curves[name] = None if data.regression else roc_curve(logits, part.labels)
+    return {"scores": scores, "roc_curve": curves}

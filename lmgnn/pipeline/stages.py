@@ -1,0 +1,192 @@
+"""The phases of a run. Each trains on the workers, from the checkpoint on, and ends with a score."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+
+import torch
+
+from lmgnn.artifacts.phase import Model, Phase, PhaseRecord, Weighting
+from lmgnn.artifacts.trackers import Tracker
+from lmgnn.config import direction
+from lmgnn.data.dataset import Dataset, Examples
+from lmgnn.data.targets import target_type_of
+from lmgnn.distributed.group import Group
+from lmgnn.errors import RoomToGrow
+from lmgnn.inference import jobs
+from lmgnn.io.sharded import Ref, ShardedArray
+from lmgnn.pipeline.arrays import Arrays, RunStorage
+from lmgnn.pipeline.blending import Baseline, Blender
+from lmgnn.report.console import ConsoleLog
+from lmgnn.training.encoder_objective import EncoderJob
+from lmgnn.training.labels import Labels
+from lmgnn.training.loop import Objective
+from lmgnn.training.phases import train_gnn, tune_encoder
+from lmgnn.training.state import TrainerSnapshot, TrainerState
+from lmgnn.training.weights import Weights, under
+from lmgnn.training.worker import GNNJob, GNNState
+
+
+class Stages:
+    latest: Model  # of the last phase that trained
+
+    def __init__(
+        self,
+        group: Group,
+        data: Dataset,
+        kept: RunStorage,
+        display: ConsoleLog,
+        trackers: Sequence[Tracker] = (),
+    ) -> None:
+        self.group, self.config, self.checkpoint, self.display = group, group.config, kept.checkpoint, display
+        self.target, visible = target_type_of(data), None if data.visible is None else group.put(data.visible)
+        self.gold = Labels(self.target, group.put(data.train), visible=visible)
+        self.valid = group.put(data.valid)
+        self.arrays = Arrays(group, data, self.gold, kept, display)
+        self.task, self.inputs, self.trackers = self.arrays.task, self.arrays.inputs, trackers
+        self.records: list[PhaseRecord] = []
+        self._phase_start = time.perf_counter()
+
+    @property
+    def number(self) -> int:
+        """Of the current phase, from 1."""
+        return len(self.records) + 1
+
+    @cached_property
+    def _first_vectors(self) -> ShardedArray:
+        return self.arrays.embed(0, None)
+
+    def pretrained(self) -> Model:
+        """The encoder as it comes, with a fresh GNN."""
+        shape = self.task.shape(self._first_vectors.width)
+        if encoder := self.arrays.encoder:
+            shape = replace(shape, embedding_width=encoder.width, embedding_gain=encoder.gain)
+        return Model(self._first_vectors, GNNState(shape))
+
+    def pseudo_labels(self, teacher: Phase, weight: float) -> Labels:
+        temperature = self.config.pseudo_labels.temperature
+        return replace(self.gold, teacher=teacher.logits, temperature=temperature, pseudo_weight=weight)
+
+    def gnn_phase(self, round: int, model: Model, labels: Labels) -> Phase:
+        features = self._gnn_inputs(model)
+        weights, position = self._train(
+            "train GNN",
+            f"gnn {round}",
+            train_gnn,
+            self.task.objective,
+            lambda: GNNJob(self.number, model.gnn, self.inputs, features(), labels, self.valid),
+        )
+        gnn = replace(model.gnn, weights=self.group.put(under("gnn", weights)))
+        logits = self.arrays.logits(self.number, gnn, features)
+        return self._finish(
+            "gnn",
+            round,
+            replace(model, gnn=gnn, predictor="gnn"),
+            logits,
+            position,
+            weighting=Weighting.of(under("debiaser", weights)),
+        )
+
+    def encoder_phase(self, round: int, model: Model, labels: Labels) -> Phase:
+        """Tune the encoder, embed again, and predict with whatever it was tuned through."""
+        objective = self.task.encoder_objective
+
+        def job() -> EncoderJob:
+            hop_labels = self.arrays.hop_labels(labels) if objective.reads_hop_labels else None
+            return EncoderJob(
+                self.number, model.encoder, model.head, model.gnn, self.inputs, labels, hop_labels
+            )
+
+        weights, position = self._train("tune encoder", f"encoder {round}", tune_encoder, objective, job)
+        encoder, head = (self.group.put(under(part, weights)) for part in ("encoder", "head"))
+        tuned = Model(self.arrays.embed(self.number, encoder), model.gnn, encoder, head, objective.predictor)
+        if objective.head_is_gnn:
+            tuned = replace(tuned, gnn=replace(model.gnn, weights=head), head=None)
+
+        if tuned.predictor == "gnn":
+            logits = self.arrays.logits(self.number, tuned.gnn, self._gnn_inputs(tuned))
+        elif tuned.predictor == "gnn_alone":
+            logits = self.task.predict_without_edges(tuned.gnn, tuned.vectors)
+        else:
+            logits = self.arrays.rows(self.group.map(jobs.linear_head, tuned.vectors.shards, head))
+        hop_logits = weights.get("head.hop_logits")
+        hop_weights = None if hop_logits is None else torch.tensor(hop_logits).softmax(dim=0).tolist()
+        return self._finish("encoder", round, tuned, logits, position, hop_weights)
+
+    def blend_phase(self, blender: Blender, phase: Phase) -> Phase:
+        with self.arrays.stage("blend"):
+            model, logits = blender.blend(phase.model, phase.logits)
+            behind = self.merit(self.score(logits, self.valid.get())) < self.merit(blender.text.valid)
+            if behind and model.encoder is not None:  # tuning has spoiled the embeddings
+                model, logits = blender.blend(*blender.untuned(model.gnn.shape))
+        return self._finish("blend", phase.record.round, model, logits, TrainerState())
+
+    def score(self, logits: ShardedArray | Baseline, part: Examples) -> float | None:
+        return self.target.score(self.config.metric, logits.take(part.rows), part.labels)
+
+    def merit(self, score: float | None) -> float:
+        """With a sign that makes higher better."""
+        return direction(self.config.metric) * (score or 0.0)
+
+    def _gnn_inputs(self, model: Model) -> Callable[[], ShardedArray]:
+        """Computed at the first call, which a phase that is already in the checkpoint never makes."""
+        if self.config.precomputes_hops:
+            return cache(lambda: self.arrays.hop_features(model.vectors, pretrained=model.encoder is None))
+        return lambda: model.vectors
+
+    def _train(
+        self,
+        stage: str,
+        curve: str,
+        train: Callable[..., TrainerSnapshot | None],
+        objective: type[Objective],
+        make_job: Callable[[], object],
+    ) -> tuple[Weights, TrainerState]:
+        """The workers pause whenever a checkpoint is due, and hand their state to the driver to save."""
+        state: Ref[TrainerSnapshot | None] | None = None
+        if progress := self.checkpoint.progress(self.number):
+            self._phase_start -= progress.position.seconds
+            if progress.position.finished:
+                self._track(curve, progress.position)
+                return progress.arrays, progress.position
+            self.display.say(f"Going on from step {progress.position.step:,} of phase {self.number}.")
+            state = self.group.put(progress)
+
+        job = make_job()
+        with self.arrays.stage(stage):
+            while True:
+                state = self.group.run_on_all(train, objective, job, state)
+                progress = state.get()
+                assert progress is not None  # it is rank 0's
+                self.checkpoint.save_progress(self.number, progress)
+                self._track(curve, progress.position)
+                if self.group.could_grow():
+                    raise RoomToGrow
+                if progress.position.finished:
+                    return progress.arrays, progress.position
+
+    def _track(self, curve: str, position: TrainerState) -> None:
+        for tracker in self.trackers:
+            tracker.follow(curve, position)
+
+    def _finish(
+        self,
+        name: str,
+        round: int,
+        model: Model,
+        logits: ShardedArray,
+        position: TrainerState,
+        hop_weights: list[float] | None = None,
+        weighting: Weighting | None = None,
+    ) -> Phase:
+        valid = self.score(logits, self.valid.get())
+        assert valid is not None
+        start, self._phase_start = self._phase_start, time.perf_counter()
+        seconds = self.checkpoint.seconds(self.number, self._phase_start - start)
+        self.latest = model if name != "blend" else self.latest
+        self.records.append(
+            PhaseRecord(name, round, seconds, valid, position.history, position.trace, hop_weights, weighting)
+        )
+        self.display.say(f"Round {round}, {name} phase: valid {self.config.metric} {valid:.4f}")
+        return Phase(model, logits, self.records[-1])

@@ -1,1 +1,0 @@
-"""Using a saved run: new nodes, embeddings, HTTP."""

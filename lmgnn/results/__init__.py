@@ -1,1 +1,0 @@
-"""What the user sees: progress and the run folder."""

@@ -1,0 +1,216 @@
+"""A finished run, as a program uses it."""
+
+import json
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypedDict, Unpack, get_args
+
+import pyarrow as pa
+import torch
+from pyarrow import parquet
+
+from lmgnn.artifacts.folder import run_files
+from lmgnn.artifacts.saved import NodeModel, SavedModel
+from lmgnn.data.features import read_like
+from lmgnn.data.inputs import Frame, given_tables, read_given
+from lmgnn.data.layout import edge_layout
+from lmgnn.data.tables import Tables, from_tables
+from lmgnn.distributed.group import Group, InProcess
+from lmgnn.distributed.resources import allot
+from lmgnn.distributed.start import connect, wrap_memory_errors
+from lmgnn.errors import UserError, WorkerLost, suggest
+from lmgnn.inference import jobs
+from lmgnn.io.paths import AnyPath, copy_file, for_arrow, parse_path, wrap_io_errors
+from lmgnn.nn.backbones.base import Backbone
+from lmgnn.report.console import ConsoleLog
+from lmgnn.serving.query import KnownIds, Query, read_query
+from lmgnn.serving.requests import OfGraphs, OfNodes, OfPairs, Request, Suggestions
+from lmgnn.training.worker import Worker
+
+TOP_K = 10
+MAX_WITHOUT_RAY = 20_000  # texts to encode; Ray takes longer to start than fewer of them need
+
+
+class Options(TypedDict, total=False):
+    graphs: Frame  # a table of whole graphs, or of SMILES
+    graph: Any  # PyG's `Data` or a list of them, in place of the tables
+    texts: Sequence[str] | None  # of its nodes
+    sequences: str | PathLike[str] | None  # a FASTA file, in place of the text column
+    known_ids: KnownIds
+    workers: int | None
+    cpus_per_worker: int | None
+
+
+class Run:
+    """docs/predicting.md describes its methods. Without a `display`, notes on the input are warnings."""
+
+    def __init__(
+        self, folder: AnyPath, backbone: type[Backbone] | None = None, display: ConsoleLog | None = None
+    ) -> None:
+        self.folder = folder.absolute() if isinstance(folder, Path) else folder
+        self.display = display
+        with wrap_io_errors("read", folder):
+            model = self.folder if (self.folder / "model.json").exists() else run_files(self.folder) / "model"
+            if not (model / "model.json").exists():
+                raise UserError(f"{folder} is not a finished run: it has no model/model.json.")
+            if not isinstance(model, Path):
+                self._download = TemporaryDirectory(prefix="lmgnn-")
+                copy_file(model, model := Path(self._download.name))
+        self._turn = threading.Lock()
+        with torch.random.fork_rng():  # building a model draws numbers, and the caller's must not change
+            self.model = SavedModel.read(model, backbone)
+            config = self.model.config.model_copy(update={"workers": 0})
+            self.here = InProcess(allot(config, torch.get_num_threads(), torch.cuda.device_count()), Worker)
+            if config.encoder.name is not None:  # now, since the run may be overwritten later
+                self.here.worker.encoder(None)
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        with wrap_io_errors("read", file := run_files(self.folder) / "metrics.json"):
+            return dict(json.loads(file.read_bytes()))
+
+    @cached_property
+    def predictions(self) -> pa.Table:
+        """Of the examples of training."""
+        return self._table("predictions.parquet")
+
+    def predict(
+        self,
+        nodes: Frame | None = None,
+        edges: Frame | None = None,
+        *,
+        pairs: Frame | None = None,
+        top_k: int | None = None,
+        **options: Unpack[Options],
+    ) -> pa.Table:
+        """A row for each of `nodes`, of `edges` or of the graphs, as the task is.
+
+        For links, one for each of `pairs`, or else the `top_k` likeliest new links of each node.
+        """
+        task, notes = self.model.config.task, list[str]()
+        if (pairs is not None or top_k is not None) and (
+            task != "link" or (pairs is not None and top_k is not None)
+        ):
+            raise UserError(f"A run with task=link takes either pairs or a top k. This one has task={task}.")
+        if top_k is not None and (type(top_k) is not int or top_k < 1):
+            raise UserError(f"The top k must be a whole number from 1, not {top_k!r}.")
+        tables = self._tables(nodes, edges, options)
+        request = self._request(tables, options, notes, every_node=task == "link" and pairs is None)
+        if isinstance(request, OfNodes) and task == "link" and pairs is None:
+            request = Suggestions(request.model, request.query, top_k or TOP_K)
+        elif isinstance(request, OfNodes) and task != "node":
+            asked = (
+                tables.edges
+                if pairs is None
+                else read_given(pairs, edge_layout(self.model.config.data, "pairs"))
+            )
+            if not len(asked):
+                raise UserError(f"There are no {'edges' if pairs is None else 'pairs'} to score.")
+            features = None
+            if self.model.shape.pair_features:
+                names = self.model.config.data.edge_features
+                features = read_like(asked, names, self.model.scalings["edge_scaling"], notes)
+            request = OfPairs(request.model, request.query, asked, features)
+            notes += asked.notes if pairs is not None else []
+        return self._answer(request, request.predict, options, notes)
+
+    def embed(
+        self,
+        nodes: Frame | None = None,
+        edges: Frame | None = None,
+        *,
+        after_gnn: bool = False,
+        **options: Unpack[Options],
+    ) -> pa.Table:
+        """`id` and `embedding` for each of `nodes` or of the graphs, or else for those of training."""
+        notes = list[str]()
+        tables = self._tables(nodes, edges, options)
+        if self.model.config.task == "graph" and tables.graphs is None and not len(tables.nodes):
+            return self._table("embeddings.parquet")
+        request = self._request(tables, options, notes, every_node=True)
+        return self._answer(request, lambda group: request.embed(group, after_gnn), options, notes)
+
+    def _table(self, name: str) -> pa.Table:
+        with wrap_io_errors("read", file := run_files(self.folder) / name):
+            try:
+                return parquet.read_table(**for_arrow(file), page_checksum_verification=True)
+            except pa.ArrowInvalid as error:
+                raise UserError(f"{file} is damaged: {error}") from error
+
+    def _tables(self, nodes: Frame | None, edges: Frame | None, options: Options) -> Tables:
+        if unknown := options.keys() - Options.__annotations__:
+            raise TypeError(
+                f"Unknown option {min(unknown)!r}. {suggest(min(unknown), Options.__annotations__)}"
+            )
+        if options.get("graphs") is not None and self.model.config.task != "graph":
+            raise UserError(
+                f"A table of graphs is for task=graph, and this run has task={self.model.config.task}."
+            )
+        more = options.get("graphs"), options.get("graph"), options.get("texts")
+        return given_tables(self.model.config.data, nodes, edges, *more)
+
+    def _request(self, tables: Tables, options: Options, notes: list[str], every_node: bool) -> Request:
+        """With `every_node`, no nodes stand for those of the training graph."""
+        model, fasta = self.model, options.get("sequences")
+        if (known_ids := options.get("known_ids", "same")) not in get_args(KnownIds):
+            raise UserError(
+                f"known_ids cannot be {known_ids!r}. {suggest(str(known_ids), get_args(KnownIds))}"
+            )
+        sequences = parse_path(fasta) if fasta else None
+        if not isinstance(model, NodeModel):
+            data = model.config.data.model_copy(update={"sequences": sequences})
+            raw = from_tables(tables, model.config.model_copy(update={"data": data}), labelled=False)
+            notes += raw.notes
+            for table, names, key in [
+                (tables.nodes, data.node_features, "node_scaling"),
+                (tables.edges, data.edge_features, "edge_scaling"),
+            ]:
+                if names:
+                    read_like(table, names, model.scalings[key], notes)
+            return OfGraphs(model, raw)
+        if every_node and not tables.nodes.cells.num_columns:
+            if len(tables.edges):
+                raise UserError("With new edges, also give the nodes that are asked about.")
+            return OfNodes(model, Query.of_training_graph(model))
+        notes += [*tables.nodes.notes, *tables.edges.notes]
+        return OfNodes(model, read_query(model, tables, known_ids, sequences, notes))
+
+    def _answer(
+        self, request: Request, answer: Callable[[Group], pa.Table], options: Options, notes: list[str]
+    ) -> pa.Table:
+        display, notes = self.display or ConsoleLog.silent(), list(dict.fromkeys(notes))
+        for note in notes:
+            self.display.say(note) if self.display else warnings.warn(note, stacklevel=3)
+        with (
+            self._turn,
+            torch.random.fork_rng(),
+            wrap_memory_errors(),
+            self._group(request.encodes, options, display) as group,
+            display.stage("predict") as group.watcher,
+        ):
+            return answer(group).replace_schema_metadata({"notes": json.dumps(notes)})
+
+    @contextmanager
+    def _group(self, encodes: int, options: Options, display: ConsoleLog) -> Iterator[Group]:
+        if (workers := options.get("workers")) == 0 or (workers is None and encodes <= MAX_WITHOUT_RAY):
+            yield self.here
+            return
+        resources = {"workers": workers, "cpus_per_worker": options.get("cpus_per_worker")}
+        try:
+            with (
+                connect(self.model.config.model_copy(update=resources), Worker) as form,
+                form(False) as group,
+            ):
+                display.say(group.describe())
+                if encodes:
+                    files = group.put(jobs.encoder_files(self.here.worker, None))
+                    group.map_by_rank(jobs.receive_encoder, range(group.size), files)
+                yield group
+        except WorkerLost as lost:
+            raise UserError(f"A worker was lost, so nothing is predicted. Ray says: {lost}") from lost

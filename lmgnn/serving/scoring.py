@@ -1,0 +1,135 @@
+"""A saved model's pass over the nodes of a query, with the jobs that training used."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from lmgnn.artifacts.node_file import EMBEDDING
+from lmgnn.artifacts.saved import NodeModel
+from lmgnn.data import structure
+from lmgnn.distributed.group import Group
+from lmgnn.errors import UserError
+from lmgnn.inference import forward, jobs
+from lmgnn.io.sharded import Array, LocalRef, Ref, ShardedArray
+from lmgnn.methods.ensemble import jobs as ensemble_jobs
+from lmgnn.methods.ensemble.label_propagation import FAR, LABELS, NEAR
+from lmgnn.methods.ensemble.linear import Linear
+from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, PATTERN, WORDS, Members
+from lmgnn.methods.ensemble.words import Vocabulary
+from lmgnn.nn.backbones.registry import build_backbone
+from lmgnn.serving.query import Query
+from lmgnn.serving.smoothing import Smoother
+from lmgnn.training.worker import GNNState
+
+
+def encode(group: Group, texts: pa.Array) -> Array:
+    return np.concatenate([part.get() for part in group.map(jobs.embed_texts, forward.text_shards(texts))])
+
+
+class Scorer:
+    def __init__(self, model: NodeModel, query: Query, group: Group) -> None:
+        self.model, self.query, self.group = model, query, group
+        self.count, config = len(query.nodes), model.config
+        self._reads_degrees = not (config.of_pairs or config.encoder.name or config.data.node_features)
+
+    @cached_property
+    def vectors(self) -> Array:
+        """The query's embeddings. Only those that the model lacks are encoded."""
+        query = self.query
+        vectors = self.model.nodes.take(EMBEDDING, query.nodes)
+        width = vectors.shape[1] - query.features.shape[1]
+        if len(unseen := np.flatnonzero(query.unseen)):
+            vectors[unseen, width:] = query.features[unseen]
+            if query.texts is not None:
+                vectors[unseen, :width] = encode(self.group, query.texts.take(unseen))
+        if self._reads_degrees and width == 0:
+            vectors[: len(query.ids)] = query.features
+        return vectors
+
+    def hidden(self) -> ShardedArray:
+        """The GNN's last hidden layer, or the states that a head for pairs reads."""
+        if self.model.config.of_pairs:
+            return self.outputs()
+        if "gnn" not in self.model.weights:
+            raise UserError("This run's best model is a linear one on the embeddings, so it has no GNN.")
+        return self._passed(replace(self.gnn, headless=True), None)
+
+    def logits(self) -> Array:
+        own, mixtures, nodes = self.outputs(), self.model.mixtures, np.arange(self.count)
+        if mixtures is None:
+            return own.take(nodes)
+        smoother, logits = self._smoother, {MODEL: own, EMBEDDINGS: self._linear(EMBEDDINGS, [self._rows])}
+        if self.query.texts is not None:
+            blend = self.model.weights["blend"]
+            fitted = Vocabulary(blend[f"{WORDS}.hashes"], blend[f"{WORDS}.rarity"]), self._fitted(WORDS)
+            shards = self.group.map(
+                ensemble_jobs.from_words, forward.text_shards(self.query.texts), self.group.put(fitted)
+            )
+            logits[WORDS] = ShardedArray(list(shards), self.count)
+        terms = Members(
+            self.model.task,
+            LocalRef(smoother.graph),
+            smoother.prior.numpy(),
+            logits,
+            smoother.labels(LABELS),
+        )
+
+        guesses = terms.pooled(nodes, mixtures["first"])
+        near, far = smoother.guesses(guesses, NEAR), smoother.guesses(guesses, FAR)
+        if PATTERN in mixtures["second"]:
+            logits = logits | {PATTERN: self._linear(PATTERN, list(near.values()))}
+        return replace(terms, logits=logits, shares={**terms.shares, **near, **far}).pooled(
+            nodes, mixtures["second"]
+        )
+
+    def outputs(self) -> ShardedArray:
+        """Before any blend."""
+        model, group = self.model, self.group
+        if model.predictor == "gnn":
+            return self._passed(self.gnn, self._smoother.votes() if model.config.gnn.label_hops else None)
+        if model.predictor == "gnn_alone":
+            return forward.without_edges(group, self.gnn, self._rows)
+        head = group.put(model.weights["head"])
+        return ShardedArray(list(group.map(jobs.linear_head, self._rows.shards, head)), self.count)
+
+    def _passed(self, state: GNNState, votes: ShardedArray | None) -> ShardedArray:
+        """The GNN on the query's neighbourhood: each layer computes one hop less of it."""
+        gnn, group = build_backbone(state.shape, self.model.config.gnn), self.group
+        if state.headless:
+            gnn.remove_head()
+        region = self.query.graph.around(self.query.nodes, gnn.depth)
+        vectors = np.concatenate([self.vectors, self.model.nodes.take(EMBEDDING, region.nodes[self.count :])])
+        if self._reads_degrees:  # which new edges change for old nodes too
+            vectors = structure.of_degrees(region.graph.degrees)
+        graph, x = group.put(region.graph), ShardedArray.of(vectors, group.put)
+        return forward.of_nodes(group, state, graph, x, votes and self._shared(votes), region.within[-2::-1])
+
+    def _linear(self, name: str, inputs: list[ShardedArray]) -> ShardedArray:
+        inputs, fitted = list(map(self._shared, inputs)), self.group.put(self._fitted(name))
+        return ShardedArray(
+            list(self.group.map(ensemble_jobs.from_rows, ShardedArray.cut(self.count), inputs, fitted)),
+            self.count,
+        )
+
+    def _fitted(self, name: str) -> Linear:
+        blend = self.model.weights["blend"]
+        return Linear(blend[f"{name}.weight"], blend[f"{name}.bias"])
+
+    def _shared(self, rows: ShardedArray) -> ShardedArray:
+        """In the store, so that a job does not carry them all."""
+        shards: list[Ref[Array]] = [self.group.put(shard) for shard in rows]
+        return ShardedArray(shards, rows.num_rows)
+
+    @cached_property
+    def _rows(self) -> ShardedArray:
+        return ShardedArray.of(self.vectors)
+
+    @cached_property
+    def gnn(self) -> GNNState:
+        return GNNState(self.model.shape, self.group.put(self.model.weights["gnn"]))
+
+    @cached_property
+    def _smoother(self) -> Smoother:
+        return Smoother(self.model, self.query)

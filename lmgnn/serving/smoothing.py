@@ -1,0 +1,63 @@
+"""What training spread over the whole graph: as stored for old nodes, from their neighbours for new ones."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.artifacts.node_file import GUESSES, PASSED_ON, VOTES, mass_of
+from lmgnn.artifacts.saved import NodeModel
+from lmgnn.inference.label_votes import votes_heard
+from lmgnn.io.sharded import Array, ShardedArray
+from lmgnn.methods.ensemble.label_propagation import NEAR, Reach, as_shares, extend_sums, sources, spreads
+from lmgnn.serving.query import Query
+
+
+class Smoother:
+    """Its results have a row for each node of the query. It reads those nodes' neighbours, and no others."""
+
+    def __init__(self, model: NodeModel, query: Query) -> None:
+        self.model, self.query, self.count = model, query, len(query.nodes)
+        self.region = query.graph.around(query.nodes, 1)
+        self.graph, self.fresh = self.region.into_seeds, torch.from_numpy(np.flatnonzero(query.fresh))
+
+    def votes(self) -> ShardedArray:
+        hops = self.model.config.gnn.label_hops
+        votes = self.model.nodes.take(VOTES, self.query.nodes).reshape(self.count, len(hops), -1)
+        passed = self._stored(PASSED_ON).unflatten(1, (len(hops), -1))
+        votes[self.fresh.numpy()] = votes_heard(self.graph, passed, self.fresh, hops).numpy()
+        return ShardedArray.of(votes)
+
+    def labels(self, reach: Reach) -> dict[str, ShardedArray]:
+        """The shares of the known labels around each node."""
+        gold, nodes = self.model.gold, self.region.nodes
+        return self._spread(gold.filled(nodes), torch.from_numpy(gold.is_gold(nodes)), reach)
+
+    def guesses(self, logits: Array, reach: Reach) -> dict[str, ShardedArray]:
+        """The same with guesses for all other nodes: these `logits`, or the stored ones."""
+        gold, nodes, guesses = self.model.gold, self.region.nodes, self._stored(GUESSES)
+        guesses[self.fresh] = torch.from_numpy(logits)[self.fresh]
+        given, is_gold = gold.take(nodes), torch.from_numpy(gold.is_gold(nodes))[:, None]
+        values = torch.where(is_gold & ~given.isnan(), given, gold.task.expected(guesses))
+        return self._spread(values, torch.ones(len(nodes)), reach)
+
+    def _spread(self, values: Tensor, known: Tensor, reach: Reach) -> dict[str, ShardedArray]:
+        x, shares = sources(self.region.graph.degrees, values, known), {}
+        for view, names in spreads(self.model.graph, reach):
+            for name, decay in zip(names, reach.decays, strict=True):
+                if reach == NEAR:  # one hop needs nothing stored
+                    sums, rows = torch.zeros_like(x), torch.arange(self.count)
+                else:
+                    mass, rows = self._stored(mass_of(name)), self.fresh
+                    sums = torch.cat([self._stored(name) * mass, mass], dim=1)
+                extend_sums(self.graph, view, x, sums, rows, reach.hops, decay)
+                shares[name] = ShardedArray.of(as_shares(sums[: self.count], self.prior).half().numpy())
+        return shares
+
+    @cached_property
+    def prior(self) -> Tensor:
+        return torch.from_numpy(self.model.gold.prior)
+
+    def _stored(self, column: str) -> Tensor:
+        return torch.from_numpy(self.model.nodes.take(column, self.region.nodes)).float()

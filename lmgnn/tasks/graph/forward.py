@@ -1,0 +1,44 @@
+"""The forward pass over whole graphs, shared out among the workers."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.distributed.group import Group
+from lmgnn.graph.batching import BatchIndex, GraphBatch
+from lmgnn.graph.devices import to_device
+from lmgnn.io.sharded import Array, ShardedArray, indices, row_shards
+from lmgnn.training.worker import GNNState, Inputs, Worker
+
+NODES_AT_ONCE = 8192  # in inference
+
+
+def predict_graphs(group: Group, state: GNNState, inputs: Inputs, x: ShardedArray) -> ShardedArray:
+    """Return the logits of every graph, or with a headless `state` its pooled vector."""
+    assert inputs.ptr is not None
+    count = len(inputs.ptr.get()) - 1
+    return ShardedArray(list(group.map(graph_outputs, row_shards(count), state, inputs, x)), count)
+
+
+def batch_of(worker: Worker, inputs: Inputs, x: ShardedArray, graphs: Array) -> GraphBatch:
+    assert inputs.ptr is not None
+    cut = BatchIndex.of(whole := inputs.graph.get(), inputs.ptr.get(), graphs)
+    graph_of, src, dst = (to_device(each, worker.device) for each in (cut.graph_of, cut.src, cut.dst))
+    features = None if whole.edge_features is None else worker.tensor(whole.edge_features[cut.edges])
+    return GraphBatch(worker.rows(x, cut.nodes), graph_of, len(graphs), src, dst, features)
+
+
+@torch.no_grad()
+def graph_outputs(worker: Worker, shard: range, state: GNNState, inputs: Inputs, x: ShardedArray) -> Array:
+    """These graphs' logits, or without the head, their pooled vectors."""
+    return read_graphs(worker, worker.network(state), inputs, x, indices(shard), state.headless).cpu().numpy()
+
+
+def read_graphs(
+    worker: Worker, gnn: torch.nn.Module, inputs: Inputs, x: ShardedArray, graphs: Array, headless: bool
+) -> Tensor:
+    assert inputs.ptr is not None
+    starts = inputs.ptr.get()
+    cuts = np.flatnonzero(np.diff((starts[graphs + 1] - starts[graphs]).cumsum() // NODES_AT_ONCE)) + 1
+    readouts = (gnn(batch_of(worker, inputs, x, part)) for part in np.split(graphs, cuts))
+    return torch.cat([each.vectors if headless else each.logits for each in readouts])

@@ -1,0 +1,56 @@
+"""What the GNN phase trains on in a task on whole graphs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.io.sharded import Array
+from lmgnn.methods.shift.objective import build_debiaser, debiased_loss
+from lmgnn.nn.batch_norm import batch_norms, measuring
+from lmgnn.tasks.graph.forward import NODES_AT_ONCE, batch_of, read_graphs
+from lmgnn.training.loop import Objective, Step, even_batches
+from lmgnn.training.worker import GNNJob, Worker
+
+
+class GraphObjective(Objective):
+    def __init__(self, worker: Worker, job: GNNJob) -> None:
+        super().__init__()
+        self.worker, self.job, self.gnn = worker, job, worker.network(job.gnn)
+        self.debiaser = build_debiaser(worker, job)
+
+    def batches(self, random: np.random.Generator) -> list[Array]:
+        return even_batches(random.permutation(self.job.labels.rows()), self.worker.config.gnn.batch_size)
+
+    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
+        worker, labels, mine = self.worker, self.job.labels, self.worker.ranks.share(len(batch))
+        read = self.gnn(batch_of(worker, self.job.inputs, self.job.features, batch[mine]))
+        if self.debiaser is None:
+            targets = labels.take(batch[mine]).to(read.logits)
+            loss = labels.task.losses(read.logits, targets).sum() / len(batch)
+        else:
+            outputs = {"logits": read.logits, "hidden": read.vectors} | read.extras
+            loss = debiased_loss(self.debiaser, worker, self.job, batch, mine, outputs, step)
+        yield loss + read.penalty.sum() / len(batch)
+
+    def validate(self) -> float | None:
+        worker, valid, task = self.worker, self.job.valid.get(), self.job.labels.task
+        self._measure_statistics()
+        logits = torch.zeros(len(valid), task.width, device=worker.device)
+        if len(mine := worker.ranks.share(len(valid))):
+            logits[mine] = read_graphs(
+                worker, self.gnn, self.job.inputs, self.job.features, valid.rows[mine], False
+            )
+        return task.score(worker.config.metric, worker.ranks.sum_(logits).cpu().numpy(), valid.labels)
+
+    def _measure_statistics(self) -> None:
+        """BatchNorm's moving means lag behind the weights, which spoils predictions of similar graphs."""
+        if batch_norms(self.gnn):
+            assert self.job.inputs.ptr is not None
+            graphs = np.random.default_rng(0).permutation(self.job.labels.rows())
+            sizes = np.diff(self.job.inputs.ptr.get())[graphs]
+            count = max(int((sizes.cumsum() <= NODES_AT_ONCE).sum()), self.worker.config.gnn.batch_size)
+            mine = graphs[self.worker.ranks.share(min(count, len(graphs)))]
+            with measuring(self.gnn):
+                self.gnn(batch_of(self.worker, self.job.inputs, self.job.features, mine))

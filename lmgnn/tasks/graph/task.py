@@ -1,0 +1,31 @@
+"""`task=graph`."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from lmgnn.artifacts.phase import Model
+from lmgnn.artifacts.tables import embedding_tables
+from lmgnn.artifacts.writer import RunArrays
+from lmgnn.io.sharded import ShardedArray
+from lmgnn.tasks.graph.forward import predict_graphs
+from lmgnn.tasks.graph.objective import GraphObjective
+from lmgnn.tasks.task import Task
+from lmgnn.training.worker import GNNState
+
+
+class GraphTask(Task):
+    objective = GraphObjective
+
+    def predict(self, gnn: GNNState, x: ShardedArray) -> ShardedArray:
+        return predict_graphs(self.group, gnn, self.inputs, x)
+
+    def arrays_to_save(self, model: Model) -> RunArrays:
+        """Keep each graph's vector and the features' scaling. New graphs need nothing else."""
+        vectors = self.predict(replace(model.gnn, headless=True), model.vectors)
+        scalings = {name: array for name, array in self.data.arrays().items() if name.endswith("scaling")}
+        return RunArrays(embedding_tables(self.data.graph_ids, vectors), scalings, {})
+
+    def id_columns(self, rows: slice) -> dict[str, pa.Array]:
+        assert self.data.graph_ids is not None
+        return {"id": self.data.graph_ids[rows]}

@@ -1,0 +1,1 @@
+"""Labels on edges, and link prediction."""

@@ -1,0 +1,37 @@
+"""The forward pass over pairs of nodes, shared out among the workers."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+
+from lmgnn.data.dataset import Pairs
+from lmgnn.distributed.group import Group
+from lmgnn.io.sharded import Array, Ref, ShardedArray, indices, row_shards
+from lmgnn.tasks.pairs.supervision import pair_logits
+from lmgnn.training.worker import GNNState, Worker
+
+
+def predict_pairs(
+    group: Group, state: GNNState, pairs: Ref[Pairs], states: Callable[[int], ShardedArray]
+) -> ShardedArray:
+    """Score the pairs. `states` gives the nodes' states in a period of `Pairs.periods`."""
+    count = len(pairs.get().ends)
+    by_period = {period: states(period) for period in np.unique(pairs.get().periods_of(np.arange(count)))}
+    return ShardedArray(list(group.map(_score_pairs, row_shards(count), state, pairs, by_period)), count)
+
+
+@torch.no_grad()
+def _score_pairs(
+    worker: Worker, shard: range, state: GNNState, pairs: Ref[Pairs], states: Mapping[int, ShardedArray]
+) -> Array:
+    """Return these pairs' logits, each from the nodes' `states` in its period."""
+    gnn, rows, found = worker.gnn(state), indices(shard), pairs.get()
+    logits, periods = np.empty((len(rows), state.shape.pair_outputs), np.float32), found.periods_of(rows)
+    for period in np.unique(periods):
+        part = rows[periods == period]
+        nodes, places = np.unique(found.ends[part], return_inverse=True)
+        features = None if found.features is None else found.features[part]
+        outputs = pair_logits(gnn, worker.rows(states[period], nodes), places.reshape(-1, 2), features)
+        logits[periods == period] = outputs.cpu().numpy()
+    return logits

@@ -1,0 +1,94 @@
+"""What the two phases train on in an edge or link task."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.graph.sampling import Sampler
+from lmgnn.io.sharded import Array
+from lmgnn.methods.joint import ThroughNeighbourhoods
+from lmgnn.tasks.pairs.supervision import pair_logits, supervision
+from lmgnn.training.encoder_objective import EncoderJob
+from lmgnn.training.loading import Loader
+from lmgnn.training.loop import Objective, Step, even_batches
+from lmgnn.training.neighbourhoods import Neighbourhoods
+from lmgnn.training.worker import GNNJob, Worker
+
+PAIRS_AT_ONCE = 16_384
+
+
+class PairObjective(Objective):
+    def __init__(self, worker: Worker, job: GNNJob) -> None:
+        super().__init__()
+        self.worker, self.job, self.config = worker, job, worker.config.gnn
+        self.gnn, self.supervision = worker.gnn(job.gnn), supervision(worker.config, job.inputs, job.labels)
+        self.eval_loader = Neighbourhoods(
+            worker, Loader(worker, job.features), job.inputs.graph_for("valid").get()
+        )
+        self.seen = replace(
+            self.eval_loader, visible=job.inputs.visible.get() if job.inputs.visible else None
+        )
+
+    def batches(self, random: np.random.Generator) -> list[Array]:
+        return self.supervision.epoch(random, self.config.batch_size)
+
+    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
+        if (graph := self.supervision.messages(batch)) is not self.seen.graph:
+            self.seen = replace(self.seen, graph=graph)
+        pairs = self.supervision.take(batch, step.key)[self.worker.ranks.share(len(batch))]
+        loading = self.seen.start(self.gnn, nodes := np.unique(pairs.ends), self.config.fanout, step.key)
+        yield pairs.loss(self.gnn, self.seen.outputs(self.gnn, nodes, loading), self.job.labels)
+
+    def validate(self) -> float | None:
+        assert self.job.inputs.pairs is not None
+        valid, pairs, ranks = self.job.valid.get(), self.job.inputs.pairs.get(), self.worker.ranks
+        nodes, places = np.unique(pairs.ends[valid.rows], return_inverse=True)
+        states, task = self.eval_loader.evaluated(self.gnn, nodes), self.job.labels.task
+        logits = torch.zeros(len(valid), task.width, device=states.device)
+        for part in even_batches(np.arange(len(valid)), PAIRS_AT_ONCE)[ranks.rank :: ranks.size]:
+            features = None if pairs.features is None else pairs.features[valid.rows[part]]
+            logits[part] = pair_logits(self.gnn, states, places.reshape(-1, 2)[part], features)
+        return task.score(self.worker.config.metric, ranks.sum_(logits).cpu().numpy(), valid.labels)
+
+
+class ThroughPairs(ThroughNeighbourhoods):
+    """`joint`: the GNN and its head for pairs, on the sampled neighbourhoods of both ends."""
+
+    def __init__(self, worker: Worker, job: EncoderJob) -> None:
+        super().__init__(worker, job)
+        self.supervision = supervision(worker.config, job.inputs, job.labels)
+
+    def batches(self, random: np.random.Generator) -> list[Array]:
+        """No more examples than there are nodes, since each has several texts to encode."""
+        batches = self.supervision.epoch(random, self.config.batch_size)
+        most = -(-self.supervision.graph.num_nodes // self.config.batch_size)
+        return [batches[i] for i in np.sort(random.permutation(len(batches))[:most])]
+
+    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
+        pairs, mine = self.supervision.take(batch, step.key), self.worker.ranks.share(len(batch))
+        size = max(self.config.micro_batch_size // (pairs.ends.shape[1] + 1), 1)
+        self.follow(batch)
+        for start in range(0, len(mine), size):
+            piece = pairs[mine[start : start + size]]
+            yield piece.loss(self.head, self.logits(np.unique(piece.ends), step.key), self.job.labels)
+
+    def follow(self, batch: Array) -> None:
+        """Sample from the graph that may pass messages for this batch."""
+        graph = self.supervision.messages(batch)
+        if graph is not self.sampler.graph:
+            self.sampler = Sampler(graph, self.worker.device)
+
+
+class ThroughPairsWithoutEdges(ThroughPairs):
+    """`finetune`: the same GNN and head, without message passing."""
+
+    predictor = "gnn_alone"
+
+    def follow(self, batch: Array) -> None:
+        """Do nothing, since no graph is sampled."""
+
+    def logits(self, nodes: Array, key: int) -> Tensor:
+        return self.head.forward_without_edges(self.vectors(nodes, self.encoder.encode))

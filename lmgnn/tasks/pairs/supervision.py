@@ -1,0 +1,143 @@
+"""The pairs of nodes that a step learns from, and the graph that may pass messages meanwhile."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.config import Config
+from lmgnn.graph.csr import Graph, pair_numbers
+from lmgnn.graph.negatives import NegativeSampler
+from lmgnn.io.sharded import Array
+from lmgnn.nn.backbones.base import Backbone
+from lmgnn.training.labels import Labels
+from lmgnn.training.loop import even_batches
+from lmgnn.training.worker import Inputs
+
+
+@dataclass(frozen=True)
+class PairBatch:
+    """Each example is a labelled edge, or a link followed by its negatives."""
+
+    ends: Array  # [examples, pairs, 2]
+    targets: Tensor  # [examples, pairs, outputs]
+    weights: Tensor  # [pairs]: over the global batch they sum to 1
+    features: Array | None = None  # [examples, 1, width]
+
+    def __getitem__(self, examples: Array) -> "PairBatch":
+        features = None if self.features is None else self.features[examples]
+        return PairBatch(self.ends[examples], self.targets[examples], self.weights, features)
+
+    def loss(self, gnn: Backbone, states: Tensor, labels: Labels) -> Tensor:
+        """`states` are those of `np.unique(ends)`."""
+        places = np.unique(self.ends, return_inverse=True)[1].reshape(self.ends.shape)
+        logits = pair_logits(gnn, states, places, self.features)
+        losses = labels.task.losses(logits.flatten(0, 1), self.targets.flatten(0, 1).to(logits))
+        return (losses.view(logits.shape[:2]) @ self.weights.to(logits)).sum()
+
+
+def pair_logits(gnn: Backbone, states: Tensor, places: Array, features: Array | None) -> Tensor:
+    """`places` [..., 2] are rows of `states`."""
+    ends = states.index_select(0, torch.tensor(places.ravel(), device=states.device))
+    u, v = ends.view(*places.shape, states.shape[1]).unbind(-2)
+    return gnn.pair_head(u, v, None if features is None else torch.tensor(features).to(states))
+
+
+class Supervision(ABC):
+    def __init__(self, config: Config, inputs: Inputs, labels: Labels) -> None:
+        self.config, self.inputs, self.labels = config, inputs, labels
+        self.graph = inputs.graph_for("train").get()
+
+    @abstractmethod
+    def epoch(self, random: np.random.Generator, size: int) -> list[Array]: ...
+
+    @abstractmethod
+    def take(self, batch: Array, key: int) -> PairBatch: ...
+
+    @abstractmethod
+    def messages(self, batch: Array) -> Graph: ...
+
+
+class LabelledEdges(Supervision):
+    """That an edge exists is known, so it passes messages. Its label does not.
+
+    Under a split by time, a batch stays within one period, whose graph has only the earlier edges.
+    """
+
+    def __init__(self, config: Config, inputs: Inputs, labels: Labels) -> None:
+        super().__init__(config, inputs, labels)
+        assert inputs.pairs is not None
+        self.pairs = inputs.pairs.get()
+
+    def epoch(self, random: np.random.Generator, size: int) -> list[Array]:
+        rows = random.permutation(self.labels.rows())
+        periods = self.pairs.periods_of(rows)
+        order = random.permutation(np.unique(periods))
+        return [batch for period in order for batch in even_batches(rows[periods == period], size)]
+
+    def messages(self, batch: Array) -> Graph:
+        return self.inputs.graph_of_period(self.pairs.periods_of(batch)[0]).get()
+
+    def take(self, batch: Array, key: int) -> PairBatch:
+        pairs, weights = self.pairs, torch.tensor([1 / len(batch)])
+        features = None if pairs.features is None else pairs.features[batch, None]
+        return PairBatch(pairs.ends[batch, None], self.labels.take(batch)[:, None], weights, features)
+
+
+class Links(Supervision):
+    """Each epoch deals the linked pairs into folds. While one is predicted, only the others pass messages.
+
+    A batch has a row for each pair: its number, the epoch's deal, and the fold.
+    """
+
+    def __init__(self, config: Config, inputs: Inputs, labels: Labels) -> None:
+        super().__init__(config, inputs, labels)
+        src = self.graph.neighbours
+        dst = self.graph.targets
+        self.visible = inputs.visible.get() if inputs.visible else None
+        _, firsts, self.pair_of_edge, counts = np.unique(pair_numbers(src, dst), True, True, True)
+        self.ends, self.both_ways = np.stack([src[firsts], dst[firsts]], axis=1), counts > 1
+        self.trained = (
+            np.arange(len(firsts))
+            if self.visible is None
+            else np.flatnonzero(np.isin(src[firsts], self.visible))
+        )
+        self.negatives = NegativeSampler(
+            self.graph, self.visible, inputs.sides.get() if inputs.sides else None
+        )
+        self._last: tuple[list[int], Graph] = [], self.graph
+
+    def epoch(self, random: np.random.Generator, size: int) -> list[Array]:
+        deal = int(random.integers(2**62))
+        return [
+            np.column_stack([batch, np.full((len(batch), 2), (deal, number))])
+            for number, fold in enumerate(self._folds(deal))
+            for batch in even_batches(fold, size)
+        ]
+
+    def take(self, batch: Array, key: int) -> PairBatch:
+        """Negatives avoid the training edges. To avoid held-out ones too would give those away."""
+        random, count, links = np.random.default_rng(key), self.config.link.negatives, self.ends[batch[:, 0]]
+        turned = self.both_ways[batch[:, 0]] & (random.random(len(links)) < 0.5)
+        links[turned] = links[turned, ::-1]
+        negatives = self.negatives.corrupt(links.repeat(count, axis=0), random).reshape(-1, count, 2)
+        targets = torch.tensor([1.0, *[0.0] * count])[:, None].expand(len(links), -1, -1)
+        weights = torch.tensor([1, *[1 / count] * count]) / (2 * len(links))
+        return PairBatch(np.concatenate([links[:, None], negatives], axis=1), targets, weights)
+
+    def messages(self, batch: Array) -> Graph:
+        if (fold := batch[0, 1:].tolist()) != self._last[0]:
+            passing = np.ones(len(self.ends), bool)
+            passing[self._folds(fold[0])[fold[1]]] = False
+            self._last = fold, self.graph.only(passing[self.pair_of_edge])
+        return self._last[1]
+
+    def _folds(self, deal: int) -> list[Array]:
+        shuffled = np.random.default_rng(deal).permutation(self.trained)
+        return np.array_split(shuffled, min(self.config.link.folds, len(shuffled)))
+
+
+def supervision(config: Config, inputs: Inputs, labels: Labels) -> Supervision:
+    return (Links if config.task == "link" else LabelledEdges)(config, inputs, labels)

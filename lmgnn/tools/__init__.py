@@ -1,0 +1,1 @@
+"""`lmgnn inspect`, `lmgnn explain` and `--dry-run`."""

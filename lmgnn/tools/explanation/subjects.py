@@ -1,0 +1,147 @@
+"""A score for each edge of a graph, or of the neighbourhood of a node or a pair."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from lmgnn.artifacts.node_file import EMBEDDING
+from lmgnn.artifacts.saved import NodeModel, SavedModel
+from lmgnn.artifacts.tables import predicted
+from lmgnn.data.raw import Raw
+from lmgnn.distributed.group import InProcess
+from lmgnn.errors import UserError
+from lmgnn.graph.block import Block
+from lmgnn.graph.csr import Graph, pair_numbers
+from lmgnn.io.sharded import Array, LocalRef
+from lmgnn.io.tables.table import TEXT
+from lmgnn.nn.graphs.subgraph_network import SubgraphNetwork, best_edges
+from lmgnn.serving.query import Query
+from lmgnn.serving.requests import OfGraphs
+from lmgnn.serving.smoothing import Smoother
+from lmgnn.tasks.graph.forward import batch_of
+from lmgnn.tools.explanation.masks import learn_mask
+from lmgnn.training.worker import GNNState
+
+MAX_EDGES = 1_000_000  # in a neighbourhood
+
+
+@dataclass(frozen=True)
+class Explanation:
+    nodes: Array  # their numbers in the whole
+    ids: pa.Array
+    ends: Array  # [pairs, 2], by position among the nodes. The two directions of an edge are one pair.
+    scores: Array  # [pairs], descending
+    prediction: object
+    chosen: int | None = None  # how many of the pairs CIGA predicts from
+    seeds: int = 0  # the first nodes, which were asked about
+
+    def of_edges(self, edges: Tensor, scores: Array, chosen: Array | None = None) -> "Explanation":
+        """A pair has the higher score of its two directions."""
+        order = np.argsort(-scores, kind="stable")
+        ends = edges.cpu().numpy().T[order]
+        firsts = np.sort(np.unique(pair_numbers(*ends.T), return_index=True)[1])
+        count = None if chosen is None else int(chosen[order][firsts].sum())
+        return replace(self, ends=ends[firsts], scores=scores[order][firsts], chosen=count)
+
+
+class WholeGraphs:
+    def __init__(self, model: SavedModel, raw: Raw, group: InProcess) -> None:
+        self.model, self.raw, self.worker = model, raw.in_graph_order(), group.worker
+        self.inputs, self.x = OfGraphs(model, self.raw).inputs(group)
+        state = GNNState(model.shape, LocalRef(model.weights["gnn"]))
+        self.network = self.worker.network(state).requires_grad_(False)
+
+    def find(self, id: str) -> int:
+        assert self.raw.graph_ids is not None
+        if (number := pc.index(self.raw.graph_ids.cast(TEXT), id).as_py()) < 0:
+            raise UserError(f"There is no graph {id!r}. The first is {self.raw.graph_ids[0].as_py()!r}.")
+        return int(number)
+
+    def explain(self, number: int) -> Explanation:
+        assert self.inputs.ptr is not None
+        network, batch = self.network, batch_of(self.worker, self.inputs, self.x, np.array([number]))
+        nodes = np.arange(*self.inputs.ptr.get()[number : number + 2])
+        edges, none = torch.stack([batch.src, batch.dst]), np.empty(0)
+        said = _said(self.model, network(batch).logits)
+        blank = Explanation(nodes, self.raw.ids.take(nodes), none, none, said)
+        if isinstance(network, SubgraphNetwork):
+            scores = network.edge_scores(batch)
+            chosen = best_edges(scores, batch.graph_of[batch.dst], network.debias.ratio)
+            return blank.of_edges(edges, scores.sigmoid().cpu().numpy(), chosen.cpu().numpy())
+
+        def outputs(mask: Tensor) -> Tensor:
+            return network(replace(batch, edge_weights=mask)).logits
+
+        return blank.of_edges(edges, learn_mask(outputs, edges, self.model.task))
+
+    def in_motif(self, found: Explanation) -> Array | None:
+        """For each of its pairs, where the data knows."""
+        if self.raw.motifs is None:
+            return None
+        return np.isin(pair_numbers(*found.nodes[found.ends].T), self._motifs)
+
+    @cached_property
+    def _motifs(self) -> Array:
+        assert self.raw.motifs is not None
+        return pair_numbers(*self.raw.motifs)
+
+
+def explain_nodes(model: NodeModel, ids: Sequence[str], group: InProcess) -> Explanation:
+    """Of the GNN's own prediction for a node of the training graph, or for a pair of them."""
+    if model.predictor != "gnn":
+        raise UserError("This run's best model passes no messages, so no edge is behind its predictions.")
+    if len(set(ids)) != len(ids) or len(ids) != 1 + model.config.of_pairs:
+        needed = "two different ids" if model.config.of_pairs else "one id"
+        raise UserError(f"task={model.config.task} needs {needed}.")
+    if model.shape.pair_features:
+        raise UserError("A model that reads an edge's own features cannot be explained from two ids.")
+    if (seeds := model.nodes.find(pa.array(ids))).min() < 0:
+        raise UserError(f"The training graph has no node {ids[int(seeds.argmin())]!r}.")
+    worker, whole = group.worker, Query.of_training_graph(model)
+    gnn = worker.gnn(GNNState(model.shape, LocalRef(model.weights["gnn"]))).requires_grad_(False)
+    region = whole.graph.around(seeds, gnn.depth)
+    graph = _without_the_link(region.graph) if model.config.task == "link" else region.graph
+    x = worker.tensor(model.nodes.take(EMBEDDING, region.nodes))
+    if graph.num_edges > MAX_EDGES:
+        raise UserError(f"That neighbourhood has {graph.num_edges:,} edges, and the limit is {MAX_EDGES:,}.")
+    offsets, sources = (
+        torch.tensor(each, device=x.device).int() for each in (graph.offsets, graph.neighbours)
+    )
+    features = None if graph.edge_features is None else worker.tensor(graph.edge_features)
+    votes = x.new_zeros(1)
+    if model.config.gnn.label_hops:
+        query = replace(whole, nodes=seeds, unseen=np.zeros(1, bool))
+        votes = gnn.from_votes(worker.rows(Smoother(model, query).votes(), np.arange(1)))
+
+    def outputs(mask: Tensor) -> Tensor:
+        blocks = []
+        for targets, count in zip(region.within[-2::-1], region.within[::-1], strict=False):
+            edges, degrees = slice(graph.offsets[targets]), worker.tensor(graph.degrees[:count])
+            own = None if features is None else features[edges]
+            blocks.append(Block(offsets[: targets + 1], sources[edges], degrees, own, mask=mask[edges]))
+        states = gnn(x, blocks)
+        return gnn.pair_head(states[:1], states[1:]) if model.config.of_pairs else states + votes
+
+    edges, none = torch.stack([sources, torch.tensor(graph.targets).to(sources)]).long(), np.empty(0)
+    said = _said(model, outputs(x.new_ones(graph.num_edges)))
+    blank = Explanation(region.nodes, model.nodes.ids.take(region.nodes), none, none, said, seeds=len(seeds))
+    return blank.of_edges(edges, learn_mask(outputs, edges, model.task))
+
+
+def _without_the_link(graph: Graph) -> Graph:
+    """Between the first two nodes. As in training, a link is no evidence for itself."""
+    own = graph.neighbours + graph.targets == 1
+    degrees = graph.degrees - np.bincount(graph.targets[own], minlength=graph.num_nodes)
+    return replace(graph.only(~own), whole_degrees=degrees)
+
+
+def _said(model: SavedModel, logits: Tensor) -> object:
+    if model.config.task == "link":
+        return f"a link with a score of {logits.sigmoid().item():.3f}"
+    return pa.table(predicted(model.task, model.classes, logits.cpu().numpy()))["prediction"][0].as_py()

@@ -1,0 +1,82 @@
+"""The labels Y that a phase learns from: gold on training nodes, a teacher's predictions elsewhere."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmgnn.data.dataset import Examples
+from lmgnn.data.targets import TargetType
+from lmgnn.io.sharded import Array, Ref, ShardedArray
+
+
+@dataclass(frozen=True)
+class Labels:
+    task: TargetType
+    gold: Ref[Examples]
+    teacher: ShardedArray | None = None  # its logits; without one, only the training nodes have labels
+    temperature: float = 1.0
+    pseudo_weight: float = 0.0
+    visible: Ref[Array] | None = None  # the nodes that may get a pseudo-label, if not all
+
+    def rows(self) -> Array:
+        """The examples that have a label of either kind."""
+        if self.teacher is None or self.pseudo_weight == 0:
+            return self.gold.get().rows
+        return np.arange(self.teacher.num_rows) if self.visible is None else self.visible.get()
+
+    @cached_property
+    def prior(self) -> Array:
+        """[width]: the mean of the training targets, which for classes is the share of each."""
+        labels = self.gold.get().labels
+        if self.task.exclusive:
+            return np.asarray(np.bincount(labels, minlength=self.task.width) / len(labels), np.float32)
+        return self.task.targets(labels).nanmean(dim=0).numpy()
+
+    def draw(self, random: np.random.Generator, ratio: float | None) -> Array:
+        """Those nodes, shuffled. With a `ratio`, only so many pseudo-labelled ones for each gold one."""
+        nodes = random.permutation(self.rows())
+        if ratio is None:
+            return nodes
+        is_gold = self.is_gold(nodes)
+        drawn = nodes[is_gold | ((~is_gold).cumsum() <= ratio * is_gold.sum())]
+        return random.permutation(drawn)
+
+    def take(self, nodes: Array) -> Tensor:
+        """Y[nodes], [nodes, width]. A pseudo-label is softmax(logits / T), the sigmoid, or the number itself.
+
+        It also stands in for a missing label of a training node, which is NaN without a teacher.
+        """
+        is_gold, rows = self._find(nodes)
+        gold = self.task.targets(self.gold.get().labels[rows[is_gold]])
+        if self.teacher is None:
+            labels = torch.zeros(len(nodes), self.task.width)
+        else:
+            labels = self.task.expected(torch.from_numpy(self.teacher.take(nodes)), self.temperature)
+            gold = torch.where(gold.isnan(), labels[is_gold], gold)
+        labels[is_gold] = gold
+        return labels
+
+    def filled(self, nodes: Array) -> Tensor:
+        """The same for propagation, with the prior for NaN."""
+        labels = self.take(nodes)
+        return (
+            labels if self.task.exclusive else torch.where(labels.isnan(), torch.tensor(self.prior), labels)
+        )
+
+    def weights(self, batch: Array) -> Tensor:
+        """[batch]: weights that turn a sum into (1 - w) * the gold nodes' mean + w * the others' mean."""
+        is_gold = self.is_gold(batch)
+        gold = (1 - self.pseudo_weight) / max(is_gold.sum(), 1)
+        pseudo = self.pseudo_weight / max((~is_gold).sum(), 1)
+        return torch.tensor(np.where(is_gold, gold, pseudo), dtype=torch.float32)
+
+    def is_gold(self, nodes: Array) -> Array:
+        return self._find(nodes)[0]
+
+    def _find(self, nodes: Array) -> tuple[Array, Array]:
+        gold = self.gold.get().rows
+        rows = np.searchsorted(gold, nodes).clip(max=len(gold) - 1)
+        return gold[rows] == nodes, rows

@@ -1,0 +1,182 @@
+"""Two real Ray workers against one worker in this process."""
+
+import os
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from lmgnn.config.recipes import load_config
+from lmgnn.config.variants import METHODS, load_class
+from lmgnn.distributed.group import InProcess
+from lmgnn.distributed.start import connect
+from lmgnn.errors import UserError
+from lmgnn.io.sharded import ShardedArray
+from lmgnn.pipeline.driver import alternate
+from lmgnn.tasks.graph.objective import GraphObjective
+from lmgnn.tasks.node.objective import NodeObjective
+from lmgnn.training.encoder_objective import EncoderJob
+from lmgnn.training.loop import LoopConfig, fit
+from lmgnn.training.worker import GNNJob, Worker
+from tests.support import BACKBONES, FAMILIES, rings_and_paths, stages_on, topic_graph, write_tables
+
+pytestmark = pytest.mark.cluster
+NO_DROPOUT = [
+    "gnn.dropout=0",
+    "gnn.input_dropout=0",
+    "gnn.edge_dropout=0",
+    "encoder.dropout=0",
+    "metric=accuracy",
+    "gnn.fanout=3",
+]
+BATCHES = [np.arange(7), np.array([13]), np.arange(20, 25)]  # uneven; the second leaves one worker empty
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        config = load_config("demo", ["workers=2", "gpus_per_worker=0", "cpus_per_worker=1"])
+        with connect(config, Worker) as form, form(False) as group:
+            sys.modules["ray"].cloudpickle.register_pickle_by_value(sys.modules[__name__])
+            yield group
+
+
+def reconfigure(worker, config):
+    fresh = Worker(config, worker.ranks)
+    worker.__dict__ = fresh.__dict__ | {"report": worker.report}
+
+
+def on_both(pair, config):
+    pair.config = config.model_copy(update={"workers": 2})
+    pair.run_on_all(reconfigure, config)
+    return [stages_on(group, config.output) for group in (InProcess(config, Worker), pair)]
+
+
+def descend(worker, kind, job):
+    """How plain SGD moves every weight. Adam would hide a wrong scale of the gradient."""
+    objective = kind(worker, job)
+    objective.batches, objective.validate = lambda random: BATCHES, lambda: None
+    before = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
+    tuned = [p for p in objective.parameters() if p.requires_grad]
+    (epoch,) = fit(worker, objective, LoopConfig(1, 1, torch.optim.SGD(tuned, 0.01))).position.history
+    moves = {name: tensor - before[name] for name, tensor in objective.state_dict().items()}
+    return epoch.loss, moves
+
+
+def teacher_labels(run):
+    logits = np.random.default_rng(0).normal(size=(150, 3)).astype(np.float32)
+    return replace(run.gold, teacher=ShardedArray.of(logits), pseudo_weight=0.3)
+
+
+def assert_same_steps(one, two):
+    assert max(move.abs().max() for move in one[1].values()) > 2e-4
+    assert two[0] == pytest.approx(one[0], rel=1e-4)
+    assert_close(two[1], one[1], atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("norm", ["layer", "batch"])
+@pytest.mark.parametrize("name", [name for name in BACKBONES if name != "revgat"])
+def test_two_workers_take_the_same_gnn_steps_as_one(pair, configure, name, norm):
+    results, scr = [], ["scr.weight=1", "scr.start=1", "scr.threshold=0.4"] if name == "sagn" else []
+    for run in on_both(pair, configure(*NO_DROPOUT, f"gnn.name={name}", f"gnn.norm={norm}", *scr)):
+        model = run.pretrained()
+        job = GNNJob(1, model.gnn, run.inputs, run._gnn_inputs(model)(), teacher_labels(run), run.valid)
+        results.append(run.group.run_on_all(descend, NodeObjective, job).get())
+    assert_same_steps(*results)
+
+
+@pytest.mark.parametrize("setting", ["gnn.pooling=mean", "gnn.pooling=diffpool", "debias.name=ciga"])
+def test_two_workers_take_the_same_steps_on_whole_graphs(pair, configure, tmp_path, setting):
+    nodes, edges = rings_and_paths()
+    nodes["x"] = np.random.default_rng(0).normal(size=len(nodes["id"]))
+    nodes["split"] = np.array(["train", "train", "valid", "test"])[nodes["graph"] // 15]
+    write_tables(tmp_path, nodes, edges)
+    results, graphs = [], ["task=graph", "encoder.name=none", "data.node_features=x", "gnn.layers=2"]
+    for run in on_both(pair, configure(*NO_DROPOUT, *graphs, "gnn.norm=batch", setting)):
+        model = run.pretrained()
+        job = GNNJob(1, model.gnn, run.inputs, run._gnn_inputs(model)(), run.gold, run.valid)
+        results.append(run.group.run_on_all(descend, GraphObjective, job).get())
+    assert_same_steps(*results)
+
+
+@pytest.mark.parametrize(
+    ("method", "family", "setting"),
+    [
+        *(("ld", family, "gnn.name=sage") for family in FAMILIES),
+        ("ld", "esm", "encoder.lora_rank=2"),
+        ("glem", "bert", "encoder.checkpointing=true"),
+        *(("joint", "bert", f"gnn.name={name}") for name in ("sage", "revgat", "gamlp")),
+    ],
+)
+def test_two_workers_take_the_same_encoder_steps_as_one(pair, configure, families, method, family, setting):
+    results, encoder = [], [f"encoder.name={families[family]}", "encoder.micro_batch_size=3"]
+    for run in on_both(pair, configure(*NO_DROPOUT, f"method={method}", setting, *encoder)):
+        labels = teacher_labels(run)
+        job = EncoderJob(
+            1, None, None, run.pretrained().gnn, run.inputs, labels, run.arrays.hop_labels(labels)
+        )
+        results.append(
+            run.group.run_on_all(descend, load_class(METHODS[method].objectives["nodes"]), job).get()
+        )
+    assert_same_steps(*results)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_round_in_mixed_precision_on_two_workers(pair, configure, families, family):
+    config = configure(
+        *NO_DROPOUT, f"encoder.name={families[family]}", "encoder.precision=bf16", "gnn.epochs=2"
+    )
+    one, two = ([p.record.epochs[-1].loss for p in alternate(run, config)] for run in on_both(pair, config))
+    assert two == pytest.approx(one, rel=0.1)
+
+
+def test_a_whole_graph_backbone_trains_on_one_rank(pair, configure):
+    runs = on_both(pair, configure("gnn.name=revgat", "metric=accuracy"))
+    one, two = (run.gnn_phase(0, run.pretrained(), run.gold) for run in runs)
+    assert one.record.epochs == two.record.epochs
+    np.testing.assert_array_equal(*(np.concatenate(list(phase.logits)) for phase in (one, two)))
+
+
+def test_embeddings_and_hops_do_not_depend_on_the_workers(pair, configure, tmp_path):
+    write_tables(tmp_path, *topic_graph(1100))
+    one, two = (run._gnn_inputs(run.pretrained())() for run in on_both(pair, configure("gnn.name=sign")))
+    np.testing.assert_array_equal(np.concatenate(list(one)), np.concatenate(list(two)))
+
+
+def test_workers_read_arrays_in_place(pair, configure, tmp_path):
+    def inspect(worker, part, graph, tokens, hops):
+        import psutil
+
+        arrays = [graph.get().neighbours, tokens.get().ids, hops.shards[0].get()]
+        store = [
+            [int(end, 16) for end in region.addr.split("-")]
+            for region in psutil.Process().memory_maps(grouped=False)
+            if "plasma" in region.path
+        ]
+        return [any(start <= array.ctypes.data < stop for start, stop in store) for array in arrays]
+
+    write_tables(tmp_path, *topic_graph(10_000))  # Ray sends small objects inline
+    pair.config = configure("gnn.name=sign", "workers=2")
+    pair.run_on_all(reconfigure, pair.config)
+    run = stages_on(pair, tmp_path)
+    results = pair.map(
+        inspect, [0, 1], run.inputs.graph, run.inputs.tokens, run._gnn_inputs(run.pretrained())()
+    )
+    assert [result.get() for result in results] == [[True] * 3] * 2
+
+
+def test_workers_have_the_real_home(pair):
+    homes = pair.map(lambda worker, part: os.environ["HOME"], [0, 1])
+    assert [home.get() for home in homes] == [os.environ["HOME"]] * 2
+
+
+def test_an_error_in_a_worker_reaches_the_driver(pair):
+    def refuse(worker, part):
+        raise UserError("the cause")
+
+    with pytest.raises(UserError, match="the cause"):
+        list(pair.map(refuse, [0]))
