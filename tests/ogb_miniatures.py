@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 
-from lmgnn.datasets.published import TAXA
+from lmgnn.config.catalogue import TAXA
 from tests.support import TOPICS, topic_graph
 
 COUNT, MISSING = 48, 5  # the node MISSING has no attribute

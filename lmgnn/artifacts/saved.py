@@ -63,7 +63,7 @@ class NodeModel(SavedModel):
 
     graph: Graph
     nodes: NodeFile
-    mixtures: dict[str, EnsembleWeights] | None  # the blend's `first` and `second`
+    ensembles: dict[str, EnsembleWeights] | None  # the blend's `first` and `second`
     known: Examples | None  # in a task on nodes
 
     @property

@@ -16,7 +16,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from lmgnn.config import GNNConfig
 from lmgnn.config.recipes import validate
-from lmgnn.config.variants import METHODS, load_class
+from lmgnn.config.variants import METHODS, resolve
 from lmgnn.data.dataset import Examples
 from lmgnn.data.targets import Classification
 from lmgnn.distributed.ranks import Ranks
@@ -60,7 +60,7 @@ def encoder_memory(depths: Sequence[int] = (1, 2, 3, 4), nodes: int = 100_000) -
         encoder = {"name": TINY_BERT, "precision": "fp32"}
         worker = Worker(validate({"data": {"name": "stdlib"}, "encoder": encoder, **settings}), Ranks())
         steps = {
-            method: partial(_encoder_step, load_class(METHODS[method].objectives["nodes"])(worker, job))
+            method: partial(_encoder_step, resolve(METHODS[method].objectives["nodes"])(worker, job))
             for method in ("ld", "joint")
         }
         yield {"layers": depth} | {f"{method} MB": peak_megabytes(step) for method, step in steps.items()}

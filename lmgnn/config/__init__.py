@@ -5,7 +5,6 @@ from lmgnn.config.methods import DebiasConfig, Range, SCRConfig
 from lmgnn.config.metrics import ERRORS, SCORES, Metric, direction
 from lmgnn.config.models import EncoderConfig, GNNConfig
 from lmgnn.config.run import Config
-from lmgnn.config.variants import TaskName
 
 __all__ = [
     "ERRORS",
@@ -19,6 +18,5 @@ __all__ = [
     "Range",
     "SCRConfig",
     "SyntheticConfig",
-    "TaskName",
     "direction",
 ]

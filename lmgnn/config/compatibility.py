@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from lmgnn.config import catalogue
 from lmgnn.config.metrics import ERRORS
 from lmgnn.config.variants import BACKBONES, METHODS, TASKS
 
@@ -20,9 +19,9 @@ def incompatibilities(config: Config) -> Iterator[str]:
 
 def _of_the_encoder(config: Config) -> Iterator[str]:
     data, has_encoder = config.data, config.encoder.name is not None
-    if has_encoder and (data.smiles or not catalogue.has_text(data.name)):
+    if has_encoder and (data.smiles or not data.spec.has_text):
         yield "this data has no text for an encoder; set encoder.name=none"
-    if not has_encoder and data.name in catalogue.OGB_FEATURES and not data.node_features:
+    if not has_encoder and data.spec.text_files and not data.node_features:
         yield "without an encoder, data.node_features is required"
     if not has_encoder and config.method_spec.tunes_encoder:
         yield f"method {config.method} tunes an encoder, and there is none; set method=frozen"
@@ -30,7 +29,7 @@ def _of_the_encoder(config: Config) -> Iterator[str]:
 
 def _of_the_task(config: Config) -> Iterator[str]:
     task, data = config.task, config.data
-    tasks = ("graph",) if data.graphs or data.smiles else catalogue.tasks_of(data.name)
+    tasks = ("graph",) if data.graphs or data.smiles else data.spec.tasks
     if task not in tasks:
         yield f"this data is for task={' or '.join(tasks)}, not {task}"
     if task == "node":

@@ -10,8 +10,7 @@ from pydantic import (
     model_validator,
 )
 
-from lmgnn.config import catalogue
-from lmgnn.config.catalogue import OGB_FEATURES
+from lmgnn.config.catalogue import DATASETS, TABLES, DatasetSpec, find_dataset
 from lmgnn.config.section import (
     Fraction,
     NoneByName,
@@ -112,27 +111,25 @@ class DataConfig(Section):
     robust_scaling: bool = True
     directed: bool = False
 
+    @property
+    def spec(self) -> DatasetSpec:
+        return find_dataset(self.name) or TABLES
+
     @model_validator(mode="before")
     @classmethod
     def _defaults_of_datasets(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        name = str(given.get("name"))
-        if name == "drugood":
-            given = {"label": "cls_label", "environment": "domain_id"} | given
-        if name == "cmnist":
-            given = {"environment": "block"} | given
-        if name.startswith("spmotif") or name == "ogbl-citation2":
-            given = {"directed": True} | given
-        is_molecules = name in catalogue.MOLECULES or (given.get("graphs") and not given.get("nodes"))
+        defaults = (find_dataset(given.get("name")) or TABLES).defaults
+        given = {**defaults, **given}
+        is_molecules = "smiles" in defaults or (given.get("graphs") and not given.get("nodes"))
         return given | {"smiles": given.get("smiles") or "smiles"} if is_molecules else given
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if self.name not in (None, *catalogue.NAMES) and not catalogue.is_tu(self.name):
-            raise ValueError(
-                f"data.name cannot be {self.name!r}. {suggest(self.name or '', catalogue.NAMES)}".rstrip(".")
-            )
+        if find_dataset(self.name) is None:
+            hint = suggest(str(self.name), [*DATASETS, "tu/NAME"])
+            raise ValueError(f"data.name cannot be {self.name!r}. {hint}".rstrip("."))
         for file in (*each_path(self.nodes), *each_path(self.edges), *each_path(self.graphs)):
             if file_kind(file) in GRAPH_FORMATS:  # it stands for both tables, so the other is seldom given
                 check_readable(file)
@@ -151,12 +148,10 @@ class DataConfig(Section):
             or ((self.node_features or self.edge_features) and self.name != "python")
         ):
             raise ValueError("molecules have their own nodes, edges and features")
-        if (
-            self.bias != 0.9 or (self.scale != 1 and self.name != "cmnist")
-        ) and self.name not in catalogue.MOTIFS:
-            raise ValueError(f"data.bias and data.scale are for {', '.join(catalogue.MOTIFS)}")
-        if self.name != "synthetic" and self.synthetic != SyntheticConfig():
-            raise ValueError("data.synthetic needs data.name=synthetic")
+        for key in ("bias", "scale", "synthetic"):
+            if key not in self.spec.settings and getattr(self, key) != DataConfig.model_fields[key].default:
+                readers = [name for name, spec in DATASETS.items() if key in spec.settings]
+                raise ValueError(f"data.{key} needs data.name={' or '.join(readers)}")
         if self.header is not None and len(self.header) == 1:
             raise ValueError("data.header needs a name for each column of the edges, such as [src,dst]")
         if self.src == self.dst:
@@ -179,12 +174,12 @@ class DataConfig(Section):
 
     @model_validator(mode="after")
     def _fits_a_published_dataset(self) -> Self:
-        if not catalogue.is_published(self.name):
-            if (self.root and self.name not in catalogue.USERS_FILES) or self.mirror:
+        if not self.spec.files:
+            if (self.root and "root" not in self.spec.settings) or self.mirror:
                 raise ValueError("data.root and data.mirror are for published datasets, such as OGB's")
             return self
         fixed = ["id", "text", "label", "split", "src", "dst", "label_separator", "sequences", "edge_weight"]
-        if self.name in (*OGB_FEATURES, *catalogue.LINKS):
+        if self.spec.split:
             fixed += ["split_by", "split_shares", "inductive", "targets", "regression"]
             fixed += ["isolate_held_out", "selection_bias", "labels_per_class", "environment"]
         for key in fixed:
@@ -192,14 +187,10 @@ class DataConfig(Section):
                 raise ValueError(
                     f"{self.name} has its own texts, labels and split, so data.{key} cannot be set"
                 )
-        if self.name not in OGB_FEATURES:
-            if self.edge_features or self.node_features not in [
-                (),
-                ("attributes",) * catalogue.is_tu(self.name),
-            ]:
-                raise ValueError(f"{self.name} has its own features")
-            return self
+        offered = [f"data.{kind}_features={','.join(each)}" for kind, each in self.spec.features.items()]
         for kind, columns in {"node": self.node_features, "edge": self.edge_features}.items():
-            if columns and (kind, columns) != (OGB_FEATURES[self.name], ("features",)):
-                raise ValueError(f"{self.name} offers only data.{OGB_FEATURES[self.name]}_features=features")
+            if columns and columns != self.spec.features.get(kind):
+                raise ValueError(
+                    f"{self.name} " + (f"offers only {offered[0]}" if offered else "has its own features")
+                )
         return self

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from lmgnn.config import catalogue
+from lmgnn.config.catalogue import TABLES, find_dataset
 from lmgnn.config.compatibility import incompatibilities
 from lmgnn.config.data import DataConfig
 from lmgnn.config.methods import (
@@ -112,8 +112,8 @@ class Config(Section):
     @classmethod
     def _defaults_that_follow(cls, given: Any) -> Any:
         data = given["data"] if isinstance(given.get("data"), dict) else {}
-        name = data.get("name") and str(data["name"])
-        usual = "graph" if data.get("graphs") or data.get("smiles") else catalogue.tasks_of(name)[0]
+        dataset = find_dataset(data.get("name")) or TABLES
+        usual = "graph" if data.get("graphs") or data.get("smiles") else dataset.tasks[0]
         has_only_edges = bool(data.get("edges")) and not data.get("nodes")
         if has_only_edges and not data.get("targets"):
             usual = "edge" if data.get("label") else "link"
@@ -122,7 +122,7 @@ class Config(Section):
         if encoder in (None, "none"):
             encoder = given["encoder"] = {"name": None}
         is_textless = (
-            not catalogue.has_text(name)
+            not dataset.has_text
             or data.get("smiles")
             or (data.get("graphs") and not data.get("nodes"))
             or (has_only_edges and not data.get("sequences"))
@@ -138,13 +138,13 @@ class Config(Section):
             usual_gnn = dict(task.gnn_defaults)
             if task.unit != "nodes" or is_true(data.get("inductive")):
                 usual_gnn["label_hops"] = ()
-            if usual_gnn.get("head") == "dot" and is_true(data.get("directed", name == "ogbl-citation2")):
+            if usual_gnn.get("head") == "dot" and is_true({**dataset.defaults, **data}.get("directed")):
                 usual_gnn["head"] = "bilinear"  # a dot product cannot tell a direction
             given["gnn"] = usual_gnn | gnn
         return with_format_1_defaults(given) if str(given.get("format")) == "1" else given
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if misfit := next(incompatibilities(self), None):
-            raise ValueError(misfit)
+        if problem := next(incompatibilities(self), None):
+            raise ValueError(problem)
         return self

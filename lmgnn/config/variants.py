@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-TaskName = Literal["node", "edge", "link", "graph"]
 Unit = Literal["nodes", "pairs", "graphs"]
 
 
-def load_class(path: str) -> Any:
-    """Import the class that an entry names, as `package.module:Class` within lmgnn."""
+def resolve(path: str) -> Any:
+    """Import the class or function that an entry names, as `package.module:name` within lmgnn."""
     return resolve_name(f"lmgnn.{path}")
 
 

@@ -35,7 +35,7 @@ def assemble(raw: Raw, config: Config) -> Dataset:
     builder = Builder(raw, _as_read(raw, config))
     levels = {"node": builder.nodes, "edge": builder.edges, "link": builder.links, "graph": builder.graphs}
     data = levels[config.task]()
-    return replace(data, level=config.task, metric=raw.metric, columns=raw.columns, given=builder.digest())
+    return replace(data, task=config.task, metric=raw.metric, columns=raw.columns, given=builder.digest())
 
 
 def _as_read(raw: Raw, config: Config) -> Config:
@@ -136,13 +136,13 @@ class Builder:
 
     def graphs(self) -> Dataset:
         raw = self.raw
-        assert raw.graphs is not None and raw.graph_of is not None
-        sizes = np.bincount(raw.graph_of)
+        assert raw.graphs is not None and raw.batch is not None
+        sizes = np.bincount(raw.batch)
         splitter = self._splitter(raw.graphs, sizes)
         labels = self._labels(raw.graphs)
         split = self._split(splitter, labels)
         if self.by_time:
-            self.view.train_within(np.isin(raw.graph_of, split.train))
+            self.view.train_within(np.isin(raw.batch, split.train))
         data = self._labelled(raw.graphs, labels, split)
         data = replace(data, graph_ids=raw.graph_ids, ptr=np.r_[0, sizes.cumsum()])
         return self._shifted(data, raw.graphs, labels, split, splitter.in_distribution())
@@ -171,7 +171,7 @@ class Builder:
         self._watch(table)
         if names := self.config.data.targets:
             graph = Graph.from_edges(self.raw.src, self.raw.dst, len(self.raw.ids), self.config.data.directed)
-            return LabelMatrix(pa.array(names), structure.targets(names, graph, self.raw.graph_of))
+            return LabelMatrix(pa.array(names), structure.targets(names, graph, self.raw.batch))
         labels = read_labels(table, self.config, self.notes)
         self._given += labels.content
         return labels

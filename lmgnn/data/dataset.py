@@ -62,7 +62,7 @@ class Dataset:
     edge_scaling: Array | None = None
     weight_unit: Array | None = None  # [1]: the given weight that is 1 in the graph
     given: str | None = None  # a digest of the data, before `seed` changed its split
-    level: str = "node"
+    task: str = "node"
     pairs: Pairs | None = None
     graph_ids: pa.Array | None = None
     ptr: Array | None = None  # [graphs + 1]: graph i has the nodes from starts[i] to starts[i + 1]
@@ -119,7 +119,7 @@ class Dataset:
     def describe(self) -> list[str]:
         graphs = "" if self.graph_ids is None else f"{len(self.graph_ids):,} graphs, "
         counts = f"{graphs}{self.graph.num_nodes:,} nodes, {self.graph.num_edges:,} directed edges"
-        if self.level == "link":
+        if self.task == "link":
             valid, test = (int(part.labels.sum()) for part in (self.valid, self.test))
             negatives = self.num_examples - valid - test
             counts += f"; {valid:,} valid and {test:,} test links, with {negatives:,} negatives"

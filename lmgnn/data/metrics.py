@@ -17,7 +17,7 @@ CURVE_POINTS = 101
 
 def fitting_metrics(data: Dataset) -> list[Metric]:
     """Those that a run reports."""
-    if data.level != "link":
+    if data.task != "link":
         return list(ERRORS if data.regression else SCORES)
     return [each for each in OF_LINKS if _has_negatives_for(each, data)]
 
@@ -25,9 +25,9 @@ def fitting_metrics(data: Dataset) -> list[Metric]:
 def choose_metric(asked: Metric | None, data: Dataset) -> Metric:
     usual = "rmse" if data.regression else "roc_auc" if data.multilabel else "accuracy"
     metric, fitting = asked or data.metric or usual, fitting_metrics(data)
-    if data.level == "link" and not data.metric and not _has_negatives_for(metric, data):
+    if data.task == "link" and not data.metric and not _has_negatives_for(metric, data):
         raise UserError(f"There are too few negatives for {metric}. Raise link.eval_negatives.")
-    if metric not in fitting and not (data.level == "link" and (metric in SCORES or "@" in metric)):
+    if metric not in fitting and not (data.task == "link" and (metric in SCORES or "@" in metric)):
         raise UserError(f"The metric {metric} does not fit these labels. Choose from {', '.join(fitting)}.")
     if metric in ("roc_auc", "average_precision") and not _rankable(_indicators(data.valid.labels)).any():
         raise UserError(

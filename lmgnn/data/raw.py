@@ -27,7 +27,7 @@ class Raw:
     edge_features: Features | Sequence[Array] = ()
     weights: Array | None = None
     graph_ids: pa.Array | None = None
-    graph_of: Array | None = None  # for each node
+    batch: Array | None = None  # [nodes]: the graph of each node
     split: pa.Array | None = None  # the part of each row of the table that is split, in place of its own
     node_parts: Array | None = None  # with `split`: where an inductive split puts the nodes without a label
     motifs: Array | None = None  # [2, edges]: those that are known to decide the label
@@ -38,17 +38,17 @@ class Raw:
     @classmethod
     def of_graphs(cls, graphs: Table, sizes: Array, src: Array, dst: Array, **more: Any) -> Self:
         """Graphs that lie side by side. Their nodes have no table, and count from 0 in each."""
-        graph_of = np.arange(len(sizes)).repeat(sizes)
-        ids = pa.array(np.arange(len(graph_of)) - (sizes.cumsum() - sizes)[graph_of])
+        batch = np.arange(len(sizes)).repeat(sizes)
+        ids = pa.array(np.arange(len(batch)) - (sizes.cumsum() - sizes)[batch])
         more = {"graph_ids": pa.array(np.arange(len(sizes)))} | more
-        return cls(ids, src, dst, Table("the nodes", pa.table({})), graphs=graphs, graph_of=graph_of, **more)
+        return cls(ids, src, dst, Table("the nodes", pa.table({})), graphs=graphs, batch=batch, **more)
 
     def in_graph_order(self) -> Self:
         """With the nodes of each graph side by side."""
-        if self.graph_of is None or (np.diff(self.graph_of) >= 0).all():
+        if self.batch is None or (np.diff(self.batch) >= 0).all():
             return self
         assert not isinstance(self.node_features, Features)  # the readers that give those keep the order
-        order = np.argsort(self.graph_of, kind="stable")
+        order = np.argsort(self.batch, kind="stable")
         places = np.argsort(order)
         return replace(
             self,
@@ -57,7 +57,7 @@ class Raw:
             dst=places[self.dst],
             texts=None if self.texts is None else self.texts.take(order),
             node_features=[x[order] for x in self.node_features],
-            graph_of=self.graph_of[order],
+            batch=self.batch[order],
         )
 
     def digest(self) -> str:
@@ -67,5 +67,5 @@ class Raw:
             for column in ([each.values] if isinstance(each, Features) else each)
         ]
         return digest(
-            self.ids, self.texts, self.src, self.dst, self.weights, self.graph_ids, self.graph_of, *features
+            self.ids, self.texts, self.src, self.dst, self.weights, self.graph_ids, self.batch, *features
         )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lmgnn.config.variants import TASKS
 from lmgnn.graph.csr import Graph
 from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import TEXT
@@ -17,21 +18,21 @@ PATHS_AT_ONCE = 2**24
 DEGREES = 16  # that have a column each
 
 
-def targets(names: Sequence[str], graph: Graph, graph_of: Array | None) -> Array:
+def targets(names: Sequence[str], graph: Graph, batch: Array | None) -> Array:
     """[nodes, names], or [graphs, names] where each node's graph is given."""
     from scipy.sparse import csr_array
 
     matrix = csr_array((np.ones(graph.num_edges), graph.neighbours, graph.offsets), (graph.num_nodes,) * 2)
-    if graph_of is None:
+    if batch is None:
         return np.stack(
             [{"pagerank": _pagerank, "clustering": _clustering}[name](matrix) for name in names], axis=1
         )
-    return np.stack([_statistic(name, _undirected(matrix), graph_of) for name in names], axis=1)
+    return np.stack([_statistic(name, _undirected(matrix), batch) for name in names], axis=1)
 
 
 def stand_ins(task: str, ids: pa.Array, degrees: Array) -> Array:
     """A pair's model must tell nodes apart, and may not read a degree that counts the pair's own edge."""
-    if task in ("edge", "link"):
+    if TASKS[task].unit == "pairs":
         digests = b"".join(blake2b(each.encode()).digest() for each in ids.cast(TEXT).to_pylist())
         return np.asarray(np.frombuffer(digests, np.int8).reshape(len(ids), 64) / 74, np.float16)
     return of_degrees(degrees)
@@ -44,7 +45,7 @@ def of_degrees(degrees: Array) -> Array:
 
 
 def stand_in_note(task: str) -> str:
-    inputs = "64 numbers hashed from its id" if task in ("edge", "link") else "its degree"
+    inputs = "64 numbers hashed from its id" if TASKS[task].unit == "pairs" else "its degree"
     return f"There is no text and no feature, so a node's input is {inputs}."
 
 
@@ -69,16 +70,16 @@ def _triangles(matrix: Any) -> Array:
     return np.concatenate([((matrix[a:b] @ matrix) * matrix[a:b]).sum(axis=1) for a, b in pairwise(cuts)]) / 2
 
 
-def _statistic(name: str, matrix: Any, graph_of: Array) -> Array:
+def _statistic(name: str, matrix: Any, batch: Array) -> Array:
     from scipy.sparse.csgraph import shortest_path
 
-    sizes = np.bincount(graph_of)
+    sizes = np.bincount(batch)
     if name == "density":
-        return np.asarray(np.bincount(graph_of, matrix.sum(axis=1)) / (sizes * (sizes - 1)).clip(min=1))
+        return np.asarray(np.bincount(batch, matrix.sum(axis=1)) / (sizes * (sizes - 1)).clip(min=1))
     if name == "clustering":
-        return np.bincount(graph_of, _clustering(matrix)) / sizes
+        return np.bincount(batch, _clustering(matrix)) / sizes
     if name == "triangles":
-        return np.bincount(graph_of, _triangles(matrix)) / 3
+        return np.bincount(batch, _triangles(matrix)) / 3
     found = []
     for a, b in pairwise([0, *sizes.cumsum()]):  # over the pairs that some path joins
         lengths = shortest_path(matrix[a:b, a:b], unweighted=True)

@@ -148,18 +148,18 @@ def _in_graphs(raw: Raw, graphs: Table | None, config: DataConfig, labelled: boo
     if graphs is None:
         graphs = _graphs_of_nodes(raw.nodes, names, config, labelled)
     ids = read_ids(graphs, config.graph if config.graph in graphs else config.id)
-    graph_of = _numbers(raw.nodes, config.graph, names, ids, graphs.name)
+    batch = _numbers(raw.nodes, config.graph, names, ids, graphs.name)
     graphs.refuse(
-        np.bincount(graph_of, minlength=len(ids)) == 0,
+        np.bincount(batch, minlength=len(ids)) == 0,
         ids,
         f"no node of {raw.nodes.name} is in the graph {{}}.",
     )
     raw.edges.refuse(
-        graph_of[raw.src] != graph_of[raw.dst],
+        batch[raw.src] != batch[raw.dst],
         raw.ids.take(raw.src),
         "the edge from {} leads to another graph.",
     )
-    return replace(raw, graphs=graphs, graph_ids=ids, graph_of=graph_of)
+    return replace(raw, graphs=graphs, graph_ids=ids, batch=batch)
 
 
 def _graphs_of_nodes(nodes: Table, names: pa.Array, config: DataConfig, labelled: bool) -> Table:

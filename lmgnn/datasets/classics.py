@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from lmgnn.config import DataConfig
+from lmgnn.config import Config
 from lmgnn.data.features import Features
 from lmgnn.data.raw import Raw
 from lmgnn.datasets.ogb import reading
@@ -23,10 +23,11 @@ BROKEN = (ValueError, IndexError, RuntimeError, TypeError, AttributeError, Unpic
 PLANETOID_VALID = 500  # nodes, after those that train
 
 
-def read_planetoid(name: str, path: Path) -> Raw:
+def read_planetoid(run: Config, paths: list[Path]) -> Raw:
     """Each row of features sums to 1."""
     from scipy.sparse import csr_matrix, vstack
 
+    name, path = str(run.data.name), paths[0].parent if paths[0].name.startswith("ind.") else paths[0]
     prefix = "nell.0.001" if name == "nell" else name
     with _folder_of(f"ind.{prefix}.x", path) as folder:
         parts = {}
@@ -63,10 +64,11 @@ def read_planetoid(name: str, path: Path) -> Raw:
     )
 
 
-def read_tu(name: str, path: Path, config: DataConfig) -> Raw:
+def read_tu(run: Config, paths: list[Path]) -> Raw:
     """Labels of nodes and edges are one-hot features. Attributes of nodes count if asked for, or if alone."""
     from torch_geometric.io import read_tu_data
 
+    config, name, path = run.data, str(run.data.name).removeprefix("tu/"), paths[0]
     with _folder_of(f"{name}_A.txt", path) as folder:
         data, slices, widths = read_tu_data(str(folder), name)
         motifs = None

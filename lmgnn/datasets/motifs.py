@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from itertools import chain, combinations
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from lmgnn.config import DataConfig
+from lmgnn.config import Config, DataConfig
 from lmgnn.data.features import Features
 from lmgnn.data.raw import Raw
 from lmgnn.io.sharded import Array
@@ -37,8 +38,9 @@ class Made:
     decoy: int
 
 
-def generate(config: DataConfig) -> Raw:
+def generate(run: Config, paths: list[Path]) -> Raw:
     """`iid_test` is drawn like the training graphs. The seed is `data.split_seed`, or 0."""
+    config = run.data
     make, counts = (
         (_house_star, HOUSE_STAR_COUNTS) if config.name == "house-star" else (_spmotif, SPMOTIF_COUNTS)
     )

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from lmgnn.config import DataConfig
+from lmgnn.config import Config, DataConfig
+from lmgnn.config.catalogue import DATASETS
 from lmgnn.data.attributes import join_by_id, read_fasta, read_products, read_titles_and_abstracts
 from lmgnn.data.dataset import Dataset, Examples
 from lmgnn.data.features import Features
@@ -23,14 +24,15 @@ from lmgnn.io.sharded import Array
 
 Folder = Path | zipfile.Path  # archives are read in place
 
-LAYOUTS = {  # the kind of split, and the files of ids and of label names
-    "ogbn-arxiv": ("time", "nodeidx2paperid", "labelidx2arxivcategeory"),  # sic
-    "ogbn-products": ("sales_ranking", "nodeidx2asin", "labelidx2productcategory"),
-    "ogbn-proteins": ("species", "nodeidx2proteinid", "labelidx2GO"),
+LAYOUTS = {  # the files of ids and of label names
+    "ogbn-arxiv": ("nodeidx2paperid", "labelidx2arxivcategeory"),  # sic
+    "ogbn-products": ("nodeidx2asin", "labelidx2productcategory"),
+    "ogbn-proteins": ("nodeidx2proteinid", "labelidx2GO"),
 }
 
 
-def load_ogb(config: DataConfig, graph: Path, attributes: list[Path]) -> Dataset:
+def load_ogb(run: Config, paths: list[Path]) -> Dataset:
+    config, (graph, *attributes) = run.data, paths
     sources = [
         file for path in (graph, *attributes) for file in ([path] if path.is_file() else path.rglob("*.gz"))
     ]
@@ -42,7 +44,7 @@ def load_ogb(config: DataConfig, graph: Path, attributes: list[Path]) -> Dataset
 
 def read_nodes(name: str, folder: Folder) -> tuple[pa.Array, pa.Array, list[Examples]]:
     """The ids, the class names in OGB's order, and the three splits with their labels."""
-    kind, ids_file, classes_file = LAYOUTS[name]
+    kind, (ids_file, classes_file) = str(DATASETS[name].split), LAYOUTS[name]
     ids, names = (_mapping(folder / "mapping" / f"{file}.csv.gz") for file in (ids_file, classes_file))
     classes = pa.array([text or f"class {i}" for i, text in enumerate(names.to_pylist())], names.type)
     labels = np.stack(columns_of(folder / "raw" / "node-label.csv.gz", pa.int16()), axis=1)

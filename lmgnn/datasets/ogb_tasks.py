@@ -13,7 +13,6 @@ import torch
 from pyarrow import csv
 
 from lmgnn.config import Config
-from lmgnn.config.catalogue import LINKS, MOLECULES
 from lmgnn.data import structure
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.features import Features
@@ -28,7 +27,8 @@ from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import Table
 
 
-def read_molecules(name: str, path: Path) -> Raw:
+def read_molecules(run: Config, paths: list[Path]) -> Raw:
+    name, path, metric = str(run.data.name), paths[0], run.data.spec.metric
     with opened(path) as folder:
         atoms, bonds, ends, sizes, edges = (
             np.stack(columns_of(folder / "raw" / f"{file}.csv.gz", pa.int64()), axis=1)
@@ -42,16 +42,15 @@ def read_molecules(name: str, path: Path) -> Raw:
         raise UserError(f"The files of {path} disagree on the numbers of atoms, bonds or molecules.")
     labels = tuple(each for each in cells.column_names if each not in ("smiles", "mol_id"))
     table = Table(name, cells.append_column("split", pa.array(np.array([*Split._fields, "none"])[parts])))
-    metric = MOLECULES[name][1]
     columns = {"label": labels, "regression": metric == "rmse"}
     ids = pa.array(np.arange(len(sizes)))
     return as_raw(table, ids, atoms, bonds, ends.T, sizes[:, 0], edges[:, 0], metric=metric, columns=columns)
 
 
-def load_links(config: Config, path: Path) -> Dataset:
+def load_links(config: Config, paths: list[Path]) -> Dataset:
     """With OGB's own negatives. Its rules let validation edges pass messages in ogbl-collab alone."""
-    name = str(config.data.name)
-    _, kind, metric = LINKS[name]
+    name, path = str(config.data.name), paths[0]
+    kind, metric = str(config.data.spec.split), config.data.spec.metric
     with opened(path) as folder:
         count = int(columns_of(folder / "raw" / "num-node-list.csv.gz", pa.int64())[0][0])
         train = np.stack(columns_of(folder / "raw" / "edge.csv.gz", pa.int32()), axis=1)
@@ -76,7 +75,7 @@ def load_links(config: Config, path: Path) -> Dataset:
     ids = pa.array(np.arange(count))
     whole = graph(train, *(each[0] for each in held_out))
     none = valid.sample(0)
-    data = Dataset(ids, None, whole, pa.array(["link"]), none, valid, test, level="link", pairs=pairs)
+    data = Dataset(ids, None, whole, pa.array(["link"]), none, valid, test, task="link", pairs=pairs)
     data = replace(
         data, messages=messages, metric=metric, columns={"node_features": ("x",) if features else ()}
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from lmgnn.config import DataConfig
+from lmgnn.config import Config, DataConfig
 from lmgnn.data.features import Features
 from lmgnn.data.raw import Raw
 from lmgnn.datasets.ogb import reading
@@ -20,27 +20,24 @@ from lmgnn.io.tables.table import Table
 LABEL_NOISE, COLOUR_NOISE, SUPERPIXELS = 0.25, (0.2, 0.1, 0.9), 75
 
 
-def read_sentences(config: DataConfig) -> Raw:
+def read_sentences(run: Config, paths: list[Path]) -> Raw:
     """DIG's files. SST5 trains on the graphs with the fewest edges per node, and Twitter with the most."""
+    config = run.data
     name = {"graph-sst5": "Graph-SST5", "graph-twitter": "Graph-Twitter"}[str(config.name)]
     with reading(file := _find(config, f"{name}_node_features.pkl")), file.open("rb") as stream:
         try:
             x = np.asarray(load_data_pickle(stream), np.float16)
-            ends, graph_of, labels = (
+            ends, batch, labels = (
                 np.loadtxt(file.with_name(f"{name}_{part}.txt"), np.int64, ndmin=2)
                 for part in ("edge_index", "node_indicator", "graph_labels")
             )
         except (pickle.UnpicklingError, ValueError) as error:
             raise UserError(f"Cannot read the files of {name} in {file.parent}: {error}") from error
-    graph_of = graph_of[:, 0] - 1
-    if (
-        len(x) != len(graph_of)
-        or graph_of.max() + 1 != len(labels)
-        or not 0 <= ends.min() <= ends.max() < len(x)
-    ):
+    batch = batch[:, 0] - 1
+    if len(x) != len(batch) or batch.max() + 1 != len(labels) or not 0 <= ends.min() <= ends.max() < len(x):
         raise UserError(f"The files of {name} in {file.parent} disagree on the numbers of nodes or graphs.")
-    edges = 2 * np.bincount(graph_of[np.unique(np.sort(ends), axis=0)[:, 0]], minlength=len(labels))
-    degrees, kept = edges / np.bincount(graph_of), edges > 2
+    edges = 2 * np.bincount(batch[np.unique(np.sort(ends), axis=0)[:, 0]], minlength=len(labels))
+    degrees, kept = edges / np.bincount(batch), edges > 2
     low, middle, high = np.percentile(degrees, [20, 50, 80])
     train, test = (
         (degrees <= middle, degrees > high) if name == "Graph-SST5" else (degrees > middle, degrees <= low)
@@ -48,11 +45,12 @@ def read_sentences(config: DataConfig) -> Raw:
     between = kept & ~train & ~test
     valid = between & (between.cumsum() <= round(0.1 * len(labels)))
     split = np.select([kept & train, valid, kept & test], ["train", "valid", "test"], "none")
-    return _as_raw(name, x, ends.T, graph_of, {"label": labels[:, 0], "split": split})
+    return _as_raw(name, x, ends.T, batch, {"label": labels[:, 0], "split": split})
 
 
-def build_cmnist(config: DataConfig) -> Raw:
+def build_cmnist(run: Config, paths: list[Path]) -> Raw:
     """The colour follows the label in the first two thirds, which train, and opposes it in the last."""
+    config = run.data
     if not find_spec("skimage"):
         raise UserError("cmnist needs scikit-image: pip install 'lmgnn[images]'.")
     digits = _idx(_find(config, "train-labels?idx1-ubyte*"), 8)
@@ -106,8 +104,8 @@ def _find(config: DataConfig, pattern: str) -> Path:
     return found
 
 
-def _as_raw(name: str, x: Array, ends: Array, graph_of: Array, columns: dict[str, Array]) -> Raw:
-    table, sizes = Table(name, pa.table(columns)), np.bincount(graph_of, minlength=len(columns["label"]))
+def _as_raw(name: str, x: Array, ends: Array, batch: Array, columns: dict[str, Array]) -> Raw:
+    table, sizes = Table(name, pa.table(columns)), np.bincount(batch, minlength=len(columns["label"]))
     return Raw.of_graphs(
         table, sizes, *ends, node_features=Features.ready(x), columns={"node_features": ("x",)}
     )

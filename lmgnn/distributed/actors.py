@@ -111,7 +111,7 @@ class Actors(Group):
         while running:
             finished, running = ray.wait(running, timeout=POLL)
             if not _checked(finished):
-                self.watcher(*ray.get(first.progress.remote()))
+                self.on_progress(*ray.get(first.progress.remote()))
         return RayRef(result)
 
     def stream(
@@ -138,7 +138,7 @@ class Actors(Group):
                 running = {end: rank for end, rank in running.items() if end not in finished}
                 busy = [] if finished else [self.handles[rank].progress.remote() for rank in running.values()]
                 done = len(ranks) - len(unsent) - len(running) + sum(share for share, _ in ray.get(busy))
-                self.watcher(done / len(ranks), "")
+                self.on_progress(done / len(ranks), "")
 
 
 def _checked(finished: list[Any]) -> list[Any]:

@@ -43,7 +43,9 @@ class Group(ABC):
     """Runs jobs: functions whose first argument is a `Worker`. The driver owns whatever they return."""
 
     config: Config  # with the workers and their resources filled in
-    watcher: ProgressCallback = staticmethod(lambda fraction, note: None)  # hears how far the current call is
+    on_progress: ProgressCallback = staticmethod(
+        lambda fraction, note: None
+    )  # hears how far the current call is
 
     @abstractmethod
     def put(self, value: T) -> Ref[T]:
@@ -129,7 +131,7 @@ class InProcess(Group):
         return LocalRef(value)
 
     def run_on_all(self, job: Callable[..., T], *args: Any) -> Ref[T]:
-        self.worker.report = self.watcher
+        self.worker.report = self.on_progress
         return LocalRef(job(self.worker, *args))
 
     def stream(
@@ -140,8 +142,8 @@ class InProcess(Group):
         ranks: Sequence[int | None],
     ) -> Iterator[list[Ref[T]]]:
         done = 0
-        self.worker.report = lambda fraction, note: self.watcher((done + fraction) / len(ranks), note)
+        self.worker.report = lambda fraction, note: self.on_progress((done + fraction) / len(ranks), note)
         for part in parts:
             yield [LocalRef(result) for result in job(self.worker, part)]
             done += 1
-            self.watcher(done / len(ranks), "")
+            self.on_progress(done / len(ranks), "")

@@ -13,7 +13,7 @@ from lmgnn.io.sharded import Array
 @dataclass(frozen=True)
 class GraphBatch:
     x: Tensor  # [nodes, width]
-    graph_of: Tensor  # [nodes], ascending
+    batch: Tensor  # [nodes]: the graph of each node, ascending
     count: int  # of graphs
     src: Tensor  # [edges]
     dst: Tensor
@@ -24,8 +24,8 @@ class GraphBatch:
         """With the edges where `edges` holds, and the nodes that they touch, which it also returns."""
         nodes, (src, dst) = torch.stack([self.src[edges], self.dst[edges]]).unique(return_inverse=True)
         features = None if self.edge_features is None else self.edge_features[edges]
-        x, graph_of = self.x.index_select(0, nodes), self.graph_of[nodes]
-        return GraphBatch(x, graph_of, self.count, src, dst, features, weights[edges]), nodes
+        x, batch = self.x.index_select(0, nodes), self.batch[nodes]
+        return GraphBatch(x, batch, self.count, src, dst, features, weights[edges]), nodes
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class BatchIndex:
 
     nodes: Array
     edges: Array
-    graph_of: Array
+    batch: Array
     src: Array
     dst: Array
 

@@ -34,7 +34,7 @@ class Cache:
             self.give_up(error)
         return self
 
-    def shelf(self, kind: str, *inputs: object) -> "CacheStore":
+    def store(self, kind: str, *inputs: object) -> "CacheStore":
         return CacheStore(self.folder / kind / digest(VERSION, *inputs), self)
 
     def entries(self) -> Iterator[tuple[str, AnyPath, int]]:

@@ -8,7 +8,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from lmgnn.artifacts.checkpoint import Checkpoint
-from lmgnn.config.variants import load_class
+from lmgnn.config.variants import resolve
 from lmgnn.data.dataset import Dataset
 from lmgnn.distributed.group import ConsumedList, Group
 from lmgnn.errors import UserError
@@ -43,10 +43,10 @@ class RunStorage:
 
 class Arrays:
     def __init__(
-        self, group: Group, data: Dataset, gold: Labels, kept: RunStorage, display: ConsoleLog
+        self, group: Group, data: Dataset, gold: Labels, storage: RunStorage, display: ConsoleLog
     ) -> None:
         self.group, self.config, self.display = group, group.config, display
-        self.checkpoint, self.cache = kept.checkpoint, kept.cache
+        self.checkpoint, self.cache = storage.checkpoint, storage.cache
         self.data, self.num_nodes = data, data.graph.num_nodes
         self.shards = row_shards(self.num_nodes)
         self.graph = group.put(data.graph)
@@ -66,7 +66,7 @@ class Arrays:
             environments=None if data.environments is None else group.put(data.environments),
             sides=None if data.sides is None else group.put(data.sides),
         )
-        self.task: Task = load_class(self.config.task_spec.path)(group, data, self.inputs, gold)
+        self.task: Task = resolve(self.config.task_spec.path)(group, data, self.inputs, gold)
 
     def embed(self, phase: int, encoder: Ref[Weights] | None) -> ShardedArray:
         """With the weights that this phase ended on, or as pretrained."""
@@ -77,16 +77,16 @@ class Arrays:
         def compute(numbers: list[int]) -> Shards:
             return self.group.map(jobs.embed, [self.shards[n] for n in numbers], self.inputs, encoder)
 
-        shelf = self.checkpoint if encoder else self._shared("embeddings", self._embeddings_key)
-        return self._kept("embed", shelf, f"phase{phase}-embeddings", compute)
+        store = self.checkpoint if encoder else self._shared("embeddings", self._embeddings_key)
+        return self._load_or_compute("embed", store, f"phase{phase}-embeddings", compute)
 
     def hop_features(self, vectors: ShardedArray, pretrained: bool) -> ShardedArray:
         """[nodes, hops + 1, width]: X, PX, ..., P^hops X."""
         hops, graph = self.config.gnn.hops, self.data.graph
         if pretrained and self.cache and self.cache.writable:
-            shelf = self.cache.shelf("hops", self._embeddings_key, graph.offsets, graph.neighbours, hops)
+            store = self.cache.store("hops", self._embeddings_key, graph.offsets, graph.neighbours, hops)
             compute = _from_whole(lambda: hops_of(self.group, self.graph, vectors, hops, StridedArray))
-            return self._kept("hop features", shelf, "hops", compute, StridedArray)
+            return self._load_or_compute("hop features", store, "hops", compute, StridedArray)
         with self.stage("hop features"):
             return hops_of(self.group, self.graph, vectors, hops, StridedArray)
 
@@ -99,7 +99,7 @@ class Arrays:
     def logits(self, phase: int, state: GNNState, features: Callable[[], ShardedArray]) -> ShardedArray:
         """The GNN's, for every example. `features` is called only if the checkpoint lacks them."""
         compute = _from_whole(lambda: self.task.predict(state, features()))
-        return self._kept(
+        return self._load_or_compute(
             "infer", self.checkpoint, f"phase{phase}-logits", compute, count=self.data.num_examples
         )
 
@@ -112,10 +112,10 @@ class Arrays:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        outer = self.group.watcher
-        with self.display.stage(name) as self.group.watcher:
+        outer = self.group.on_progress
+        with self.display.stage(name) as self.group.on_progress:
             yield
-        self.group.watcher = outer
+        self.group.on_progress = outer
 
     def _load_encoder(self) -> Fingerprint:
         """On every worker, so that one that cannot reach it, or has another version, is found at once."""
@@ -130,14 +130,14 @@ class Arrays:
         return found[0]
 
     def _tokenize(self, texts: pa.Array) -> Ref[Tokens]:
-        shelf, name = self._shared("tokens", self._tokens_key), "phase0-tokens"
-        if item := shelf.find(name):
+        store, name = self._shared("tokens", self._tokens_key), "phase0-tokens"
+        if item := store.find(name):
             tokens = Tokens(item.arrays["ids"], item.arrays["offsets"], item.facts["truncated"])
         else:
             with self.stage("tokenize"):
                 parts = self.text_shards()
                 tokens = Tokens.join([part.get() for part in self.group.map(jobs.tokenize, parts)])
-            shelf.save(
+            store.save(
                 name, Record({"ids": tokens.ids, "offsets": tokens.offsets}, {"truncated": tokens.truncated})
             )
         if self.encoder and 2 * (tokens.ids == self.encoder.unknown_token).sum() > len(tokens.ids):
@@ -155,12 +155,12 @@ class Arrays:
 
     def _label_votes(self, gold: Labels) -> ShardedArray:
         compute = _from_whole(lambda: votes_of(self.group, self.graph, gold, self.num_nodes))
-        return self._kept("label votes", self.checkpoint, "phase0-votes", compute)
+        return self._load_or_compute("label votes", self.checkpoint, "phase0-votes", compute)
 
-    def _kept(
+    def _load_or_compute(
         self,
         stage: str,
-        shelf: TensorStore,
+        store: TensorStore,
         name: str,
         compute: Callable[[list[int]], Shards],
         kind: type[ShardedArray] = ShardedArray,
@@ -169,21 +169,21 @@ class Arrays:
         """Load the shards that `shelf` has. Compute the others, by number, and save each as it comes."""
         names = [f"{name}-{number:05}" for number in range(len(kind.cut(count or self.num_nodes)))]
         shards: dict[int, Ref[Array]] = {}
-        if present := set(names) & set(shelf.names()):
+        if present := set(names) & set(store.names()):
             with self.display.stage(f"{stage} (loaded)") as watch:
                 for number, each in enumerate(names):
-                    if each in present and (item := shelf.load(each)):
+                    if each in present and (item := store.load(each)):
                         shards[number] = self.group.place(number, item.arrays["rows"])
                     watch((number + 1) / len(names), "")
         if missing := [number for number in range(len(names)) if number not in shards]:
             with self.stage(stage):
                 for number, shard in zip(missing, compute(missing), strict=True):
-                    shelf.save(names[number], Record({"rows": shard.get()}))
+                    store.save(names[number], Record({"rows": shard.get()}))
                     shards[number] = shard
         return kind([shards[number] for number in range(len(names))], count or self.num_nodes)
 
     def _shared(self, kind: str, key: str) -> TensorStore:
-        return self.cache.shelf(kind, key) if self.cache and self.cache.writable else self.checkpoint
+        return self.cache.store(kind, key) if self.cache and self.cache.writable else self.checkpoint
 
     @cached_property
     def _tokens_key(self) -> str:

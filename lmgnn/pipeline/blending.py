@@ -9,31 +9,30 @@ from lmgnn.config import direction
 from lmgnn.inference.propagation import by_columns
 from lmgnn.io.sharded import Array, ShardedArray
 from lmgnn.methods.ensemble import jobs as ensemble_jobs
-from lmgnn.methods.ensemble.label_propagation import FAR, LABELS, NEAR, Reach, spreads
-from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, PATTERN, WORDS, EnsembleWeights, Members
+from lmgnn.methods.ensemble.blend import BlendSteps, Round
+from lmgnn.methods.ensemble.label_propagation import FAR, LABELS, Reach, spreads
+from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, WORDS, Members
 from lmgnn.nn.backbones.base import Shape
 from lmgnn.pipeline.arrays import Arrays
 from lmgnn.training.labels import Labels
 from lmgnn.training.weights import Weights, under
 from lmgnn.training.worker import GNNState
 
-MAX_PATTERN_CLASSES = 1000  # that model has a weight for each pair of classes
-
 
 @dataclass(frozen=True)
 class Baseline:
     """Some cheap predictors of one kind. The one with the best validation score counts."""
 
-    terms: Members
+    members: Members
     name: str
     valid: float
 
     def take(self, nodes: Array) -> Array:
         """Its logits."""
-        return next(term for name, term in self.terms.take(nodes) if name == self.name).numpy()
+        return next(term for name, term in self.members.take(nodes) if name == self.name).numpy()
 
 
-class Blender:
+class Blender(BlendSteps[ShardedArray]):
     """It scores the baselines at once, from the pretrained `vectors`."""
 
     def __init__(self, arrays: Arrays, gold: Labels, vectors: ShardedArray) -> None:
@@ -45,37 +44,45 @@ class Blender:
             text = {EMBEDDINGS: self._linear(EMBEDDINGS, [vectors], self.weights)} | self._words()
             self.text = self._best(replace(none, logits=text), list(text))
         with arrays.stage("label propagation"):
-            shares = self._spread(gold, LABELS)
+            shares = self._propagate(gold, LABELS)
             self.propagation = self._best(replace(none, shares=shares), list(shares))
 
     def blend(self, model: Model, own: ShardedArray) -> tuple[Model, ShardedArray]:
-        """Pool the predictions of each node, spread them with the known labels, and pool again."""
-        weights, logits = dict(self.weights), {MODEL: own, **self.text.terms.logits}
+        """Fit the blend of `model`, whose logits are `own`. Return the model with it, and the new logits."""
+        logits, shares = {MODEL: own, **self.text.members.logits}, self.propagation.members.shares
+        self._fitted = Blend({}, {}, dict(self.weights), {})
+        self._leaders = [*logits, *shares]
         if model.vectors is not self.pretrained:  # so that a saved model needs one encoder only
-            logits[EMBEDDINGS] = self._linear(EMBEDDINGS, [model.vectors], weights)
-        terms = replace(self.propagation.terms, logits=logits)
-        leaders = [*logits, *terms.shares]
-        first, guesses = self._pool(terms, leaders)
+            logits[EMBEDDINGS] = self.linear(EMBEDDINGS, [model.vectors])
+        result = self.run(replace(self.propagation.members, logits=logits))
+        self._fitted.smoothed.update({**shares, **self._masses(self.gold, LABELS)})
+        return replace(model, blend=self._fitted), result
 
-        labels = replace(self.gold, teacher=guesses, pseudo_weight=1.0, visible=None)
-        near, far = self._spread(labels, NEAR), self._spread(labels, FAR)
-        if self.gold.task.width <= MAX_PATTERN_CLASSES:
-            logits = logits | {PATTERN: self._linear(PATTERN, list(near.values()), weights)}
-        second, result = self._pool(
-            replace(terms, logits=logits, shares={**terms.shares, **near, **far}), leaders
+    def combine(self, members: Members, round: Round) -> ShardedArray:
+        (fitted,) = self.group.map(ensemble_jobs.fit_weights, [self.examples.valid], members, self._leaders)
+        getattr(self._fitted, round).update(fitted.get())
+        return self.arrays.rows(
+            self.group.map(ensemble_jobs.combine, self.arrays.shards, members, fitted.get())
         )
-        smoothed = {GUESSES: guesses, **terms.shares, **far}
-        smoothed |= self._masses(self.gold, LABELS) | self._masses(labels, FAR)
-        return replace(model, blend=Blend(first, second, weights, smoothed)), result
+
+    def propagate(self, guesses: ShardedArray, reach: Reach) -> dict[str, ShardedArray]:
+        labels = replace(self.gold, teacher=guesses, pseudo_weight=1.0, visible=None)
+        shares = self._propagate(labels, reach)
+        if reach == FAR:  # a new node's shares within one hop need nothing stored
+            self._fitted.smoothed.update({GUESSES: guesses, **shares, **self._masses(labels, reach)})
+        return shares
+
+    def linear(self, name: str, inputs: list[ShardedArray]) -> ShardedArray:
+        return self._linear(name, inputs, self._fitted.weights)
 
     def untuned(self, shape: Shape) -> tuple[Model, ShardedArray]:
         """The linear model on the pretrained embeddings, as a phase would leave it."""
         fitted = under(EMBEDDINGS, self.weights)
         head = self.group.put({"weight": fitted["weight"].T.copy(), "bias": fitted["bias"]})
         model = Model(self.pretrained, GNNState(shape), None, head, "linear")
-        return model, self.text.terms.logits[EMBEDDINGS]
+        return model, self.text.members.logits[EMBEDDINGS]
 
-    def _spread(self, labels: Labels, reach: Reach) -> dict[str, ShardedArray]:
+    def _propagate(self, labels: Labels, reach: Reach) -> dict[str, ShardedArray]:
         shares: dict[str, ShardedArray] = {}
         for view, names in spreads(self.data.graph, reach):
             results = by_columns(
@@ -116,23 +123,14 @@ class Blender:
             )
         }
 
-    def _pool(self, terms: Members, leaders: list[str]) -> tuple[EnsembleWeights, ShardedArray]:
-        (mixture,) = (
-            each.get()
-            for each in self.group.map(ensemble_jobs.fit_weights, [self.examples.valid], terms, leaders)
-        )
-        return mixture, self.arrays.rows(
-            self.group.map(ensemble_jobs.pool, self.arrays.shards, terms, mixture)
-        )
-
-    def _best(self, terms: Members, names: list[str]) -> Baseline:
+    def _best(self, members: Members, names: list[str]) -> Baseline:
         valid, metric = self.data.valid, self.group.config.metric
         scores = {
-            name: terms.task.merit(metric, term.numpy(), valid.labels)
-            for name, term in terms.take(valid.rows)
+            name: members.task.merit(metric, term.numpy(), valid.labels)
+            for name, term in members.take(valid.rows)
         }
         name = max(names, key=scores.__getitem__)
-        return Baseline(terms, name, direction(metric) * scores[name])
+        return Baseline(members, name, direction(metric) * scores[name])
 
 
 def _named(prefix: str, *parts: object) -> Weights:

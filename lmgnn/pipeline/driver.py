@@ -16,7 +16,7 @@ from lmgnn.artifacts.trackers import trackers
 from lmgnn.artifacts.writer import write_run
 from lmgnn.config import Config, GNNConfig
 from lmgnn.config.identity import Settings, differences, identity_settings
-from lmgnn.config.variants import load_class
+from lmgnn.config.variants import resolve
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.metrics import choose_metric, fitting_metrics, roc_curve
 from lmgnn.data.tables import Tables
@@ -70,7 +70,7 @@ def read_data(config: Config, display: ConsoleLog, tables: Tables | None = None)
             data, graph=graphs[id(data.graph)], messages={k: graphs[id(g)] for k, g in data.messages.items()}
         )
     if config.debias.spec.path:
-        display.say(*load_class(config.debias.spec.path).check(config.debias.name, data))
+        display.say(*resolve(config.debias.spec.path).check(config.debias.name, data))
     if data.regression and config.scr.weight:
         raise UserError(
             "SCR needs the confidence of a class, so it does not fit regression. Set scr.weight=0."
@@ -91,19 +91,19 @@ def train(
         folder.checkpoint.expect(identity)
         resuming = ", resuming its unfinished run" if folder.checkpoint.has_work() else ""
         display.say(f"Output: {config.output}{resuming}")
-        kept = RunStorage(
+        storage = RunStorage(
             folder.checkpoint, Cache(config.cache, display.say).probed() if config.cache else None
         )
         if not score_test:
             data = replace(data, test=data.test.sample(0))
         listeners = stack.enter_context(trackers(config))
         with display.stage("start Ray" if config.workers != 0 else "start"):
-            form = stack.enter_context(connect(config, Worker))
-        metrics = _outlive_workers(
-            form,
-            kept,
+            form_group = stack.enter_context(connect(config, Worker))
+        metrics = _with_recovery(
+            form_group,
+            storage,
             display,
-            lambda group: _run(Stages(group, data, kept, display, listeners), data, folder),
+            lambda group: _run(Stages(group, data, storage, display, listeners), data, folder),
         )
         for tracker in listeners:
             tracker.finish(metrics)
@@ -140,15 +140,15 @@ def fill_cache(config: Config) -> None:
     cache = Cache(config.cache, display.say).probed()
     config = config.model_copy(update={"gnn": GNNConfig()})  # or it might count label votes too
     with wrap_memory_errors(), TemporaryDirectory(prefix="lmgnn-") as aside:
-        data, kept = read_data(config, display), RunStorage(Checkpoint(Path(aside)), cache)
-        with connect(config, Worker) as form:
-            _outlive_workers(
-                form, kept, display, lambda group: Stages(group, data, kept, display).pretrained()
+        data, storage = read_data(config, display), RunStorage(Checkpoint(Path(aside)), cache)
+        with connect(config, Worker) as form_group:
+            _with_recovery(
+                form_group, storage, display, lambda group: Stages(group, data, storage, display).pretrained()
             )
 
 
-def _outlive_workers(
-    form: GroupFactory, kept: RunStorage, display: ConsoleLog, work: Callable[[Group], T]
+def _with_recovery(
+    form_group: GroupFactory, storage: RunStorage, display: ConsoleLog, work: Callable[[Group], T]
 ) -> T:
     """After a loss, a new group goes on from the checkpoint, just as a new driver would."""
     losses: list[object] = []  # what had been saved at each
@@ -156,13 +156,13 @@ def _outlive_workers(
         try:
             with ExitStack() as stack:
                 with display.stage("start workers"):
-                    group = stack.enter_context(form(bool(losses)))
+                    group = stack.enter_context(form_group(bool(losses)))
                 display.say(group.describe())
                 return work(group)
         except RoomToGrow:
             display.say("The cluster has room for every worker again. Forming a new group.")
         except WorkerLost as lost:
-            losses.append(kept.state())
+            losses.append(storage.state())
             if losses.count(losses[-1]) == MAX_LOSSES:
                 raise UserError(
                     f"Workers were lost {MAX_LOSSES} times without progress, which is often for lack of "

@@ -35,15 +35,20 @@ class Stages:
         self,
         group: Group,
         data: Dataset,
-        kept: RunStorage,
+        storage: RunStorage,
         display: ConsoleLog,
         trackers: Sequence[Tracker] = (),
     ) -> None:
-        self.group, self.config, self.checkpoint, self.display = group, group.config, kept.checkpoint, display
+        self.group, self.config, self.checkpoint, self.display = (
+            group,
+            group.config,
+            storage.checkpoint,
+            display,
+        )
         self.target, visible = target_type_of(data), None if data.visible is None else group.put(data.visible)
         self.gold = Labels(self.target, group.put(data.train), visible=visible)
         self.valid = group.put(data.valid)
-        self.arrays = Arrays(group, data, self.gold, kept, display)
+        self.arrays = Arrays(group, data, self.gold, storage, display)
         self.task, self.inputs, self.trackers = self.arrays.task, self.arrays.inputs, trackers
         self.records: list[PhaseRecord] = []
         self._phase_start = time.perf_counter()

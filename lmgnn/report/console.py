@@ -36,8 +36,8 @@ class ConsoleLog:
     def stage(self, name: str) -> Iterator[ProgressCallback]:
         """Time a stage, and yield a function that takes the fraction done and a note."""
         start, counted = time.perf_counter(), sum(self.seconds.values())
-        with self._bar(name) if self.console.is_terminal else self._lines(name) as watcher:
-            yield watcher
+        with self._bar(name) if self.console.is_terminal else self._lines(name) as on_progress:
+            yield on_progress
         elapsed = (
             time.perf_counter() - start - (sum(self.seconds.values()) - counted)
         )  # less stages within it

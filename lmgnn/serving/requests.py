@@ -106,7 +106,7 @@ class OfGraphs(Request):
 
     def inputs(self, group: Group) -> tuple[Inputs, ShardedArray]:
         model, raw = self.model, self.raw.in_graph_order()
-        assert raw.graph_of is not None
+        assert raw.batch is not None
         of_nodes, of_edges = (
             each.values
             if isinstance(each, Features)
@@ -127,7 +127,7 @@ class OfGraphs(Request):
             if each is not None
         ]
         x = np.concatenate(parts, axis=1) if parts else structure.stand_ins("graph", raw.ids, graph.degrees)
-        starts = np.r_[0, np.bincount(raw.graph_of).cumsum()]
+        starts = np.r_[0, np.bincount(raw.batch).cumsum()]
         return Inputs(group.put(graph), ptr=group.put(starts)), ShardedArray.of(x, group.put)
 
     def _outputs(self, group: Group, headless: bool) -> ShardedArray:

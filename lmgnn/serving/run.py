@@ -192,7 +192,7 @@ class Run:
             torch.random.fork_rng(),
             wrap_memory_errors(),
             self._group(request.encodes, options, display) as group,
-            display.stage("predict") as group.watcher,
+            display.stage("predict") as group.on_progress,
         ):
             return answer(group).replace_schema_metadata({"notes": json.dumps(notes)})
 

@@ -14,9 +14,10 @@ from lmgnn.errors import UserError
 from lmgnn.inference import forward, jobs
 from lmgnn.io.sharded import Array, LocalRef, Ref, ShardedArray
 from lmgnn.methods.ensemble import jobs as ensemble_jobs
-from lmgnn.methods.ensemble.label_propagation import FAR, LABELS, NEAR
+from lmgnn.methods.ensemble.blend import BlendSteps, Round
+from lmgnn.methods.ensemble.label_propagation import LABELS, Reach
 from lmgnn.methods.ensemble.linear import Linear
-from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, PATTERN, WORDS, Members
+from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, WORDS, Members
 from lmgnn.methods.ensemble.words import Vocabulary
 from lmgnn.nn.backbones.registry import build_backbone
 from lmgnn.serving.query import Query
@@ -28,7 +29,7 @@ def encode(group: Group, texts: pa.Array) -> Array:
     return np.concatenate([part.get() for part in group.map(jobs.embed_texts, forward.text_shards(texts))])
 
 
-class Scorer:
+class Scorer(BlendSteps[Array]):
     def __init__(self, model: NodeModel, query: Query, group: Group) -> None:
         self.model, self.query, self.group = model, query, group
         self.count, config = len(query.nodes), model.config
@@ -57,10 +58,10 @@ class Scorer:
         return self._passed(replace(self.gnn, headless=True), None)
 
     def logits(self) -> Array:
-        own, mixtures, nodes = self.outputs(), self.model.mixtures, np.arange(self.count)
-        if mixtures is None:
+        own, ensembles, nodes = self.outputs(), self.model.ensembles, np.arange(self.count)
+        if ensembles is None:
             return own.take(nodes)
-        smoother, logits = self._smoother, {MODEL: own, EMBEDDINGS: self._linear(EMBEDDINGS, [self._rows])}
+        smoother, logits = self._smoother, {MODEL: own, EMBEDDINGS: self.linear(EMBEDDINGS, [self._rows])}
         if self.query.texts is not None:
             blend = self.model.weights["blend"]
             fitted = Vocabulary(blend[f"{WORDS}.hashes"], blend[f"{WORDS}.rarity"]), self._fitted(WORDS)
@@ -68,21 +69,21 @@ class Scorer:
                 ensemble_jobs.from_words, forward.text_shards(self.query.texts), self.group.put(fitted)
             )
             logits[WORDS] = ShardedArray(list(shards), self.count)
-        terms = Members(
+        members = Members(
             self.model.task,
             LocalRef(smoother.graph),
             smoother.prior.numpy(),
             logits,
             smoother.labels(LABELS),
         )
+        return self.run(members)
 
-        guesses = terms.pooled(nodes, mixtures["first"])
-        near, far = smoother.guesses(guesses, NEAR), smoother.guesses(guesses, FAR)
-        if PATTERN in mixtures["second"]:
-            logits = logits | {PATTERN: self._linear(PATTERN, list(near.values()))}
-        return replace(terms, logits=logits, shares={**terms.shares, **near, **far}).pooled(
-            nodes, mixtures["second"]
-        )
+    def combine(self, members: Members, round: Round) -> Array:
+        assert self.model.ensembles is not None
+        return members.combined(np.arange(self.count), self.model.ensembles[round])
+
+    def propagate(self, guesses: Array, reach: Reach) -> dict[str, ShardedArray]:
+        return self._smoother.guesses(guesses, reach)
 
     def outputs(self) -> ShardedArray:
         """Before any blend."""
@@ -106,7 +107,7 @@ class Scorer:
         graph, x = group.put(region.graph), ShardedArray.of(vectors, group.put)
         return forward.of_nodes(group, state, graph, x, votes and self._shared(votes), region.within[-2::-1])
 
-    def _linear(self, name: str, inputs: list[ShardedArray]) -> ShardedArray:
+    def linear(self, name: str, inputs: list[ShardedArray]) -> ShardedArray:
         inputs, fitted = list(map(self._shared, inputs)), self.group.put(self._fitted(name))
         return ShardedArray(
             list(self.group.map(ensemble_jobs.from_rows, ShardedArray.cut(self.count), inputs, fitted)),

@@ -32,7 +32,7 @@ class Smoother:
     def labels(self, reach: Reach) -> dict[str, ShardedArray]:
         """The shares of the known labels around each node."""
         gold, nodes = self.model.gold, self.region.nodes
-        return self._spread(gold.filled(nodes), torch.from_numpy(gold.is_gold(nodes)), reach)
+        return self._propagate(gold.filled(nodes), torch.from_numpy(gold.is_gold(nodes)), reach)
 
     def guesses(self, logits: Array, reach: Reach) -> dict[str, ShardedArray]:
         """The same with guesses for all other nodes: these `logits`, or the stored ones."""
@@ -40,9 +40,9 @@ class Smoother:
         guesses[self.fresh] = torch.from_numpy(logits)[self.fresh]
         given, is_gold = gold.take(nodes), torch.from_numpy(gold.is_gold(nodes))[:, None]
         values = torch.where(is_gold & ~given.isnan(), given, gold.task.expected(guesses))
-        return self._spread(values, torch.ones(len(nodes)), reach)
+        return self._propagate(values, torch.ones(len(nodes)), reach)
 
-    def _spread(self, values: Tensor, known: Tensor, reach: Reach) -> dict[str, ShardedArray]:
+    def _propagate(self, values: Tensor, known: Tensor, reach: Reach) -> dict[str, ShardedArray]:
         x, shares = sources(self.region.graph.degrees, values, known), {}
         for view, names in spreads(self.model.graph, reach):
             for name, decay in zip(names, reach.decays, strict=True):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from lmgnn.artifacts.phase import Model
 from lmgnn.artifacts.tables import predicted
 from lmgnn.artifacts.writer import RunArrays
-from lmgnn.config.variants import load_class
+from lmgnn.config.variants import resolve
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.splits.splitters import Split
 from lmgnn.distributed.group import Group
@@ -34,9 +34,7 @@ class Task(ABC):
     @property
     def encoder_objective(self) -> type[EncoderObjective]:
         """The objective by which the run's method tunes the encoder on this task."""
-        kind: type[EncoderObjective] = load_class(
-            self.config.method_spec.objectives[self.config.task_spec.unit]
-        )
+        kind: type[EncoderObjective] = resolve(self.config.method_spec.objectives[self.config.task_spec.unit])
         return kind
 
     def shape(self, inputs: int) -> Shape:

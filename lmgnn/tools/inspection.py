@@ -35,8 +35,8 @@ class Inspection:
             sections["Graphs"] = [f"in nodes: {_spread(np.diff(data.ptr))}"]
         if data.regression:
             sections["Targets"] = self._targets()
-        elif data.level != "link":
-            sections |= ({"Homophily": self._homophily()} if data.level == "node" else {}) | {
+        elif data.task != "link":
+            sections |= ({"Homophily": self._homophily()} if data.task == "node" else {}) | {
                 "Classes": self._classes()
             }
         if self.data.texts is not None:
@@ -150,7 +150,7 @@ class Inspection:
         first, filled = np.asarray(pc.index_in(texts, texts)), ~is_empty(texts)
         yield f"{((first != np.arange(len(first))) & filled).sum():,} nodes have the text of an earlier one"
         for name, other in [("valid", "train"), ("test", "train"), ("test", "valid")] * (
-            self.data.level == "node"
+            self.data.task == "node"
         ):
             nodes, others = (getattr(self.data, each).rows for each in (name, other))
             if len(leaked := nodes[np.isin(first[nodes], first[others]) & filled[nodes]]):

@@ -72,20 +72,20 @@ class LoopConfig:
 
 
 def fit(
-    worker: Worker, objective: Objective, plan: LoopConfig, start: TrainerSnapshot | None = None
+    worker: Worker, objective: Objective, loop: LoopConfig, start: TrainerSnapshot | None = None
 ) -> TrainerSnapshot:
     """Train `objective` on all ranks together, until the phase ends or a checkpoint is due.
 
     Called again with what it returned, it goes on exactly as if it had not paused. It ends at the best epoch.
     """
-    parameters = [p for group in plan.optimizer.param_groups for p in group["params"]]
-    rates = [group["lr"] for group in plan.optimizer.param_groups]
+    parameters = [p for group in loop.optimizer.param_groups for p in group["params"]]
+    rates = [group["lr"] for group in loop.optimizer.param_groups]
     shared = _gradient_buffer(parameters)
     gradients, loss, due = shared[:-2], shared[-2], shared[-1]
     at, best = (
         (TrainerState(), {})
         if start is None
-        else start.resume(objective.trainable_state_dict(), plan.optimizer)
+        else start.resume(objective.trainable_state_dict(), loop.optimizer)
     )
     began, pause = time.monotonic(), False
 
@@ -100,12 +100,12 @@ def fit(
 
     if start is None:
         judge(0)
-    for epoch in range(len(at.history), plan.epochs):
+    for epoch in range(len(at.history), loop.epochs):
         objective.train()
-        batches = objective.batches(np.random.default_rng(worker.key(plan.phase, epoch)))
-        steps, first = plan.epochs * len(batches), epoch * len(batches)
-        if 0 < epoch == plan.preparation and at.step == first:
-            plan.optimizer.state.clear()
+        batches = objective.batches(np.random.default_rng(worker.key(loop.phase, epoch)))
+        steps, first = loop.epochs * len(batches), epoch * len(batches)
+        if 0 < epoch == loop.preparation and at.step == first:
+            loop.optimizer.state.clear()
             at.best, best = -math.inf, {}
         for step in range(at.step, first + len(batches)):
             if pause:
@@ -114,10 +114,10 @@ def fit(
                     return TrainerSnapshot(
                         at, {}
                     )  # all ranks have the same state, and only rank 0's is saved
-                return TrainerSnapshot.paused(at, objective.trainable_state_dict(), best, plan.optimizer)
-            torch.manual_seed(worker.key(plan.phase, epoch, step, worker.ranks.rank))
+                return TrainerSnapshot.paused(at, objective.trainable_state_dict(), best, loop.optimizer)
+            torch.manual_seed(worker.key(loop.phase, epoch, step, worker.ranks.rank))
             shared.zero_()
-            now, following = (Step(n, worker.key(plan.phase, epoch, n), epoch) for n in (step, step + 1))
+            now, following = (Step(n, worker.key(loop.phase, epoch, n), epoch) for n in (step, step + 1))
             for number, piece in enumerate(objective.losses(batches[step - first], now)):
                 if number == 0 and step + 1 < first + len(batches):
                     objective.prefetch(batches[step + 1 - first], following)
@@ -129,21 +129,21 @@ def fit(
             norm = math.sqrt(sum(part.dot(part).item() for part in gradients.split(BLAS_LIMIT)))
             if not math.isfinite(loss.item() + norm):
                 raise UserError(
-                    f"Training diverged at step {step + 1} of phase {plan.phase}: the loss or its gradient "
-                    f"is not finite. Start again with a lower {plan.lr_key} and overwrite=true."
+                    f"Training diverged at step {step + 1} of phase {loop.phase}: the loss or its gradient "
+                    f"is not finite. Start again with a lower {loop.lr_key} and overwrite=true."
                 )
-            if plan.clip is not None and norm > plan.clip:
-                gradients *= plan.clip / norm
-            for group, rate in zip(plan.optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * plan.rate(step, steps)
-            plan.optimizer.step()
+            if loop.clip is not None and norm > loop.clip:
+                gradients *= loop.clip / norm
+            for group, rate in zip(loop.optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * loop.rate(step, steps)
+            loop.optimizer.step()
             at.step, at.loss, pause = step + 1, at.loss + loss.item(), bool(due)
-            _trace(at, objective, loss.item(), plan.moments, steps)
+            _trace(at, objective, loss.item(), loop.moments, steps)
             worker.report(at.step / steps, _note(epoch, at.loss / (at.step - first), at.valid))
 
         judge(epoch + 1)
         at.history, at.loss = [*at.history, Epoch(at.loss / len(batches), at.valid)], 0.0
-        if plan.patience is not None and epoch + 1 - max(at.improved, plan.preparation) >= plan.patience:
+        if loop.patience is not None and epoch + 1 - max(at.improved, loop.preparation) >= loop.patience:
             break
 
     restore(objective.trainable_state_dict(), best)

@@ -47,7 +47,7 @@ def train_gnn(
     def warm_up(step: int, steps: int) -> float:
         return min((step + 1) / max(config.warmup_steps, 1), 1.0)
 
-    plan = LoopConfig(
+    loop = LoopConfig(
         job.phase,
         config.epochs,
         optimizer,
@@ -55,7 +55,7 @@ def train_gnn(
         patience=config.patience,
         preparation=worker.config.unweighted_epochs,
     )
-    progress = fit(worker, objective, plan, start.get() if start else None)
+    progress = fit(worker, objective, loop, start.get() if start else None)
     if progress.position.finished:
         progress.arrays.update(objective.final_arrays())
     return progress
@@ -82,7 +82,7 @@ def tune_encoder(
         return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
 
     optimizer = torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True)
-    plan = LoopConfig(
+    loop = LoopConfig(
         job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0, moments=25, lr_key="encoder.lr"
     )
-    return fit(worker, objective, plan, start.get() if start else None)
+    return fit(worker, objective, loop, start.get() if start else None)

@@ -96,7 +96,7 @@ def placed(data):
     ids, found = np.array(data.ids.cast(pa.string())), {}
     for name in ("train", "valid", "test"):
         part = getattr(data, name)
-        chosen = part.rows[part.labels[:, 0]] if data.level == "link" else part.rows
+        chosen = part.rows[part.labels[:, 0]] if data.task == "link" else part.rows
         keys = map(frozenset, ids[data.pairs.ends[chosen]]) if data.pairs else ids[chosen]
         found |= dict.fromkeys(keys, name)
     return found

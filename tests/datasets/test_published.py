@@ -12,9 +12,9 @@ import torch
 from scipy.sparse import csr_matrix
 from torch_geometric.io import read_planetoid_data
 
+from lmgnn.config.catalogue import PLANETOID_PARTS
 from lmgnn.config.recipes import validate
 from lmgnn.data.molecules import from_smiles
-from lmgnn.datasets.published import PLANETOID_PARTS
 from lmgnn.datasets.sources import downloads, load_dataset
 from lmgnn.errors import UserError
 from lmgnn.io.tables.frames import from_frame

@@ -23,25 +23,25 @@ def columns(raw):
 
 
 def test_house_and_star():
-    raw = generate(config_of("house-star", bias=0.8).data)
+    raw = generate(config_of("house-star", bias=0.8), [])
     label, decoy, split = columns(raw)
     for part, share in {"train": 0.8, "valid": 0.5, "test": 0.25, "iid_test": 0.8}.items():
         assert (decoy[(split == part) & (label == "house")] == 0).mean() == pytest.approx(share, abs=0.06)
     assert (decoy[label == "none"] == 0).mean() == pytest.approx(0.25, abs=0.03)
     assert nx.is_isomorphic(nx.Graph(raw.motifs[:, :6].T.tolist()), nx.house_graph())
-    assert set(label[raw.graph_of[raw.motifs[0]]]) == {"house"}
+    assert set(label[raw.batch[raw.motifs[0]]]) == {"house"}
 
 
 def test_spmotif():
-    raw = generate(config_of("spmotif-mixed", scale=0.2).data)
-    (label, base, split), sizes = columns(raw), np.bincount(raw.graph_of)
+    raw = generate(config_of("spmotif-mixed", scale=0.2), [])
+    (label, base, split), sizes = columns(raw), np.bincount(raw.batch)
     number, value = np.arange(len(label)) % 3, raw.node_features.values[sizes.cumsum() - 1, 0]
     for part, share in {"train": 0.9, "valid": 1 / 3, "test": 1 / 3}.items():
         assert [(each == number)[split == part].mean() for each in (base, value)] == pytest.approx(
             [share] * 2, abs=0.05
         )
     assert [sizes[split == part].mean() for part in ("train", "test")] == pytest.approx([26, 91], rel=0.1)
-    assert (raw.src < raw.dst).all() and (raw.graph_of[raw.src] == raw.graph_of[raw.dst]).all()
+    assert (raw.src < raw.dst).all() and (raw.batch[raw.src] == raw.batch[raw.dst]).all()
     assert nx.is_isomorphic(nx.Graph(raw.motifs[:, :5].T.tolist()), nx.cycle_graph(5))
     one_way, both = (
         load_dataset(config_of("spmotif-struc", scale=0.01, **each)) for each in ({}, {"directed": False})
@@ -91,16 +91,16 @@ def test_biased_labels_are_those_at_odds_with_their_neighbours():
 
 @pytest.mark.parametrize("name", ["Graph-SST5", "Graph-Twitter"])
 def test_parse_trees_are_split_by_degree(tmp_path, name):
-    graph_of = np.arange(40).repeat(sizes := np.arange(2, 42))
-    chains = [(node, node + 1) for node in range(len(graph_of) - 1) if graph_of[node] == graph_of[node + 1]]
+    batch = np.arange(40).repeat(sizes := np.arange(2, 42))
+    chains = [(node, node + 1) for node in range(len(batch) - 1) if batch[node] == batch[node + 1]]
     for part, numbers in {
         "edge_index": chains,
-        "node_indicator": graph_of + 1,
+        "node_indicator": batch + 1,
         "graph_labels": sizes % 3,
     }.items():
         np.savetxt(tmp_path / f"{name}_{part}.txt", numbers, "%d")
     (features := tmp_path / f"{name}_node_features.pkl").write_bytes(
-        pickle.dumps(np.ones((len(graph_of), 4), "f4"))
+        pickle.dumps(np.ones((len(batch), 4), "f4"))
     )
     data = load_dataset(config := config_of(name.lower(), root=tmp_path))
     spans = [(part.rows[0], part.rows[-1]) for part in (data.train, data.valid, data.test)]

@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from lmgnn.config.recipes import load_config
-from lmgnn.config.variants import METHODS, load_class
+from lmgnn.config.variants import METHODS, resolve
 from lmgnn.distributed.group import InProcess
 from lmgnn.distributed.start import connect
 from lmgnn.errors import UserError
@@ -119,9 +119,7 @@ def test_two_workers_take_the_same_encoder_steps_as_one(pair, configure, familie
         job = EncoderJob(
             1, None, None, run.pretrained().gnn, run.inputs, labels, run.arrays.hop_labels(labels)
         )
-        results.append(
-            run.group.run_on_all(descend, load_class(METHODS[method].objectives["nodes"]), job).get()
-        )
+        results.append(run.group.run_on_all(descend, resolve(METHODS[method].objectives["nodes"]), job).get())
     assert_same_steps(*results)
 
 

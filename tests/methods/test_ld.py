@@ -5,7 +5,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from lmgnn.config.recipes import read_settings, validate
-from lmgnn.config.variants import METHODS, load_class
+from lmgnn.config.variants import METHODS, resolve
 from lmgnn.data.dataset import Examples
 from lmgnn.data.targets import Classification
 from lmgnn.distributed.ranks import Ranks
@@ -98,7 +98,7 @@ def test_the_learning_bias(setting, accuracy):
         1, None, None, GNNState(Shape(3, 3)), Inputs(LocalRef(graph), LocalRef(tokens)), labels, hops
     )
 
-    objective = load_class(METHODS[worker.config.method].objectives["nodes"])(worker, job)
+    objective = resolve(METHODS[worker.config.method].objectives["nodes"])(worker, job)
     fit(worker, objective, LoopConfig(1, 500, torch.optim.Adam(objective.parameters(), 0.05)))
 
     predicted = worker.gnn(job.gnn)(objective.encoder(tokens, nodes), whole_blocks(graph, 1)).argmax(1)

@@ -46,7 +46,7 @@ def test_the_training_graph_gets_the_runs_own_predictions(tmp_path, name):
     nodes, edges = numeric_graph(multilabel=name in ("gat", "sagn"))
     gnn = {"name": name, "label_hops": [1, 3], "epochs": 3}
     run = train_numeric(tmp_path, nodes, edges, gnn, {"directed": name == "gcn"})
-    assert run.model.mixtures is not None
+    assert run.model.ensembles is not None
     everything = run.predict(nodes, edges)
     assert everything["prediction"] == run.predictions["prediction"]
     assert_allclose(scores(everything), scores(run.predictions), atol=1e-4)

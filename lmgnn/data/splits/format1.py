@@ -56,7 +56,7 @@ def migrate(raw: Raw, config: Config) -> Raw:
     table = raw.edges if of_edges else raw.graphs if config.task == "graph" else raw.nodes
     assert table is not None
     keys = pair_numbers(raw.src, raw.dst) if of_edges else np.arange(len(table))
-    sizes = None if raw.graph_of is None else np.bincount(raw.graph_of)
+    sizes = None if raw.batch is None else np.bincount(raw.batch)
     splitter = ShuffledSplitter(table, config, notes, keys.take, sizes)
 
     labelled = raw.edges if config.task == "edge" else table

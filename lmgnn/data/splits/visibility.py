@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from lmgnn.config import Config
-from lmgnn.config.catalogue import has_text
 from lmgnn.data import structure
 from lmgnn.data.dataset import Dataset, Examples
 from lmgnn.data.features import Features, scaled
@@ -112,7 +111,7 @@ class Visibility:
 
     def dataset(self, classes: pa.Array, parts: list[Examples]) -> Dataset:
         raw, config, graph = self.raw, self.config, self.graph(self.kept)
-        if has_text(config.data.name) and not config.data.smiles and self.node_times is None:
+        if config.data.spec.has_text and not config.data.smiles and self.node_times is None:
             loops, edges = (
                 int((raw.src == raw.dst).sum()),
                 graph.num_edges // (1 if config.data.directed else 2),

@@ -89,13 +89,13 @@ def masses(worker: Worker, view: View, graph: Ref[Graph], labels: Labels, reach:
     return [each.cpu().numpy() for each in sums]
 
 
-def fit_weights(worker: Worker, valid: Examples, terms: Members, leaders: list[str]) -> EnsembleWeights:
+def fit_weights(worker: Worker, valid: Examples, members: Members, leaders: list[str]) -> EnsembleWeights:
     assert worker.config.metric is not None
-    return fit_ensemble_weights(terms, leaders, valid, worker.config.metric)
+    return fit_ensemble_weights(members, leaders, valid, worker.config.metric)
 
 
-def pool(worker: Worker, shard: range, terms: Members, mixture: EnsembleWeights) -> Array:
-    return terms.pooled(indices(shard), mixture)
+def combine(worker: Worker, shard: range, members: Members, ensemble: EnsembleWeights) -> Array:
+    return members.combined(indices(shard), ensemble)
 
 
 def _joined(inputs: Sequence[ShardedArray], nodes: Array) -> Array:

@@ -32,12 +32,12 @@ def fit_linear(x: Matrix, targets: Tensor, task: TargetType, judge: Callable[[Li
         scale = float(np.sqrt(x.var(axis=0).sum())) or 1.0
         x = (x - centre) / scale
     weight, bias = torch.zeros(x.shape[1], task.width), torch.zeros(task.width)
-    terms, scored = len(targets) * task.answers, list[tuple[float, Linear]]()
+    members, scored = len(targets) * task.answers, list[tuple[float, Linear]]()
     for penalty in PENALTIES:
 
         def loss(penalty: float = penalty) -> Tensor:
             fit = task.losses(_Product.apply(x, weight) + bias, targets).mean()
-            return fit + penalty / 2 / terms * weight.square().sum()
+            return fit + penalty / 2 / members * weight.square().sum()
 
         minimise(loss, [weight, bias], steps=40)
         unscaled = weight.detach().numpy() / scale

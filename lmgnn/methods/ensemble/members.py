@@ -44,42 +44,45 @@ class Members:
                 yield BY_DEGREE, term * degrees.log1p()[:, None] / 2
         yield PRIOR, self.task.logits(torch.tensor(self.prior), 1e-6).expand(len(nodes), -1)
 
-    def pooled(self, nodes: Array, mixture: EnsembleWeights) -> Array:
+    def combined(self, nodes: Array, ensemble: EnsembleWeights) -> Array:
         total = torch.zeros(len(nodes), self.task.width)
         for name, term in self.take(nodes):
-            total.add_(term, alpha=mixture.get(name, 0.0))
+            total.add_(term, alpha=ensemble.get(name, 0.0))
         return total.numpy()
 
 
 def fit_ensemble_weights(
-    terms: Members, leaders: Collection[str], valid: Examples, metric: Metric
+    members: Members, leaders: Collection[str], valid: Examples, metric: Metric
 ) -> EnsembleWeights:
     """The weights with the least loss on `valid`, unless one term alone is better by `metric`.
 
     Few nodes cannot set many weights, but they can tell which of the `leaders` predicts well by itself. So
     the first guess is mostly those, each at each scale by its likelihood.
     """
-    names, parts = zip(*terms.take(valid.rows), strict=True)
-    stacked, targets = torch.stack(parts, dim=-1), terms.task.targets(valid.labels)
+    names, parts = zip(*members.take(valid.rows), strict=True)
+    stacked, targets = torch.stack(parts, dim=-1), members.task.targets(valid.labels)
 
-    def misfit(weights: Tensor) -> Tensor:
+    def negative_log_likelihood(weights: Tensor) -> Tensor:
         """The negative log-likelihood."""
-        return terms.task.losses(stacked @ weights, targets).sum() * terms.task.answers
+        return members.task.losses(stacked @ weights, targets).sum() * members.task.answers
 
     alone = torch.eye(len(names))
     singles = torch.stack([scale * alone[names.index(name)] for name in leaders for scale in SCALES])
-    usual = torch.tensor([0.6 if name == MODEL else 0.2 * (name in terms.logits) for name in names])
-    first = 0.7 * torch.stack([-misfit(each) for each in singles]).softmax(dim=0) @ singles + 0.3 * usual
+    usual = torch.tensor([0.6 if name == MODEL else 0.2 * (name in members.logits) for name in names])
+    first = (
+        0.7 * torch.stack([-negative_log_likelihood(each) for each in singles]).softmax(dim=0) @ singles
+        + 0.3 * usual
+    )
     fitted = first.clone()
 
     def loss() -> Tensor:
-        return (misfit(fitted) + PULL * (fitted - first).square().sum()) / len(valid)
+        return (negative_log_likelihood(fitted) + PULL * (fitted - first).square().sum()) / len(valid)
 
     minimise(loss, [fitted], steps=60)
     boosts = BOOSTS if metric.endswith("f1") else ()  # the likeliest class is not the best guess for F1
     candidates = [fitted.detach() - boost * alone[names.index(PRIOR)] for boost in (0, *boosts)]
     best = max(
         [*candidates, *alone],
-        key=lambda each: terms.task.merit(metric, (stacked @ each).numpy(), valid.labels),
+        key=lambda each: members.task.merit(metric, (stacked @ each).numpy(), valid.labels),
     )
     return dict(zip(names, np.round(best.tolist(), 6).tolist(), strict=True))

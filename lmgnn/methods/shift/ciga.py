@@ -31,10 +31,10 @@ class CIGA(Debiaser):
             raise UserError(f"debias.name={name} compares classes, so it needs one class for each graph.")
         return []
 
-    def forward(self, seen: GlobalBatch) -> Tensor:
-        config, losses = self.config, self.task.losses(seen.logits, seen.targets)
-        penalty = config.alpha * contrast(seen.extras["contrasted"], seen.targets.argmax(dim=1))
+    def forward(self, batch: GlobalBatch) -> Tensor:
+        config, losses = self.config, self.task.losses(batch.logits, batch.targets)
+        penalty = config.alpha * contrast(batch.extras["contrasted"], batch.targets.argmax(dim=1))
         if config.version == 2:
-            spurious = self.task.losses(seen.extras["spurious"], seen.targets)
+            spurious = self.task.losses(batch.extras["spurious"], batch.targets)
             penalty = penalty + config.beta * hinge(losses, spurious)
         return losses.mean() + config.penalty * penalty

@@ -40,7 +40,7 @@ class Debiaser(nn.Module, ABC):
         return []
 
     @abstractmethod
-    def forward(self, seen: GlobalBatch) -> Tensor: ...
+    def forward(self, batch: GlobalBatch) -> Tensor: ...
 
 
 class Reweighter(Debiaser):
@@ -55,10 +55,10 @@ class Reweighter(Debiaser):
         self.register_buffer("correlation", torch.zeros(2))
 
     @torch.no_grad()
-    def note(self, seen: GlobalBatch, weights: Tensor, blocks: int) -> None:
-        self.weights[seen.places] = weights
+    def note(self, batch: GlobalBatch, weights: Tensor, blocks: int) -> None:
+        self.weights[batch.places] = weights
         now = torch.stack(
-            [mean_correlation(seen.hidden, w, blocks) for w in (torch.ones_like(weights), weights)]
+            [mean_correlation(batch.hidden, w, blocks) for w in (torch.ones_like(weights), weights)]
         )
         self.correlation.lerp_(now, 0.1 if self.correlation.any() else 1.0)
 

@@ -47,15 +47,15 @@ class VD(Reweighter):
     def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> Self:
         return cls(worker.config.debias, job.labels.task, len(job.labels.gold.get()))
 
-    def forward(self, seen: GlobalBatch) -> Tensor:
-        config, weights = self.config, self.roots[seen.places].square()
-        self.note(seen, weights, blocks=seen.hidden.shape[1])
+    def forward(self, batch: GlobalBatch) -> Tensor:
+        config, weights = self.config, self.roots[batch.places].square()
+        self.note(batch, weights, blocks=batch.hidden.shape[1])
         of_weights = (
-            config.penalty * decorrelation(seen.hidden.detach(), weights, self.importance())
+            config.penalty * decorrelation(batch.hidden.detach(), weights, self.importance())
             + config.lambda1 * weights.square().mean()
             + config.lambda2 * (weights.mean() - 1) ** 2
         )
-        of_network = (weights.detach() * self.task.losses(seen.logits, seen.targets)).mean()
+        of_network = (weights.detach() * self.task.losses(batch.logits, batch.targets)).mean()
         return of_network + (of_weights - of_weights.detach())  # so the reported loss is the network's
 
 

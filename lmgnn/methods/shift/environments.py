@@ -38,9 +38,9 @@ class ByEnvironment(Debiaser):
             raise UserError(f"debias.name={name} compares environments, and training has only one.")
         return []
 
-    def means(self, values: Tensor, seen: GlobalBatch) -> tuple[Tensor, Tensor]:
+    def means(self, values: Tensor, batch: GlobalBatch) -> tuple[Tensor, Tensor]:
         """The batch's environments, and the mean of `values` in each."""
-        own = torch.tensor(self.environments[seen.places.cpu().numpy()], device=values.device)
+        own = torch.tensor(self.environments[batch.places.cpu().numpy()], device=values.device)
         present, numbers, counts = own.unique(return_inverse=True, return_counts=True)
         return present, values.new_zeros(len(present)).index_add(0, numbers, values) / counts
 
@@ -48,28 +48,28 @@ class ByEnvironment(Debiaser):
 class IRM(ByEnvironment):
     """mean_e (dR_e / dt)^2, where t = 1 multiplies the logits."""
 
-    def forward(self, seen: GlobalBatch) -> Tensor:
-        factors = seen.logits.new_ones(len(seen.logits), 1, requires_grad=True)
-        losses = self.task.losses(seen.logits * factors, seen.targets)
+    def forward(self, batch: GlobalBatch) -> Tensor:
+        factors = batch.logits.new_ones(len(batch.logits), 1, requires_grad=True)
+        losses = self.task.losses(batch.logits * factors, batch.targets)
         (slopes,) = torch.autograd.grad(losses.sum(), factors, create_graph=True)
-        penalty = self.means(slopes[:, 0], seen)[1].square().mean()
+        penalty = self.means(slopes[:, 0], batch)[1].square().mean()
         return losses.mean() + self.config.penalty * penalty
 
 
 class IBIRM(IRM):
     """IRM, plus the variance of the last hidden layer."""
 
-    def forward(self, seen: GlobalBatch) -> Tensor:
-        variance = seen.hidden.var(dim=0).mean() if len(seen.hidden) > 1 else 0
-        return super().forward(seen) + self.config.penalty * self.config.bottleneck * variance
+    def forward(self, batch: GlobalBatch) -> Tensor:
+        variance = batch.hidden.var(dim=0).mean() if len(batch.hidden) > 1 else 0
+        return super().forward(batch) + self.config.penalty * self.config.bottleneck * variance
 
 
 class VREx(ByEnvironment):
     """Var_e(R_e)."""
 
-    def forward(self, seen: GlobalBatch) -> Tensor:
-        losses = self.task.losses(seen.logits, seen.targets)
-        risks = self.means(losses, seen)[1]
+    def forward(self, batch: GlobalBatch) -> Tensor:
+        losses = self.task.losses(batch.logits, batch.targets)
+        risks = self.means(losses, batch)[1]
         return losses.mean() + self.config.penalty * risks.var(correction=int(len(risks) > 1))
 
 
@@ -82,7 +82,7 @@ class GroupDRO(ByEnvironment):
         super().__init__(config, task, environments)
         self.register_buffer("log_shares", torch.zeros(environments.max() + 1))
 
-    def forward(self, seen: GlobalBatch) -> Tensor:
-        present, risks = self.means(self.task.losses(seen.logits, seen.targets), seen)
+    def forward(self, batch: GlobalBatch) -> Tensor:
+        present, risks = self.means(self.task.losses(batch.logits, batch.targets), batch)
         self.log_shares[present] += self.config.penalty * (self.config.lr or DRO_RATE) * risks.detach()
         return self.log_shares[present].softmax(dim=0) @ risks

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lmgnn.config.variants import load_class
+from lmgnn.config.variants import resolve
 from lmgnn.io.sharded import Array
 from lmgnn.methods.shift.debiaser import Debiaser, GlobalBatch
 from lmgnn.training.loop import Step
@@ -16,7 +16,7 @@ from lmgnn.training.worker import GNNJob, Worker
 def build_debiaser(worker: Worker, job: GNNJob, output: nn.Linear | None = None) -> Debiaser | None:
     """Build the debiaser that the config names, if any. `output` is as in `Debiaser.build`."""
     path = worker.config.debias.spec.path
-    return load_class(path).build(worker, job, output).to(worker.device) if path else None
+    return resolve(path).build(worker, job, output).to(worker.device) if path else None
 
 
 def debiased_loss(

@@ -67,12 +67,14 @@ class StableGNN(Reweighter):
         config = worker.config
         return cls(config.debias, job.labels.task, len(job.labels.gold.get()), config.unweighted_epochs)
 
-    def forward(self, seen: GlobalBatch) -> Tensor:
-        config, losses = self.config, self.task.losses(seen.logits, seen.targets)
-        if seen.epoch < self.first_epoch:
+    def forward(self, batch: GlobalBatch) -> Tensor:
+        config, losses = self.config, self.task.losses(batch.logits, batch.targets)
+        if batch.epoch < self.first_epoch:
             return losses.mean()
         shares = torch.full_like(losses, 1 / len(losses))
         if config.penalty and len(losses) > 1:
-            shares = balance(seen.hidden.detach().unflatten(1, (config.clusters, -1)).transpose(0, 1), config)
-        self.note(seen, shares * len(shares), config.clusters)
+            shares = balance(
+                batch.hidden.detach().unflatten(1, (config.clusters, -1)).transpose(0, 1), config
+            )
+        self.note(batch, shares * len(shares), config.clusters)
         return shares @ losses

@@ -3,14 +3,14 @@
 from torch import nn
 
 from lmgnn.config import Config, GNNConfig
-from lmgnn.config.variants import load_class
+from lmgnn.config.variants import resolve
 from lmgnn.errors import UserError
 from lmgnn.nn.backbones.base import Backbone, Shape
 
 
 def build_backbone(shape: Shape, config: GNNConfig) -> Backbone:
     """Build the GNN for nodes or pairs."""
-    gnn: Backbone = (config.backbone or load_class(str(config.spec.path)))(shape, config)
+    gnn: Backbone = (config.backbone or resolve(str(config.spec.path)))(shape, config)
     name = type(gnn).__name__
     if getattr(gnn, "depth", 0) < 1:
         raise UserError(f"{name} must set self.depth to the number of hops that it sees, from 1.")
@@ -21,5 +21,5 @@ def build_backbone(shape: Shape, config: GNNConfig) -> Backbone:
 
 def build_network(shape: Shape, config: Config) -> nn.Module:
     """Build the GNN for whole graphs, which maps a `GraphBatch` to a `Readout`."""
-    network: nn.Module = load_class(config.debias.spec.network)(shape, config.gnn, config.debias)
+    network: nn.Module = resolve(config.debias.spec.network)(shape, config.gnn, config.debias)
     return network

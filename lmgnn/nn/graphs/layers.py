@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.config import GNNConfig
-from lmgnn.config.variants import load_class
+from lmgnn.config.variants import resolve
 from lmgnn.graph.batching import GraphBatch
 from lmgnn.nn.dropout import Dropout
 from lmgnn.nn.layers import norm
@@ -17,13 +17,13 @@ class Messages(nn.Module):
         super().__init__()
         self.edge = nn.Linear(edge_features, width) if edge_features else None
 
-    def forward(self, x: Tensor, batch: GraphBatch, weights: Tensor | None = None) -> Tensor:
-        messages = x.index_select(0, batch.src)
+    def forward(self, x: Tensor, graphs: GraphBatch, weights: Tensor | None = None) -> Tensor:
+        messages = x.index_select(0, graphs.src)
         if self.edge is not None:
-            messages = (messages + self.edge(batch.edge_features)).relu()
-        for each in (weights, batch.edge_weights):
+            messages = (messages + self.edge(graphs.edge_features)).relu()
+        for each in (weights, graphs.edge_weights):
             messages = messages if each is None else messages * each[:, None]
-        return torch.zeros_like(x).index_add(0, batch.dst, messages)
+        return torch.zeros_like(x).index_add(0, graphs.dst, messages)
 
 
 class GIN(nn.Module):
@@ -37,8 +37,8 @@ class GIN(nn.Module):
             nn.Linear(width, 2 * width), norm(2 * width, config), nn.ReLU(), nn.Linear(2 * width, width)
         )
 
-    def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
-        return self.mlp((1 + self.eps) * x + self.messages(x, batch))
+    def forward(self, x: Tensor, graphs: GraphBatch) -> Tensor:
+        return self.mlp((1 + self.eps) * x + self.messages(x, graphs))
 
 
 class GCN(nn.Module):
@@ -49,9 +49,9 @@ class GCN(nn.Module):
         self.messages = Messages(config.hidden, edge_features)
         self.linear = nn.Linear(config.hidden, config.hidden)
 
-    def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
-        x, scale = self.linear(x), (_count(batch.src, x) + 1).rsqrt()
-        return x * scale.square()[:, None] + self.messages(x, batch, scale[batch.src] * scale[batch.dst])
+    def forward(self, x: Tensor, graphs: GraphBatch) -> Tensor:
+        x, scale = self.linear(x), (_count(graphs.src, x) + 1).rsqrt()
+        return x * scale.square()[:, None] + self.messages(x, graphs, scale[graphs.src] * scale[graphs.dst])
 
 
 class SAGE(nn.Module):
@@ -62,13 +62,13 @@ class SAGE(nn.Module):
         self.messages = Messages(config.hidden, edge_features)
         self.linear = nn.Linear(2 * config.hidden, config.hidden)
 
-    def forward(self, x: Tensor, batch: GraphBatch) -> Tensor:
-        means = self.messages(x, batch) / _count(batch.dst, x).clamp(min=1)[:, None]
+    def forward(self, x: Tensor, graphs: GraphBatch) -> Tensor:
+        means = self.messages(x, graphs) / _count(graphs.dst, x).clamp(min=1)[:, None]
         return self.linear(torch.cat([x, means], dim=1))
 
 
 def build_layer(edge_features: int, config: GNNConfig) -> nn.Module:
-    layer: nn.Module = load_class(str(config.spec.graph_layer))(edge_features, config)
+    layer: nn.Module = resolve(str(config.spec.graph_layer))(edge_features, config)
     return layer
 
 
@@ -82,10 +82,10 @@ class NodeStates(nn.Module):
         self.norms = nn.ModuleList(norm(config.hidden, config) for _ in range(config.layers))
         self.dropout = Dropout(config.dropout)
 
-    def forward(self, batch: GraphBatch) -> Tensor:
-        x = self.input(batch.x)
+    def forward(self, graphs: GraphBatch) -> Tensor:
+        x = self.input(graphs.x)
         for number, (layer, normalise) in enumerate(zip(self.layers, self.norms, strict=True)):
-            x = self.dropout(normalise(layer(x.relu() if number else x, batch)))
+            x = self.dropout(normalise(layer(x.relu() if number else x, graphs)))
         return x
 
 

@@ -28,13 +28,13 @@ class GraphNetwork(nn.Module):
         levels = 1 + len(config.clusters) if self.diffpool else 1
         self.output = nn.Linear(levels * config.hidden, shape.outputs)
 
-    def forward(self, batch: GraphBatch) -> Readout:
-        states = self.states(batch)
+    def forward(self, graphs: GraphBatch) -> Readout:
+        states = self.states(graphs)
         if self.diffpool is None:
-            vectors, penalty = pool(states, batch, self.config.pooling), states.new_zeros(batch.count)
+            vectors, penalty = pool(states, graphs, self.config.pooling), states.new_zeros(graphs.count)
         else:
-            levels, penalty = self.diffpool(states, batch)
-            pooled = [pool(states, batch, "mean"), *(level.amax(dim=1) for level in levels)]
+            levels, penalty = self.diffpool(states, graphs)
+            pooled = [pool(states, graphs, "mean"), *(level.amax(dim=1) for level in levels)]
             vectors = torch.cat(pooled, dim=1)
         return Readout(self.output(vectors), vectors, self.config.cluster_loss * penalty)
 
@@ -49,11 +49,11 @@ class ClusterNetwork(nn.Module):
         self.assignment = nn.Linear(config.hidden, debias.clusters)
         self.output = nn.Linear(debias.clusters * config.hidden, shape.outputs)
 
-    def forward(self, batch: GraphBatch) -> Readout:
-        states = self.states(batch)
-        shares = self.assignment(self.layer(states, batch).relu()).softmax(dim=1)
-        vectors = (_padded(shares, batch).mT @ _padded(states, batch)).flatten(1) * shares.shape[1] ** -0.5
-        return Readout(self.output(vectors), vectors, vectors.new_zeros(batch.count))
+    def forward(self, graphs: GraphBatch) -> Readout:
+        states = self.states(graphs)
+        shares = self.assignment(self.layer(states, graphs).relu()).softmax(dim=1)
+        vectors = (_padded(shares, graphs).mT @ _padded(states, graphs)).flatten(1) * shares.shape[1] ** -0.5
+        return Readout(self.output(vectors), vectors, vectors.new_zeros(graphs.count))
 
 
 class DiffPool(nn.Module):
@@ -70,13 +70,13 @@ class DiffPool(nn.Module):
         self.activations = nn.ModuleList(Activation(width, config) for _ in config.clusters)
         self.neighbours = Messages(first, 0)
 
-    def forward(self, states: Tensor, batch: GraphBatch) -> tuple[list[Tensor], Tensor]:
+    def forward(self, states: Tensor, graphs: GraphBatch) -> tuple[list[Tensor], Tensor]:
         """Each level's clusters, [graphs, clusters, width], and each graph's link and entropy losses."""
-        shares = self.first(self.layer(states, batch).relu()).softmax(dim=1)
-        x, s, reached = (_padded(each, batch) for each in (states, shares, self.neighbours(shares, batch)))
-        sizes = torch.bincount(batch.graph_of, minlength=batch.count).to(x)
-        squares = torch.bincount(batch.graph_of[batch.dst], minlength=batch.count).to(x)  # ||A||^2
-        levels, penalty = [], x.new_zeros(batch.count)
+        shares = self.first(self.layer(states, graphs).relu()).softmax(dim=1)
+        x, s, reached = (_padded(each, graphs) for each in (states, shares, self.neighbours(shares, graphs)))
+        sizes = torch.bincount(graphs.batch, minlength=graphs.count).to(x)
+        squares = torch.bincount(graphs.batch[graphs.dst], minlength=graphs.count).to(x)  # ||A||^2
+        levels, penalty = [], x.new_zeros(graphs.count)
         for number, (layer, activation) in enumerate(zip(self.layers, self.activations, strict=True)):
             x, adjacency = s.mT @ x, s.mT @ reached
             # ||A - S S^T||, without the matrix of all pairs of nodes
@@ -95,14 +95,14 @@ class DiffPool(nn.Module):
         return levels, penalty
 
 
-def pool(x: Tensor, batch: GraphBatch, reduce: str) -> Tensor:
+def pool(x: Tensor, graphs: GraphBatch, reduce: str) -> Tensor:
     from torch_geometric.utils import scatter
 
-    return scatter(x, batch.graph_of, dim_size=batch.count, reduce=reduce)
+    return scatter(x, graphs.batch, dim_size=graphs.count, reduce=reduce)
 
 
-def _padded(x: Tensor, batch: GraphBatch) -> Tensor:
+def _padded(x: Tensor, graphs: GraphBatch) -> Tensor:
     """[graphs, nodes of the largest, width], with zeros after a graph's own."""
     from torch_geometric.utils import to_dense_batch
 
-    return to_dense_batch(x, batch.graph_of, batch_size=batch.count)[0] if batch.count else x[:, None]
+    return to_dense_batch(x, graphs.batch, batch_size=graphs.count)[0] if graphs.count else x[:, None]

@@ -26,28 +26,28 @@ class SubgraphNetwork(nn.Module):
             self.rest = None if debias.detach else NodeStates(inputs, shape.edge_features, one_layer)
             self.spurious = nn.Sequential(_mlp(width, shape.outputs), nn.Linear(shape.outputs, shape.outputs))
 
-    def edge_scores(self, batch: GraphBatch, states: Tensor | None = None) -> Tensor:
+    def edge_scores(self, graphs: GraphBatch, states: Tensor | None = None) -> Tensor:
         """With a mean of 0 and a variance of 1 in each graph. Free scores grow until no gradient passes."""
-        states = self.featuriser(batch) if states is None else states
-        ends = [states.index_select(0, end) for end in (batch.src, batch.dst)]
-        return standardised(self.scorer(torch.cat(ends, dim=1))[:, 0], batch.graph_of[batch.dst])
+        states = self.featuriser(graphs) if states is None else states
+        ends = [states.index_select(0, end) for end in (graphs.src, graphs.dst)]
+        return standardised(self.scorer(torch.cat(ends, dim=1))[:, 0], graphs.batch[graphs.dst])
 
-    def forward(self, batch: GraphBatch) -> Readout:
+    def forward(self, graphs: GraphBatch) -> Readout:
         """The choice of edges has no gradient. The scorer learns since it also weighs their messages."""
-        states = self.featuriser(batch)
-        scores = self.edge_scores(batch, states)
-        chosen = best_edges(scores, batch.graph_of[batch.dst], self.debias.ratio)
-        batch = batch if self.debias.input == "raw" else replace(batch, x=states)
-        invariant, nodes = batch.only(chosen, scores.sigmoid())
+        states = self.featuriser(graphs)
+        scores = self.edge_scores(graphs, states)
+        chosen = best_edges(scores, graphs.batch[graphs.dst], self.debias.ratio)
+        graphs = graphs if self.debias.input == "raw" else replace(graphs, x=states)
+        invariant, nodes = graphs.only(chosen, scores.sigmoid())
         vectors, extras = pool(self.classifier(invariant), invariant, self.pooling), {}
         if self.training:
             of_states = self.debias.contrast == "feat"
             extras["contrasted"] = pool(states[nodes], invariant, "sum") if of_states else vectors
         if self.training and self.debias.version == 2:
-            spurious = batch.only(~chosen, (-scores).sigmoid())[0]
+            spurious = graphs.only(~chosen, (-scores).sigmoid())[0]
             rest = pool((self.rest or self.classifier)(spurious), spurious, self.pooling)
             extras["spurious"] = self.spurious(rest.detach() if self.debias.detach else rest)
-        return Readout(self.output(vectors), vectors, vectors.new_zeros(batch.count), extras)
+        return Readout(self.output(vectors), vectors, vectors.new_zeros(graphs.count), extras)
 
 
 def standardised(scores: Tensor, graphs: Tensor) -> Tensor:

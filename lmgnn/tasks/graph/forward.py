@@ -23,9 +23,9 @@ def predict_graphs(group: Group, state: GNNState, inputs: Inputs, x: ShardedArra
 def batch_of(worker: Worker, inputs: Inputs, x: ShardedArray, graphs: Array) -> GraphBatch:
     assert inputs.ptr is not None
     cut = BatchIndex.of(whole := inputs.graph.get(), inputs.ptr.get(), graphs)
-    graph_of, src, dst = (to_device(each, worker.device) for each in (cut.graph_of, cut.src, cut.dst))
+    batch, src, dst = (to_device(each, worker.device) for each in (cut.batch, cut.src, cut.dst))
     features = None if whole.edge_features is None else worker.tensor(whole.edge_features[cut.edges])
-    return GraphBatch(worker.rows(x, cut.nodes), graph_of, len(graphs), src, dst, features)
+    return GraphBatch(worker.rows(x, cut.nodes), batch, len(graphs), src, dst, features)
 
 
 @torch.no_grad()

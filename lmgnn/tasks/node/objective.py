@@ -25,7 +25,7 @@ class NodeObjective(Objective):
         self.gnn = worker.gnn(job.gnn)
         self.eval_loader = Neighbourhoods(worker, Loader(worker, job.features), job.inputs.graph.get())
         visible, graph = job.inputs.visible, job.inputs.graph_for("train").get()
-        self.seen = (
+        self.train_loader = (
             replace(self.eval_loader, graph=graph, visible=visible.get()) if visible else self.eval_loader
         )
         self._expected: dict[Step, Future[Loaded]] = {}
@@ -41,14 +41,14 @@ class NodeObjective(Objective):
         return [nodes] if self.config.whole_graph else even_batches(nodes, self.config.batch_size)
 
     def prefetch(self, batch: Array, step: Step) -> None:
-        self._expected[step] = self._start(batch[self.seen.mine(batch)], step.key)
+        self._expected[step] = self._start(batch[self.train_loader.mine(batch)], step.key)
 
     def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
         if self.consistency is not None:
             self.consistency.follow()
         if step not in self._expected:
             self.prefetch(batch, step)
-        labels, mine = self.job.labels, self.seen.mine(batch)
+        labels, mine = self.job.labels, self.train_loader.mine(batch)
         self._hidden.clear()
         logits = self._logits(self.gnn, batch[mine], self._expected.pop(step))
         losses = labels.task.losses(logits, labels.take(batch[mine]).to(logits))
@@ -58,7 +58,7 @@ class NodeObjective(Objective):
         else:  # in place of the mean over the nodes with a label of their own
             outputs = {
                 "logits": logits,
-                "hidden": self.seen.rows(self._hidden[0], batch[mine]) if self._hidden else logits,
+                "hidden": self.train_loader.rows(self._hidden[0], batch[mine]) if self._hidden else logits,
             }
             own = debiased_loss(self.debiaser, self.worker, self.job, batch, mine, outputs, step)
             is_pseudo = torch.from_numpy(~labels.is_gold(batch[mine])).to(logits)
@@ -88,14 +88,14 @@ class NodeObjective(Objective):
 
     def _disagreement(self, consistency: Consistency, step: Step) -> Iterator[Tensor]:
         """SCR's term: the mean over the confident nodes of a random batch outside the training set."""
-        ranks, visible = self.worker.ranks, self.seen.visible
+        ranks, visible = self.worker.ranks, self.train_loader.visible
         count = self.job.features.num_rows if visible is None else len(visible)
         drawn = np.random.default_rng(step.key).choice(
             count, min(self.config.batch_size, count), replace=False
         )
         drawn = drawn if visible is None else visible[drawn]
         nodes = drawn[~self.job.labels.is_gold(drawn)]
-        nodes = nodes[self.seen.mine(nodes)]
+        nodes = nodes[self.train_loader.mine(nodes)]
         with torch.no_grad():
             taught = self._logits(consistency.teacher, nodes, self._start(nodes, step.key))
         confident = consistency.confident(taught, step.number)
@@ -109,10 +109,10 @@ class NodeObjective(Objective):
             self._hidden.append(inputs[0])
 
     def _start(self, nodes: Array, key: int) -> Future[Loaded]:
-        return self.seen.start(self.gnn, nodes, self.config.fanout, key)
+        return self.train_loader.start(self.gnn, nodes, self.config.fanout, key)
 
     def _logits(self, gnn: Backbone, nodes: Array, loading: Future[Loaded]) -> Tensor:
-        return self._with_votes(gnn, nodes, self.seen.outputs(gnn, nodes, loading))
+        return self._with_votes(gnn, nodes, self.train_loader.outputs(gnn, nodes, loading))
 
     def _with_votes(self, gnn: Backbone, nodes: Array, logits: Tensor) -> Tensor:
         votes = self.job.inputs.votes

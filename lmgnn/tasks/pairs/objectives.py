@@ -28,7 +28,7 @@ class PairObjective(Objective):
         self.eval_loader = Neighbourhoods(
             worker, Loader(worker, job.features), job.inputs.graph_for("valid").get()
         )
-        self.seen = replace(
+        self.train_loader = replace(
             self.eval_loader, visible=job.inputs.visible.get() if job.inputs.visible else None
         )
 
@@ -36,11 +36,13 @@ class PairObjective(Objective):
         return self.supervision.epoch(random, self.config.batch_size)
 
     def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
-        if (graph := self.supervision.messages(batch)) is not self.seen.graph:
-            self.seen = replace(self.seen, graph=graph)
+        if (graph := self.supervision.messages(batch)) is not self.train_loader.graph:
+            self.train_loader = replace(self.train_loader, graph=graph)
         pairs = self.supervision.take(batch, step.key)[self.worker.ranks.share(len(batch))]
-        loading = self.seen.start(self.gnn, nodes := np.unique(pairs.ends), self.config.fanout, step.key)
-        yield pairs.loss(self.gnn, self.seen.outputs(self.gnn, nodes, loading), self.job.labels)
+        loading = self.train_loader.start(
+            self.gnn, nodes := np.unique(pairs.ends), self.config.fanout, step.key
+        )
+        yield pairs.loss(self.gnn, self.train_loader.outputs(self.gnn, nodes, loading), self.job.labels)
 
     def validate(self) -> float | None:
         assert self.job.inputs.pairs is not None

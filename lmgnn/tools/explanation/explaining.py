@@ -15,7 +15,7 @@ from lmgnn.data.inputs import given_tables
 from lmgnn.data.metrics import score
 from lmgnn.data.raw import Raw
 from lmgnn.data.tables import from_tables
-from lmgnn.datasets.sources import read_raw
+from lmgnn.datasets.sources import read_source
 from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath, wrap_io_errors, write_whole
 from lmgnn.io.sharded import Array
@@ -45,7 +45,7 @@ def explain(
         found = graphs.explain(number := graphs.find(ids[0]))
         molecule = molecule_of(config.data.name, config.data.smiles, graphs.raw, number, found)
     top, title = top or found.chosen or TOP, f"{' and '.join(ids)}: predicted {found.prediction}"
-    if isinstance(run.model, NodeModel) and run.model.mixtures:
+    if isinstance(run.model, NodeModel) and run.model.ensembles:
         title += " by the GNN, before the blend"
     if not len(found.ends):
         raise UserError(f"{title}. It has no edge that could explain that.")
@@ -65,11 +65,11 @@ def score_explanations(run: Run, count: int, display: ConsoleLog) -> Iterator[st
         raise UserError(
             "The true motifs are known for spmotif-struc, spmotif-mixed, house-star and tu/Mutagenicity."
         )
-    assert raw.graph_of is not None
+    assert raw.batch is not None
     graphs, rows = WholeGraphs(run.model, raw, run.here), []
     tested = np.flatnonzero(np.array(run.predictions["split"]) == "test")
     with display.stage("explain") as watch:
-        for number in np.intersect1d(tested, raw.graph_of[raw.motifs[0]])[:count]:
+        for number in np.intersect1d(tested, raw.batch[raw.motifs[0]])[:count]:
             truth = graphs.in_motif(found := graphs.explain(number))
             if truth is not None and not truth.all():
                 area = score("roc_auc", found.scores[:, None], truth[:, None])
@@ -96,7 +96,9 @@ def _training_graphs(run: Run) -> tuple[Config, Raw]:
         config = validate({"format": 1} | yaml.safe_load(file.read_bytes()))  # format 1 did not name itself
     if config.data.name == "python":
         raise UserError(f"{run.folder} was trained on tables that were passed in Python. {AS_TABLES}")
-    if assemble(raw := read_raw(config), config).digest() != run.metrics["digests"]["data"]:
+    raw = read_source(config)
+    assert isinstance(raw, Raw)  # as every dataset of whole graphs is
+    if assemble(raw, config).digest() != run.metrics["digests"]["data"]:
         raise UserError(f"The data that {run.folder} names has changed since it was trained. {AS_TABLES}")
     return config, raw
 

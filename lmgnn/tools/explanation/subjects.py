@@ -72,7 +72,7 @@ class WholeGraphs:
         blank = Explanation(nodes, self.raw.ids.take(nodes), none, none, said)
         if isinstance(network, SubgraphNetwork):
             scores = network.edge_scores(batch)
-            chosen = best_edges(scores, batch.graph_of[batch.dst], network.debias.ratio)
+            chosen = best_edges(scores, batch.batch[batch.dst], network.debias.ratio)
             return blank.of_edges(edges, scores.sigmoid().cpu().numpy(), chosen.cpu().numpy())
 
         def outputs(mask: Tensor) -> Tensor:
