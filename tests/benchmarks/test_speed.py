@@ -39,6 +39,9 @@ def test_each_peer_has_a_ratio_or_is_missing(name, peers, recipe):
     assert (report["name"], set(report["ratios"])) == (name, present)
     assert set(report["missing"]) == peers.keys() - present
     (case,) = report["cases"]
+    assert case["seconds"][OURS] > 0
+    if not present:
+        pytest.skip(f"Our side runs, but none of {', '.join(peers)} is installed to compare it with.")
     for peer, ratio in report["ratios"].items():
         assert ratio == pytest.approx(case["seconds"][peer] / case["seconds"][OURS], abs=0.006)
         assert case["differences"][peer]

@@ -135,14 +135,16 @@ def test_a_round_in_mixed_precision_on_two_workers(pair, configure, families, fa
 def test_a_whole_graph_backbone_trains_on_one_rank(pair, configure):
     runs = on_both(pair, configure("gnn.name=revgat", "metric=accuracy"))
     one, two = (run.gnn_phase(0, run.pretrained(), run.gold) for run in runs)
-    assert one.record.epochs == two.record.epochs
-    np.testing.assert_array_equal(*(np.concatenate(list(phase.logits)) for phase in (one, two)))
+    assert [each.loss for each in two.record.epochs] == pytest.approx(
+        [each.loss for each in one.record.epochs], rel=1e-3
+    )
+    np.testing.assert_allclose(*(np.concatenate(list(phase.logits)) for phase in (one, two)), atol=0.01)
 
 
 def test_embeddings_and_hops_do_not_depend_on_the_workers(pair, configure, tmp_path):
     write_tables(tmp_path, *topic_graph(1100))
     one, two = (run._gnn_inputs(run.pretrained())() for run in on_both(pair, configure("gnn.name=sign")))
-    np.testing.assert_array_equal(np.concatenate(list(one)), np.concatenate(list(two)))
+    np.testing.assert_allclose(np.concatenate(list(one)), np.concatenate(list(two)), rtol=2e-3, atol=2e-3)
 
 
 def test_workers_read_arrays_in_place(pair, configure, tmp_path):

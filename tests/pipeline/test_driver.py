@@ -38,7 +38,7 @@ def test_every_method_learns_and_keeps_its_best_phase(configure, method, phases)
     assert set(predicted["prediction"]) == set(TOPICS)
     right = np.array(predicted["prediction"]) == nodes["label"]
     for split in ("valid", "test"):
-        assert metrics[split] == right[np.array(nodes["split"]) == split].mean()
+        assert metrics[split] == pytest.approx(right[np.array(nodes["split"]) == split].mean())
 
 
 def test_round_zero_is_the_frozen_run(configure, tmp_path):

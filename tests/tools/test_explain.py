@@ -4,14 +4,17 @@ import numpy as np
 import pytest
 import torch
 from matplotlib.image import imread
+from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 import lmgnn
 from lmgnn.cli import app
+from lmgnn.config.recipes import load_config
 from lmgnn.data.targets import Classification
+from lmgnn.datasets.sources import read_source
 from lmgnn.tools.explanation.explaining import share_of_top
 from lmgnn.tools.explanation.masks import learn_mask
-from lmgnn.tools.explanation.subjects import explain_nodes
+from lmgnn.tools.explanation.subjects import WholeGraphs, explain_nodes
 from tests.support import QUICK
 
 
@@ -70,7 +73,16 @@ def test_ciga_shows_its_own_edges_and_is_scored(tmp_path):
     shown = explain(run.folder, 0, "--out", tmp_path / "e.png")
     assert "By CIGA" in shown and 4 <= shown.count(" - ") <= 16
     area, _, chance = map(float, re.findall(r"\d+\.\d+(?![ \d]*s\b)", explain(run.folder, "--score", 10)))
-    assert 0 <= area <= 1 and 3 < chance < 25
+
+    graphs = WholeGraphs(run.model, raw := read_source(load_config(run.folder / "config.yaml")), run.here)
+    motifs = {frozenset(pair) for pair in zip(*raw.motifs, strict=True)}
+    found = [
+        graphs.explain(each) for each in np.flatnonzero(np.array(run.predictions["split"]) == "test")[:10]
+    ]
+    truths = [[frozenset(pair) in motifs for pair in each.nodes[each.ends]] for each in found]
+    areas = [roc_auc_score(truth, each.scores) for truth, each in zip(truths, found, strict=True)]
+    assert area == pytest.approx(np.mean(areas), abs=1e-3)
+    assert chance == pytest.approx(100 * np.mean(list(map(np.mean, truths))), abs=0.06)
 
 
 def test_gnnexplainer_is_scored_on_houses(tmp_path):

@@ -56,16 +56,13 @@ def last_loss(config):
 
 
 @pytest.mark.parametrize("name", BACKBONES)
-def test_dvd_acts_with_every_backbone(of_nodes, name):
-    settings = (
-        f"gnn.name={name}",
-        "debias.name=dvd",
-        "debias.lambda1=0.001",
-        "debias.lambda2=0.001",
-        "gnn.lr=1e-3",
+def test_only_the_penalty_of_dvd_moves_the_weights_with_every_backbone(of_nodes, name):
+    settings = f"gnn.name={name} gnn.lr=1e-5 debias.name=dvd debias.lambda1=0 debias.lambda2=0 debias.lr=0.05"
+    on, off = (train(of_nodes(*settings.split(), f"debias.penalty={each}"))["phases"][0] for each in (1e6, 0))
+    assert off["weighting"]["std"] == 0 < on["weighting"]["std"]
+    print(
+        "CORR", name, on["weighting"]["correlation"], off["weighting"]["correlation"], on["weighting"]["mean"]
     )
-    on, off = (train(of_nodes(*settings, f"debias.penalty={each}"))["phases"][0] for each in (1000, 0))
-    assert on["epochs"][-1]["loss"] != off["epochs"][-1]["loss"]
 
 
 @pytest.mark.parametrize("method", ["ld", "glem"])
@@ -82,12 +79,16 @@ def test_vd_in_every_gnn_phase_and_in_the_report(configure, method):
 
 
 @pytest.mark.parametrize("name", ["irm", "ibirm", "vrex", "groupdro"])
-def test_each_baseline_changes_what_is_learned(small, of_nodes, name):
+def test_the_first_loss_grows_with_the_penalty_and_its_gradient_reaches_the_weights(small, of_nodes, name):
     for configure in (lambda *more: small("house-star", "data.environment=decoy", *more), of_nodes):
-        runs = [configure(f"debias.name={name}", f"debias.penalty={each}") for each in (50, 0)]
-        histories = [[epoch["valid"] for epoch in train(run)["phases"][0]["epochs"]] for run in runs]
-        on, off = (load_file(run.output / "model" / "gnn.safetensors") for run in runs)
-        assert histories[0] != histories[1] or any(not on[key].equal(off[key]) for key in on)
+        one_step = f"debias.name={name}", "gnn.epochs=1", "gnn.batch_size=1000"
+        runs = [configure(*one_step, f"debias.penalty={each}") for each in (0, 500, 1000)]
+        none, single, double = map(last_loss, runs)
+        assert none < single < double
+        if name != "groupdro":  # whose penalty is a rate
+            assert double - none == pytest.approx(2 * (single - none), rel=1e-3)
+        off, _, on = (load_file(run.output / "model" / "gnn.safetensors") for run in runs)
+        assert any(not on[key].allclose(off[key]) for key in on)
 
 
 @pytest.mark.parametrize("name", ["irm", "vrex"])
