@@ -1,4 +1,4 @@
-"""The group as Ray actors, with its arrays in Ray's object store."""
+"""A worker group made of Ray actors, with its arrays in Ray's object store."""
 
 import os
 import socket
@@ -27,6 +27,8 @@ POLL = 0.25
 
 @dataclass(frozen=True)
 class RayRef(Generic[T]):
+    """A `Ref` to a value in Ray's object store. It is unpickled as a `CachedRef`."""
+
     ref: "ray.ObjectRef[T]"
 
     def get(self) -> T:
@@ -37,7 +39,10 @@ class RayRef(Generic[T]):
 
 
 class CachedRef(RayRef[T]):
-    """The handle as a job gets it. It keeps its value at hand, for the job may ask at every step."""
+    """The form of `RayRef` that a job receives.
+
+    It caches its value, since a job may read it at every step.
+    """
 
     def get(self) -> T:
         return self._value
@@ -57,7 +62,10 @@ class WorkerActor:
         self.state = 0.0, ""
 
     def open_rendezvous(self) -> tuple[str, int]:
-        """On rank 0. Left to itself, the store would listen on every interface."""
+        """Start the TCP store on rank 0, and return its host and port.
+
+        The socket is opened here, because by default the store listens on every interface.
+        """
         listener = socket.create_server((ray.util.get_node_ip_address(), 0))
         host, port = listener.getsockname()
         self.server = dist.TCPStore(host, port, is_master=True, master_listen_fd=listener.detach())
@@ -65,7 +73,7 @@ class WorkerActor:
 
     def join(self, rendezvous: Path | tuple[str, int]) -> None:
         ranks, backend = self.worker.ranks, "nccl" if self.worker.device.type == "cuda" else "gloo"
-        # Left to itself, gloo takes the address of the host's name, which is often a loopback one.
+        # By default gloo takes the address of the host's name, which is often a loopback one.
         for interface, addresses in psutil.net_if_addrs().items():
             if ray.util.get_node_ip_address() in (each.address for each in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
@@ -75,7 +83,7 @@ class WorkerActor:
         dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.size)
 
     def run(self, job: Callable[..., Sequence[Any]], keep: bool, *args: Any) -> Any:
-        """The job's results, each an object of its own, then None, which marks the end."""
+        """Run `job`. With `keep`, return its results as separate Ray objects, then None as an end marker."""
         self.state = 0.0, ""
         results = job(self.worker, *args)
         self.state = 0.0, ""
@@ -90,6 +98,8 @@ class WorkerActor:
 
 
 class Actors(Group):
+    """A `Group` whose workers are Ray actors."""
+
     def __init__(self, config: Config, handles: list[Any], missing: PlacementGroup | None) -> None:
         self.config = config
         self.handles = handles

@@ -1,4 +1,4 @@
-"""Forming a group of actors on a Ray cluster, and telling a lost worker from a failed job."""
+"""Functions that form a group of actors on a Ray cluster, and tell a lost worker from a failed job."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ LOST = (exceptions.RayActorError, exceptions.ObjectLostError, exceptions.ActorUn
 
 @contextmanager
 def given_cluster(config: Config) -> Iterator[Config]:
-    """Join the user's cluster, and leave it running. Yields the config with its resources filled in."""
+    """Join the user's cluster, and yield the config with its resources filled in. The cluster stays up."""
     with ExitStack() as stack:
         if not ray.is_initialized():
             address = os.environ["RAY_ADDRESS"]
@@ -134,7 +134,7 @@ def _bundle(config: Config) -> dict[str, float]:
 
 
 def _tries(config: Config, bundle: dict[str, float]) -> Iterator[tuple[int, float]]:
-    """Sizes, and how long to wait for each: the whole group, then as many as fit now, then one."""
+    """Yield group sizes to try, each with a timeout: the full size, smaller sizes that may fit, then 1."""
     assert config.workers
     yield config.workers, min(REPLACEMENT_SECONDS, config.wait_seconds)
     total = ray.cluster_resources()

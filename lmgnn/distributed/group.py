@@ -1,4 +1,4 @@
-"""A group of workers, as the driver sees it, and the group of one that needs no Ray."""
+"""The driver's interface to a group of workers, and an in-process group of one that needs no Ray."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ WorkerFactory = Callable[[Config, Ranks], Worker]
 
 
 class Parts(Protocol[Part_co]):
-    """Each part is asked for only when a worker is free for it."""
+    """The inputs of a job, one for each call. A part is read only when a worker is free for it."""
 
     def __len__(self) -> int: ...
 
@@ -28,7 +28,7 @@ class Parts(Protocol[Part_co]):
 
 @dataclass(frozen=True)
 class ConsumedList(Generic[T]):
-    """Lets go of each part as it is handed out, so that the store can free it once its job is done."""
+    """A list that drops each part as it is iterated, so the object store can free it after its job."""
 
     parts: list[T]
 
@@ -40,12 +40,15 @@ class ConsumedList(Generic[T]):
 
 
 class Group(ABC):
-    """Runs jobs: functions whose first argument is a `Worker`. The driver owns whatever they return."""
+    """A set of workers that run jobs, which are functions whose first argument is a `Worker`.
+
+    The driver owns whatever the jobs return.
+    """
 
     config: Config  # with the workers and their resources filled in
     on_progress: ProgressCallback = staticmethod(
         lambda fraction, note: None
-    )  # hears how far the current call is
+    )  # called with the progress of the current call
 
     @abstractmethod
     def put(self, value: T) -> Ref[T]:
@@ -63,14 +66,17 @@ class Group(ABC):
         parts: Iterable[Part],
         ranks: Sequence[int | None],
     ) -> Iterator[list[Ref[T]]]:
-        """Run `job` for each part on its rank, or for None on any. The results stay on that machine."""
+        """Run `job` on each part, and yield references to its `results` values, in the order of `parts`.
+
+        `ranks` gives each part's worker, or None for any free one. Results stay on that worker's machine.
+        """
 
     @property
     def size(self) -> int:
         return self.config.workers or 1
 
     def could_grow(self) -> bool:
-        """Whether the group is short of workers, and the cluster now has room for them."""
+        """Return whether the group is short of workers and the cluster now has room for them."""
         return False
 
     def describe(self) -> str:
@@ -81,7 +87,7 @@ class Group(ABC):
     def scatter(
         self, job: Callable[..., Sequence[T]], results: int, parts: Parts[Any], *args: Any
     ) -> list[list[Ref[T]]]:
-        """A job with several results, for each part, on whichever worker is free."""
+        """Run `job` on each part on any free worker, and return `results` references for each part."""
         return list(
             self.stream(lambda worker, part: job(worker, part, *args), results, parts, [None] * len(parts))
         )
@@ -93,7 +99,7 @@ class Group(ABC):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> Iterator[Ref[T]]:
-        """A job with one result, for each part, on whichever worker is free. Each comes once it is ready."""
+        """Run `job` on each part on any free worker, and yield its result, in order, once it is ready."""
         return self._single(
             lambda worker, part: [job(worker, part, *args, **kwargs)], parts, [None] * len(parts)
         )
@@ -105,7 +111,7 @@ class Group(ABC):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> list[Ref[T]]:
-        """The same with part i on rank i % size, where `StridedArray` keeps its shards."""
+        """Run `job` for part i on rank i % size, where `StridedArray` keeps shard i. Return the results."""
         ranks = [index % self.size for index in range(len(parts))]
         return list(self._single(lambda worker, part: [job(worker, part, *args, **kwargs)], parts, ranks))
 
@@ -121,7 +127,7 @@ class Group(ABC):
 
 
 class InProcess(Group):
-    """`workers: 0`."""
+    """A group of one worker in the driver's process, used for `workers: 0`."""
 
     def __init__(self, config: Config, make_worker: WorkerFactory) -> None:
         self.config = config

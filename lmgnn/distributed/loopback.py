@@ -1,4 +1,4 @@
-"""A Ray of our own: on loopback only, silent towards the outside, and gone when the run ends."""
+"""A private Ray instance that listens only on loopback, contacts no other host, and ends with the run."""
 
 import logging
 import os
@@ -45,7 +45,10 @@ def private_ray(cpus: int, log_to_driver: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def loopback_only() -> Iterator[Path]:
-    """Yield a home for Ray's daemons. Whatever was started with it is ended afterwards."""
+    """Restrict Ray to loopback, and yield a temporary HOME for its daemons.
+
+    On exit, Ray is shut down and the processes started with that HOME are killed.
+    """
     with TemporaryDirectory(prefix="lmgnn-") as folder, environment(QUIET):
         import ray
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -66,7 +69,10 @@ def loopback_only() -> Iterator[Path]:
 
 
 def daemon_environment(home: Path) -> dict[str, str]:
-    """A HOME for Ray's daemons. Without this YAML file, they query cloud metadata addresses."""
+    """Prepare `home` as the HOME of Ray's daemons, and return their environment variables.
+
+    Without the YAML file written here, the daemons query cloud metadata addresses.
+    """
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     (home / ".ray").mkdir(0o700)
     (token := home / ".ray" / "auth_token").touch(0o600)
@@ -75,14 +81,14 @@ def daemon_environment(home: Path) -> dict[str, str]:
 
 
 def restore_home() -> None:
-    """In a worker: give back the user's model cache and credentials."""
+    """Restore the user's HOME in a worker, so that it finds the model cache and credentials."""
     if REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ[REAL_HOME]
 
 
 @contextmanager
 def keeping_sigterm() -> Iterator[None]:
-    """Take SIGTERM back after `ray.init`. Ray's own handlers print a stack trace, and may abort."""
+    """Restore the SIGTERM handler after `ray.init`. Ray's handlers print a stack trace, and may abort."""
     handler = signal.getsignal(signal.SIGTERM)
     yield
     if threading.current_thread() is threading.main_thread():
@@ -90,7 +96,7 @@ def keeping_sigterm() -> Iterator[None]:
 
 
 def _exit(number: int, frame: object) -> None:
-    """End the process through every clean-up."""
+    """Exit by `SystemExit`, so that all clean-up code runs."""
     sys.exit(128 + number)
 
 
@@ -107,7 +113,7 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
 
 
 def _processes_with_home(home: str) -> list[psutil.Process]:
-    """Our children that were started with this HOME, and all of theirs."""
+    """Return the child processes that were started with this HOME, and their descendants."""
     found = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
@@ -117,7 +123,10 @@ def _processes_with_home(home: str) -> list[psutil.Process]:
 
 
 def _kill(processes: list[psutil.Process]) -> None:
-    """Ray's agents and workers outlive its shutdown by seconds, and it knows nothing of a start cut short."""
+    """Kill `processes`, and wait briefly for them to end.
+
+    Ray's agents and workers outlive `ray.shutdown` by seconds, and it does not clean up an interrupted start.
+    """
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
@@ -126,7 +135,7 @@ def _kill(processes: list[psutil.Process]) -> None:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C or SIGTERM must not cut the clean-up short."""
+    """Ignore Ctrl-C and SIGTERM, so that a second signal cannot cut the clean-up short."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

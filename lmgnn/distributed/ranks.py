@@ -1,4 +1,4 @@
-"""This worker's place in its group. Every method also works alone, so there is one code path."""
+"""A worker's rank and its collectives. They also work in a group of one, so there is one code path."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class Ranks:
     size: int = 1
 
     def share(self, count: int) -> Array:
-        """This rank's positions among `count` things. It may get none."""
+        """Return this rank's indices into `count` items: rank, rank + size, and so on. There may be none."""
         return np.arange(self.rank, count, self.size)
 
     def sum_(self, tensor: Tensor) -> Tensor:
@@ -27,14 +27,17 @@ class Ranks:
         return tensor
 
     def gathered(self, rows: Tensor, mine: Array, count: int) -> Tensor:
-        """All `count` rows, from each rank's own, with gradients. Every rank must call this."""
+        """All-gather `rows` [len(mine), width] into [count, width], with gradients.
+
+        `mine` holds the positions of this rank's rows in the result. Every rank must call this.
+        """
         whole = rows.new_zeros(count, rows.shape[1]).index_copy(
             0, torch.tensor(mine, device=rows.device), rows
         )
         return SumOverWorkers.apply(whole) if self.size > 1 else whole
 
     def holders(self, nodes: Tensor) -> Tensor:
-        """For each of this rank's distinct `nodes`, how many ranks have it. Every rank must call this."""
+        """Count the ranks that have each of this rank's distinct `nodes`. Every rank must call this."""
         counts = nodes.new_zeros(self.size)
         counts[self.rank] = len(nodes)
         everyone = nodes.new_zeros(int(self.sum_(counts).sum()))

@@ -1,13 +1,13 @@
-"""How many workers a run gets, and what each of them has."""
+"""The allocation of workers, CPUs and GPUs to a run."""
 
 from lmgnn.config import Config
 from lmgnn.errors import UserError
 
 
 def allot(config: Config, cpus: int, gpus: int, shared: bool = False) -> Config:
-    """Fill in what `config` leaves open, from what the machine or cluster has.
+    """Return `config` with its unset worker count and resources filled in from `cpus` and `gpus`.
 
-    A `shared` cluster is not ours to fill, and may still grow: a run there takes only what it asks for.
+    A `shared` cluster has other users and may still grow, so a run there takes only what it asks for.
     """
     workers = config.workers
     if workers is None:

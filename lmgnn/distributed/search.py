@@ -19,9 +19,11 @@ PLAIN = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1
 def search(
     config: Config, evaluate: Callable[[Choice, TrialResources, int], Choice], hear: Callable[[Choice], None]
 ) -> list[Choice]:
-    """What `evaluate` says of each trial. The first is the config as it is; its seed decides the others.
+    """Run a random search, and return the result of `evaluate` for each trial.
 
-    Two trials may draw the same choice, so each also gets a number of its own.
+    `evaluate` gets the trial's settings, its resources and a number, since two trials may draw the same
+    settings. `hear` is called with each result as it arrives. The first trial is the unchanged config, and
+    the config's seed decides the others.
     """
     if not all(map(find_spec, ("pandas", "tensorboardX"))):
         raise UserError("lmgnn tune needs Ray Tune: pip install 'ray[tune]'")
@@ -63,6 +65,6 @@ def search(
         ).fit()
     if results.errors:
         raise results.errors[0]
-    if results.num_terminated < config.tune.trials:  # Tune takes Ctrl-C for itself
+    if results.num_terminated < config.tune.trials:  # Tune catches Ctrl-C and returns early
         raise KeyboardInterrupt
     return [result.metrics["said"] for result in results]  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Ray Serve on a Ray of our own. The HTTP port is the only one that may be open to other machines."""
+"""Ray Serve on a private Ray instance. Only the HTTP port may be open to other machines."""
 
 import json
 import socket

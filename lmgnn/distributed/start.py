@@ -1,4 +1,4 @@
-"""Starting what a config asks for: the user's cluster, a Ray of our own, or no Ray at all."""
+"""The choice of where workers run: on the user's cluster, on a private Ray instance, or without Ray."""
 
 import os
 import sys
@@ -41,14 +41,17 @@ def connect(config: Config, make_worker: WorkerFactory) -> Iterator[GroupFactory
 
 
 def cluster_given() -> bool:
-    """Whether RAY_ADDRESS names a cluster, as it does in a Ray job, or the caller has started Ray."""
+    """Return whether RAY_ADDRESS names a cluster, as it does in a Ray job, or the caller has started Ray."""
     ray = sys.modules.get("ray")
     return os.environ.get("RAY_ADDRESS", "") not in ("", "local") or bool(ray and ray.is_initialized())
 
 
 @contextmanager
 def wrap_memory_errors() -> Iterator[None]:
-    """Ray raises a worker's error as a subclass of that error's own type, so this covers the workers too."""
+    """Turn out-of-memory errors into a `UserError` with advice.
+
+    This covers the workers too, since Ray raises a worker's error as a subclass of the error's own type.
+    """
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-"""Whole runs side by side on Ray."""
+"""Parallel execution of whole runs on Ray."""
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class TrialResources:
-    """What each of several runs gets, and how many run at once."""
+    """The resources of each of several runs, and how many run at once."""
 
     workers: int
     cpus: int  # of each worker
@@ -35,11 +35,14 @@ class TrialResources:
 
     @property
     def resources(self) -> dict[str, int]:
-        """Of a run's own process. A single worker lives in it; several reserve a group of their own."""
+        """Return the Ray resources of a run's own process.
+
+        A single worker runs inside that process. Several workers reserve a placement group of their own.
+        """
         return {"CPU": self.cpus, "GPU": self.gpus} if self.workers == 1 else {"CPU": 0, "GPU": 0}
 
     def enter(self, config: Config) -> Config:
-        """In that process: the run's config, with this share."""
+        """Restore HOME in the run's process, and return `config` with these resources."""
         restore_home()
         workers = 0 if self.workers == 1 else self.workers
         return config.model_copy(
@@ -49,7 +52,7 @@ class TrialResources:
 
 @contextmanager
 def ray_for(configs: Sequence[Config]) -> Iterator[None]:
-    """The user's cluster, or a Ray of our own with room for the largest run."""
+    """Join the user's cluster, or start a private Ray instance with room for the largest run."""
     if cluster_given():
         from lmgnn.distributed.cluster import given_cluster
 
@@ -73,7 +76,7 @@ def trial_resources(config: Config, runs: int) -> TrialResources:
 def run_trials(
     job: Callable[[Config], T], configs: Sequence[Config]
 ) -> Iterator[tuple[Config, T | UserError]]:
-    """Each config with its result or its error, as they finish. Ray restarts a job whose process dies."""
+    """Yield each config with its result or error as it finishes. Ray restarts a job whose process dies."""
     import ray
 
     @ray.remote
@@ -101,5 +104,5 @@ def attempt(job: Callable[[Config], T], config: Config) -> T | UserError:
         return job(config)
     except UserError as error:
         return error
-    except Exception:  # whatever one run does, the others go on
+    except Exception:  # one failed run must not stop the others
         return UserError(traceback.format_exc())

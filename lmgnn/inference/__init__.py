@@ -1,1 +1,1 @@
-"""Embedding, propagation and forward passes, shared out among the workers."""
+"""Embedding, propagation and forward passes, distributed over the workers."""

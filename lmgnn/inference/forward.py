@@ -1,4 +1,4 @@
-"""A model's forward pass over a graph, shared out among the workers by shards of rows."""
+"""A model's forward pass over a graph, distributed over the workers by shards of rows."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from lmgnn.training.worker import GNNState
 
 
 def text_shards(texts: pa.Array) -> ConsumedList[pa.Array]:
-    """Copies, since a slice would carry the whole column with it to a worker."""
+    """Split `texts` into row shards. They are copies, since a slice would send a worker the whole column."""
     return ConsumedList(
         [pa.concat_arrays([texts[shard.start : shard.stop]]) for shard in row_shards(len(texts))]
     )
@@ -28,9 +28,9 @@ def of_nodes(
     votes: ShardedArray | None = None,
     sizes: Sequence[int] = (),
 ) -> ShardedArray:
-    """Exact: each layer runs once, on all neighbours. It computes every node, or the first `sizes[layer]`.
+    """Return the GNN's exact outputs [nodes, outputs], running each layer once on all neighbours.
 
-    `x` is the embeddings, or their hops.
+    `x` holds the embeddings or their hops. With `sizes`, layer i computes only the first `sizes[i]` nodes.
     """
     sizes = sizes or [x.num_rows] * build_backbone(state.shape, group.config.gnn).depth
     if group.config.gnn.reads_hops:
@@ -51,4 +51,5 @@ def of_nodes(
 
 
 def without_edges(group: Group, state: GNNState, x: ShardedArray) -> ShardedArray:
+    """Return the GNN's outputs [nodes, outputs] with each node as its own only neighbour."""
     return ShardedArray(list(group.map(jobs.gnn_without_edges, x.shards, state)), x.num_rows)

@@ -1,4 +1,4 @@
-"""Jobs that compute one part of a per-node array. The driver shares the parts out among the workers."""
+"""Jobs that compute one part of a per-node array. The driver distributes the parts over the workers."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,7 +37,7 @@ def tokenize(worker: Worker, texts: pa.Array) -> Tokens:
 
 
 def embed(worker: Worker, shard: range, inputs: Inputs, weights: Ref[Weights] | None) -> Array:
-    """[shard, width] in float16: the embeddings, then any numeric features."""
+    """Return the shard's GNN inputs [rows, width] in float16: the embeddings, then any numeric features."""
     assert inputs.tokens is not None
     nodes, features = indices(shard), inputs.node_features
     embeddings = _encode(worker, worker.encoder(weights), inputs.tokens.get(), nodes)
@@ -72,7 +72,10 @@ def split_columns(worker: Worker, shard: Ref[Array], blocks: Sequence[slice]) ->
 def propagate_columns(
     worker: Worker, tiles: Sequence[Ref[Array]], graph: Ref[Graph], hops: int, cut: list[range]
 ) -> list[Array]:
-    """For some columns x: x, Px, ..., P^hops x, as one float16 tile [rows, hops + 1, columns] per shard."""
+    """Compute x, Px, ..., P^hops x for the block of columns x that `tiles` hold.
+
+    Return one float16 tile [rows, hops + 1, columns] for each shard in `cut`.
+    """
     results = [np.empty((len(shard), hops + 1, tiles[0].get().shape[1]), np.float16) for shard in cut]
     x = torch.from_numpy(np.concatenate([tile.get() for tile in tiles])).to(worker.device)
     for hop, power in enumerate(Transition(graph.get(), x).powers(x, hops)):
@@ -86,7 +89,7 @@ def propagate_columns(
 def vote_columns(
     worker: Worker, columns: slice, graph: Ref[Graph], gold: Labels, cut: list[range]
 ) -> list[Array]:
-    """These classes' label votes, as one float16 tile [rows, label hops, columns] per shard."""
+    """Return the label votes for `columns`, as one float16 tile [rows, label hops, columns] per shard."""
     labels = gold.filled(gold.rows())[:, columns].to(worker.device)
     votes = label_votes(graph.get(), gold.rows(), labels, worker.config.gnn.label_hops, worker.key(0))
     return split_rows(votes.half().cpu().numpy(), cut)
@@ -95,7 +98,10 @@ def vote_columns(
 def passed_on_columns(
     worker: Worker, columns: slice, graph: Ref[Graph], gold: Labels, cut: list[range]
 ) -> list[Array]:
-    """The same for the votes that each node would pass on. The column after the classes sums the weights."""
+    """Return the votes that each node passes on, as one tile [rows, label hops, columns] per shard.
+
+    The column after the last class sums the weights.
+    """
     labels = pad(gold.filled(gold.rows()), (0, 1), value=1)[:, columns].to(worker.device)
     sums = passed_on(graph.get(), gold.rows(), labels, worker.config.gnn.label_hops)
     return split_rows(sums.cpu().numpy(), cut)
@@ -109,10 +115,10 @@ def join_columns(worker: Worker, tiles: Sequence[Ref[Array]]) -> Array:
 def gnn_layer(
     worker: Worker, shard: range, state: GNNState, graph: Ref[Graph], x: ShardedArray, index: int
 ) -> Array:
-    """One layer's output for the shard, from every neighbour."""
+    """Return the output [rows, width] of layer `index` for the shard, using every neighbour."""
     gnn = worker.gnn(state)
     assert isinstance(gnn, LayeredBackbone)
-    # A piece's memory is mostly a row for each source. Where nodes are few, more edges add no more of those.
+    # Memory goes mostly to one row per source. A graph with few nodes bounds that, so it can take more edges.
     edges = EDGES_AT_ONCE * (4 if x.num_rows < EDGES_AT_ONCE else 1)
     subgraphs = Sampler(graph.get(), worker.device).cover(shard, edges)
     outputs = [gnn.layer(index, worker.rows(x, s.nodes), s.blocks[0]) for s in subgraphs]
@@ -134,7 +140,7 @@ def gnn_from_hops(worker: Worker, hops: Ref[Array], state: GNNState) -> Array:
 def final_logits(
     worker: Worker, shard: range, logits: ShardedArray, votes: ShardedArray | None, state: GNNState
 ) -> Array:
-    """The shard's rows of `logits`, however they are cut, with the term of any label votes."""
+    """Return the shard's rows of `logits`, which may be strided, plus the term for any label votes."""
     rows = worker.rows(logits, indices(shard))
     if votes is not None:
         rows += worker.gnn(state).from_votes(worker.rows(votes, indices(shard)))
@@ -152,14 +158,14 @@ def linear_head(worker: Worker, vectors: Ref[Array], head: Ref[Weights]) -> Arra
 
 
 def encoder_files(worker: Worker, weights: Ref[Weights] | None) -> dict[str, Array]:
-    """The encoder as a Hugging Face folder: the bytes of each file by its name."""
+    """Save the encoder as a Hugging Face folder, and return each file's bytes by its name."""
     with TemporaryDirectory() as folder:
         worker.encoder(weights).save(Path(folder))
         return files_in(Path(folder))
 
 
 def receive_encoder(worker: Worker, rank: int, files: Ref[dict[str, Array]]) -> None:
-    """The other way, since the worker's machine may not have the run folder."""
+    """Load the encoder from the result of `encoder_files`, since a worker may not have the run folder."""
     with TemporaryDirectory() as folder:
         write_files(Path(folder), files.get())
         worker.load_encoder(Path(folder))

@@ -1,7 +1,8 @@
-"""Propagated training labels as an input to the GNN.
+"""Label votes: propagated training labels as an input to the GNN.
 
-Propagated plainly, a node's label comes back to it along closed walks, and training leans on a signal that
-no other node has. So the training nodes are cut into folds, and each hears only the other folds.
+With plain propagation a node's label returns to it along closed walks, and training relies on a signal that
+unlabelled nodes lack. So the training nodes are split into folds, and each fold receives only the labels of
+the other folds.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,10 @@ FOLDS = 5
 
 
 def label_votes(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int], key: int) -> Tensor:
-    """[all nodes, len(hops), classes]: the mean of the `labels` of `nodes` that P^hop reaches, or zero."""
+    """Return the votes [all nodes, len(hops), classes] from the `labels` of the training `nodes`.
+
+    A vote is the mean of the labels weighted by P^hop, or zero if no label reaches the node.
+    """
     counted = torch.cat([labels, labels.new_ones(len(labels), 1)], dim=1)  # the last column sums the weights
     sums = counted.new_zeros(len(hops), graph.num_nodes, counted.shape[1])
     transition = Transition(graph, counted)
@@ -32,7 +36,7 @@ def label_votes(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int],
 
 
 def passed_on(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int]) -> Tensor:
-    """[all nodes, len(hops), columns]: P^(hop - 1) labels, which a new neighbour would hear at each hop."""
+    """Return P^(hop - 1) labels [all nodes, len(hops), columns], which a new neighbour would receive."""
     known = labels.new_zeros(graph.num_nodes, labels.shape[1])
     known[torch.tensor(nodes, device=labels.device)] = labels
     powers = enumerate(Transition(graph, known).powers(known, max(hops) - 1), 1)
@@ -41,9 +45,10 @@ def passed_on(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int]) -
 
 
 def votes_heard(graph: Graph, passed: Tensor, fresh: Tensor, hops: Sequence[int]) -> Tensor:
-    """[fresh, len(hops), classes], from what the other nodes pass on. That also travels through fresh nodes.
+    """Return the votes [fresh, len(hops), classes] of the new nodes `fresh`.
 
-    `graph` has rows for the first nodes, among them the `fresh` ones. `passed` has a column of weights.
+    `passed` [nodes, len(hops), classes + 1] is the result of `passed_on`, with the weights in its last
+    column. Votes also travel through new nodes. `graph` has rows for the first nodes, which include `fresh`.
     """
     transition, heard = Transition(graph, passed), []
     for sums, hop in zip(passed.clone().unbind(1), hops, strict=True):

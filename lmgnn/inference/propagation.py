@@ -20,7 +20,7 @@ def hops_of(
     kind: type[ShardedArray] = ShardedArray,
     first: int | None = None,
 ) -> ShardedArray:
-    """[nodes, hops + 1, width]: X, PX, ..., P^hops X, for every node or the `first` ones."""
+    """Return X, PX, ..., P^hops X as [nodes, hops + 1, width], for every node or the `first` ones."""
     blocks, cut = _blocks(x.width, columns_at_once(x.num_rows, itemsize=2)), kind.cut(first or x.num_rows)
     columns = _transposed(group.scatter(jobs.split_columns, len(blocks), x.shards, blocks))
     tiles = group.scatter(jobs.propagate_columns, len(cut), columns, graph, hops, cut)
@@ -63,7 +63,7 @@ def _blocks(width: int, size: int) -> list[slice]:
 
 
 def _transposed(tiles: Tiles) -> ConsumedList[list[Ref[Array]]]:
-    """It takes the tiles out of `tiles`, so that nothing else holds them."""
+    """Transpose the nested list `tiles` and empty it, so that only the result references the tiles."""
     columns = [list(column) for column in zip(*tiles, strict=True)]
     tiles.clear()
     return ConsumedList(columns)

@@ -1,4 +1,4 @@
-"""Independent batches side by side on a CPU. Threads that share one batch keep waiting for each other."""
+"""A parallel map over independent batches on a CPU. Threads that share one batch wait for each other."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def thread_map(job: Callable[[Batch], T], batches: Sequence[Batch]) -> Iterator[T]:
-    """`map`, without gradients, with torch's threads shared out among the batches."""
+    """Yield `job(batch)` in order, without gradients, dividing torch's threads among the batches."""
     threads = torch.get_num_threads()
     lanes = min(threads, len(batches))
 

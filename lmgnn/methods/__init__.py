@@ -1,1 +1,1 @@
-"""Ways to tune the encoder, the final blend, and training under distribution shift."""
+"""Methods for tuning the encoder, the final ensemble, and training under distribution shift."""

@@ -17,14 +17,14 @@ class Consistency:
 
     @torch.no_grad()
     def follow(self) -> None:
-        """Move the teacher towards the student; once a step."""
+        """Move the teacher's weights towards the student's. Call this once per step."""
         for ours, theirs in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
             ours.lerp_(theirs, 1 - self.config.decay)
         for statistic, current in zip(self.teacher.buffers(), self.student.buffers(), strict=True):
             statistic.copy_(current)
 
     def confident(self, teacher_logits: Tensor, step: int) -> Tensor:
-        """[nodes]: where the teacher passes a threshold that falls as training goes on."""
+        """Return a mask [nodes] of where the teacher's confidence exceeds a falling threshold."""
         config, probabilities = self.config, self.task.expected(teacher_logits)
         threshold = config.threshold - config.fall * min((step - config.start) / config.fall_steps, 1)
         if not self.task.exclusive:
@@ -32,7 +32,7 @@ class Consistency:
         return probabilities.amax(dim=1) > threshold
 
     def divergences(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
-        """[nodes]: weight * KL(the sharpened teacher || the student)."""
+        """Return weight * KL(sharpened teacher || student) for each node, as [nodes]."""
         sharpened = teacher_logits / self.config.temperature
         targets = self.task.expected(sharpened)
         return self.config.weight * (self.task.losses(logits, targets) - self.task.losses(sharpened, targets))

@@ -13,7 +13,7 @@ from lmgnn.training.worker import Worker
 
 
 class ThroughNeighbourhoods(EncoderObjective):
-    """`joint`: the whole GNN, trained too, on sampled neighbourhoods whose every node is encoded."""
+    """The `joint` objective: the encoder and the GNN train on sampled neighbourhoods, encoding every node."""
 
     head: Backbone
     head_is_gnn = True

@@ -14,10 +14,12 @@ from lmgnn.training.worker import Worker
 
 
 class Deconvolution(nn.Module):
+    """The learned mixture of hop labels that is the encoder's target."""
+
     def __init__(self, hops: int, alpha: float, independent: bool) -> None:
         super().__init__()
         self.alpha = alpha
-        self.independent = independent  # the outputs: several labels or numbers, and no distribution
+        self.independent = independent  # true for multi-label or numeric targets, which need not sum to 1
         self.hop_logits = nn.Parameter(torch.zeros(hops + 1))
 
     @property
@@ -25,17 +27,17 @@ class Deconvolution(nn.Module):
         return self.hop_logits.softmax(dim=0)
 
     def inverse_labels(self, hop_labels: Tensor) -> Tensor:
-        """[nodes, hops + 1, classes] -> [nodes, classes]: I = sum_i softmax(g)_i K_i."""
+        """Return I = sum_i softmax(g)_i K_i [nodes, classes], from K [nodes, hops + 1, classes]."""
         mixture = torch.einsum("h,nhc->nc", self.hop_weights, hop_labels)
         return mixture if self.independent else mixture / mixture.sum(dim=1, keepdim=True)
 
     def forward(self, hop_labels: Tensor) -> Tensor:
-        """The encoder's target, (1 - alpha) Y + alpha I."""
+        """Return the encoder's target (1 - alpha) Y + alpha I, as [nodes, classes]."""
         return (1 - self.alpha) * hop_labels[:, 0] + self.alpha * self.inverse_labels(hop_labels)
 
 
 class ThroughFrozenGNN(EncoderObjective):
-    """`ld`: the GNN without its message passing, against deconvolved labels."""
+    """The `ld` objective: the frozen GNN without message passing, scored against deconvolved labels."""
 
     head: Deconvolution
     predictor = "gnn_alone"
@@ -46,7 +48,7 @@ class ThroughFrozenGNN(EncoderObjective):
         config = worker.config.ld
         self.head = Deconvolution(config.hops, config.alpha, not job.labels.task.exclusive).to(worker.device)
         self.head_lr = config.lr or self.config.lr
-        # Kept as a function, not as a submodule, so that `train()` cannot wake its dropout or statistics.
+        # A function, not a submodule, so that `train()` does not enable its dropout or BatchNorm updates.
         self.frozen_gnn = worker.gnn(job.gnn).requires_grad_(False).forward_without_edges
 
     def logits(self, nodes: Array, key: int) -> Tensor:

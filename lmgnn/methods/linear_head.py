@@ -9,7 +9,7 @@ from lmgnn.training.worker import Worker
 
 
 class ThroughLinearHead(EncoderObjective):
-    """`finetune` and `glem`: a linear head, against the labels as they are."""
+    """The `finetune` and `glem` objective: a linear head, trained on gold labels and any pseudo-labels."""
 
     def __init__(self, worker: Worker, job: EncoderJob) -> None:
         super().__init__(worker, job)

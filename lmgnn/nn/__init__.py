@@ -1,1 +1,1 @@
-"""Plain torch modules, which know nothing of Ray."""
+"""Plain torch modules: encoders, GNNs and heads. None of them uses Ray."""

@@ -10,13 +10,16 @@ from torch import Tensor, nn
 
 
 class BatchNorm(nn.BatchNorm1d):
-    across_workers = False  # when set, every worker must call this module, with rows or without
+    across_workers = False  # when set, every worker must call this module, even with no rows
     running_mean: Tensor
     running_var: Tensor
     momentum: float
 
     def forward(self, x: Tensor, share: Tensor | None = None) -> Tensor:
-        """`share` [rows] is how much each row counts: 1/k for a node that k workers have sampled."""
+        """Normalise `x` [rows, width].
+
+        `share` [rows] weights each row in the statistics: 1/k for a node that k workers have sampled.
+        """
         if not self.training or (len(x) > 1 and not self.across_workers):
             return super().forward(x)
         share = x.new_ones(len(x)) if share is None else share
@@ -41,7 +44,7 @@ def batch_norms(module: nn.Module) -> list[BatchNorm]:
 
 @contextmanager
 def measuring(module: nn.Module) -> Iterator[None]:
-    """Within it, one pass in eval mode replaces the running statistics by its own."""
+    """Make a forward pass of `module`, in eval mode, overwrite BatchNorm's running statistics."""
     momenta = {norm: norm.momentum for norm in batch_norms(module)}
     for norm in momenta:
         norm.train().momentum = 1.0
@@ -51,7 +54,7 @@ def measuring(module: nn.Module) -> Iterator[None]:
 
 
 class SumOverWorkers(torch.autograd.Function):
-    """Every worker's loss depends on the sum, so its gradient is summed too."""
+    """A differentiable all-reduce. Every worker's loss depends on the sum, so its gradient is summed too."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:

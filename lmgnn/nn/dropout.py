@@ -1,4 +1,4 @@
-"""Dropout in one pass and without a stored mask. On a CPU, torch's own costs more than the layer after it."""
+"""Dropout in one pass, with no stored mask. On a CPU, torch's dropout costs more than the next layer."""
 
 from typing import Any
 
@@ -23,14 +23,14 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 
 
 def replace_dropout(model: nn.Module) -> None:
-    """Put `Dropout` wherever `model` has torch's."""
+    """Replace every `nn.Dropout` in `model` with this module's `Dropout`, in place."""
     for name, part in list(model.named_modules()):
         if type(part) is nn.Dropout:
             model.set_submodule(name, Dropout(part.p).train(part.training))
 
 
 class _Masked(torch.autograd.Function):
-    """The mask is a hash of a key and the position, so the backward pass can make it again."""
+    """Dropout whose mask is a hash of a key and the position, so the backward pass can recompute it."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, rate: float, key: int) -> Tensor:
@@ -46,7 +46,11 @@ class _Masked(torch.autograd.Function):
 
 @njit(cache=True, nogil=True)
 def _mask(values: Array, masked: Array, rate: float, key: int) -> None:
-    """MurmurHash3's 32-bit finaliser, which vectorises, with half of the key mixed in at each multiply."""
+    """Write `values` with dropout applied to `masked`.
+
+    The hash is MurmurHash3's 32-bit finaliser, which vectorises. Half of the key is mixed in before each
+    multiplication.
+    """
     u32 = np.uint32
     threshold, scale = u32(rate * 2**32), np.float32(1 / (1 - rate))
     for i in range(len(values)):

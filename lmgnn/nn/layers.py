@@ -1,4 +1,4 @@
-"""Small parts that several backbones share."""
+"""Small layers and helpers that several backbones share."""
 
 from itertools import pairwise
 

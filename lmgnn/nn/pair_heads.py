@@ -1,4 +1,4 @@
-"""From the states u and v of two nodes to their pair's outputs. The leading dimensions of both broadcast."""
+"""Heads that map two nodes' states u and v to the pair's outputs. Leading dimensions broadcast."""
 
 import torch
 from torch import Tensor, nn
@@ -39,7 +39,7 @@ class Product(nn.Module):
 
 
 class PairHead(nn.Module):
-    """A symmetric one is the mean over both orders."""
+    """The head that `gnn.head` names. If `symmetric`, it averages the outputs for (u, v) and (v, u)."""
 
     def __init__(self, outputs: int, features: int, symmetric: bool, config: GNNConfig) -> None:
         super().__init__()

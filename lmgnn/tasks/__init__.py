@@ -1,1 +1,1 @@
-"""What has a label: nodes, edges, links or whole graphs."""
+"""The prediction tasks: on nodes, edges, links and whole graphs."""

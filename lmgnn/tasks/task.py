@@ -1,4 +1,4 @@
-"""What differs between the tasks once the data is read: training, inference and what a run saves."""
+"""The base class of tasks, which decide how a run trains, predicts and saves once its data is read."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ class Task(ABC):
 
     @property
     def encoder_objective(self) -> type[EncoderObjective]:
-        """The objective by which the run's method tunes the encoder on this task."""
+        """Return the objective with which the run's method tunes the encoder on this task."""
         kind: type[EncoderObjective] = resolve(self.config.method_spec.objectives[self.config.task_spec.unit])
         return kind
 
@@ -54,7 +54,7 @@ class Task(ABC):
 
     @abstractmethod
     def arrays_to_save(self, model: Model) -> RunArrays:
-        """Return what the run folder holds beside the weights and the predictions."""
+        """Return the arrays that the run folder holds besides the weights and the predictions."""
 
     def prediction_tables(self, logits: ShardedArray) -> Iterator[pa.Table]:
         """Yield predictions.parquet, one shard at a time."""

@@ -1,1 +1,1 @@
-"""What a worker needs to train: its models, the one training loop, and the loading of batches."""
+"""Training on a worker: its models, the training loop, and batch loading."""

@@ -1,4 +1,4 @@
-"""What every way of tuning the encoder shares: its inputs, its batches and its loss."""
+"""The base objective of the encoder phase, with the inputs, batches and loss that all methods share."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -23,6 +23,8 @@ Predictor = Literal["gnn", "gnn_alone", "linear"]
 
 @dataclass(frozen=True)
 class EncoderJob:
+    """The inputs of one encoder phase."""
+
     phase: int
     encoder: Ref[Weights] | None
     head: Ref[Weights] | None  # from the last encoder phase
@@ -35,9 +37,9 @@ class EncoderJob:
 class EncoderObjective(Objective):
     """A way to tune the encoder. A subclass builds `head`, and gives the logits of a batch of nodes."""
 
-    head: nn.Module  # what is trained beside the encoder
-    head_is_gnn: ClassVar[bool] = False  # then its weights replace the GNN's
-    predictor: ClassVar[Predictor] = "linear"  # what scores the tuned encoder
+    head: nn.Module  # the module that is trained with the encoder
+    head_is_gnn: ClassVar[bool] = False  # if true, the head's weights replace the GNN's
+    predictor: ClassVar[Predictor] = "linear"  # the model that predicts from the tuned encoder
     reads_hop_labels: ClassVar[bool] = False
 
     def __init__(self, worker: Worker, job: EncoderJob) -> None:
@@ -54,7 +56,7 @@ class EncoderObjective(Objective):
         """Return [nodes, outputs], with gradients. `key` seeds any sampling."""
 
     def vectors(self, nodes: Array, encode: Callable[[Tokens, Array], Tensor]) -> Tensor:
-        """What the GNN would read: the embeddings, here with dropout, and any numeric features."""
+        """Return the GNN's inputs [nodes, width]: the embeddings with dropout, then any numeric features."""
         embeddings, features = self.dropout(encode(self.tokens, nodes)), self.job.inputs.node_features
         return (
             embeddings if features is None else torch.cat([embeddings, self.worker.rows(features, nodes)], 1)
@@ -64,7 +66,10 @@ class EncoderObjective(Objective):
         return self.job.labels.take(nodes).to(self.worker.device)
 
     def batches(self, random: np.random.Generator) -> list[Array]:
-        """Shuffled, then sorted by length within runs of batches, so that a batch needs little padding."""
+        """Return one epoch of shuffled batches of nodes.
+
+        Nodes are sorted by text length within groups of batches, so that a batch needs little padding.
+        """
         size, batches = self.config.batch_size, []
         nodes = self.job.labels.draw(random, self.config.unlabelled_ratio)
         for run in even_batches(nodes, size * BATCHES_SORTED_TOGETHER):

@@ -1,4 +1,4 @@
-"""The labels Y that a phase learns from: gold on training nodes, a teacher's predictions elsewhere."""
+"""The labels Y of a phase: gold labels on training nodes, and a teacher's predictions elsewhere."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,21 +22,21 @@ class Labels:
     visible: Ref[Array] | None = None  # the nodes that may get a pseudo-label, if not all
 
     def rows(self) -> Array:
-        """The examples that have a label of either kind."""
+        """Return the indices of the examples that have a gold label or a pseudo-label."""
         if self.teacher is None or self.pseudo_weight == 0:
             return self.gold.get().rows
         return np.arange(self.teacher.num_rows) if self.visible is None else self.visible.get()
 
     @cached_property
     def prior(self) -> Array:
-        """[width]: the mean of the training targets, which for classes is the share of each."""
+        """Return the mean training target [width], which for classes is each class's frequency."""
         labels = self.gold.get().labels
         if self.task.exclusive:
             return np.asarray(np.bincount(labels, minlength=self.task.width) / len(labels), np.float32)
         return self.task.targets(labels).nanmean(dim=0).numpy()
 
     def draw(self, random: np.random.Generator, ratio: float | None) -> Array:
-        """Those nodes, shuffled. With a `ratio`, only so many pseudo-labelled ones for each gold one."""
+        """Return `rows()`, shuffled, with at most `ratio` pseudo-labelled nodes for each gold one, if set."""
         nodes = random.permutation(self.rows())
         if ratio is None:
             return nodes
@@ -45,9 +45,10 @@ class Labels:
         return random.permutation(drawn)
 
     def take(self, nodes: Array) -> Tensor:
-        """Y[nodes], [nodes, width]. A pseudo-label is softmax(logits / T), the sigmoid, or the number itself.
+        """Return the labels [nodes, width] of `nodes`.
 
-        It also stands in for a missing label of a training node, which is NaN without a teacher.
+        A pseudo-label is softmax(logits / T), the sigmoid, or the predicted number. It also replaces a
+        missing label of a training node, which stays NaN without a teacher.
         """
         is_gold, rows = self._find(nodes)
         gold = self.task.targets(self.gold.get().labels[rows[is_gold]])
@@ -60,14 +61,17 @@ class Labels:
         return labels
 
     def filled(self, nodes: Array) -> Tensor:
-        """The same for propagation, with the prior for NaN."""
+        """Return the labels [nodes, width] for propagation, with NaN replaced by the prior."""
         labels = self.take(nodes)
         return (
             labels if self.task.exclusive else torch.where(labels.isnan(), torch.tensor(self.prior), labels)
         )
 
     def weights(self, batch: Array) -> Tensor:
-        """[batch]: weights that turn a sum into (1 - w) * the gold nodes' mean + w * the others' mean."""
+        """Return loss weights [batch] that give (1 - w) * the gold mean + w * the pseudo-labelled mean.
+
+        w is `pseudo_weight`.
+        """
         is_gold = self.is_gold(batch)
         gold = (1 - self.pseudo_weight) / max(is_gold.sum(), 1)
         pseudo = self.pseudo_weight / max((~is_gold).sum(), 1)

@@ -1,4 +1,4 @@
-"""The inputs of a GNN step: sampled and gathered in a thread, so that the next are ready in time."""
+"""Sampling and feature gathering for GNN steps, in a background thread so that they overlap training."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from lmgnn.graph.sampling import Sampler, Subgraph
 from lmgnn.io.sharded import Array, ShardedArray, StridedArray, indices
 from lmgnn.training.worker import Worker
 
-RESIDENT_SHARE = 0.4  # of a card's free memory; the rest is for the step
+RESIDENT_SHARE = 0.4  # of a GPU's free memory; the rest is for the step
 
 
 class ResidentArray:
@@ -30,6 +30,7 @@ class ResidentArray:
 
     @staticmethod
     def fit(worker: Worker, rows: ShardedArray) -> bool:
+        """Return whether the shards that this rank reads fit on its GPU."""
         if worker.device.type == "cpu" or not (numbers := _readable(worker, rows)):
             return False
         torch.cuda.empty_cache()
@@ -47,7 +48,10 @@ class Loaded:
 
 
 class Loader:
-    """All work is done in one thread, which alone uses the samplers."""
+    """A loader of subgraphs and their features.
+
+    One thread does all the work, and only it uses the samplers.
+    """
 
     def __init__(self, worker: Worker, features: ShardedArray) -> None:
         self.device, self.features = worker.device, features

@@ -32,17 +32,20 @@ class Objective(nn.Module, ABC):
 
     @abstractmethod
     def batches(self, random: np.random.Generator) -> list[Array]:
-        """One epoch of global batches: the same on every rank, and as many in every epoch."""
+        """Return one epoch of global batches, the same on every rank and equally many in every epoch."""
 
     @abstractmethod
     def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
-        """This rank's part of the loss, in pieces that fit in memory. All ranks' pieces add up to it."""
+        """Yield this rank's part of the loss in pieces that fit in memory.
+
+        The pieces of all ranks sum to the loss of the global batch.
+        """
 
     def prefetch(self, batch: Array, step: Step) -> None:
-        """Hear of the next step, in time to load its inputs during this one's backward pass."""
+        """Start loading the inputs of the next step. This is called before the current backward pass."""
 
     def validate(self) -> float | None:
-        """A score by which to keep the best epoch, the same on every rank. With None, the last is kept."""
+        """Return the validation score, the same on every rank, or None to keep the last epoch's weights."""
         return None
 
     def final_arrays(self) -> dict[str, Array]:
@@ -53,7 +56,7 @@ class Objective(nn.Module, ABC):
         return None
 
     def trainable_state_dict(self) -> dict[str, Tensor]:
-        """Every tensor that training may change. Of an encoder, the rest can be loaded again."""
+        """Return every tensor that training may change. An encoder's frozen weights can be loaded again."""
         state = self.state_dict(keep_vars=True).items()
         return {name: t.detach() for name, t in state if t.requires_grad or not isinstance(t, nn.Parameter)}
 
@@ -66,9 +69,9 @@ class LoopConfig:
     rate: Callable[[int, int], float] = lambda step, steps: 1.0  # the factor on each learning rate
     clip: float | None = None
     patience: int | None = None
-    moments: int = 0  # how many to trace, at most
-    preparation: int = 0  # epochs, after which the optimiser and the choice of the best epoch start anew
-    lr_key: str = "gnn.lr"  # for messages
+    moments: int = 0  # the most `LogEntry` records to write
+    preparation: int = 0  # epochs after which the optimiser's state and the best score are reset
+    lr_key: str = "gnn.lr"  # the setting to name if training diverges
 
 
 def fit(
@@ -76,7 +79,8 @@ def fit(
 ) -> TrainerSnapshot:
     """Train `objective` on all ranks together, until the phase ends or a checkpoint is due.
 
-    Called again with what it returned, it goes on exactly as if it had not paused. It ends at the best epoch.
+    Pass the returned snapshot as `start` to continue exactly as if there had been no pause. A finished
+    snapshot holds the weights of the best epoch.
     """
     parameters = [p for group in loop.optimizer.param_groups for p in group["params"]]
     rates = [group["lr"] for group in loop.optimizer.param_groups]
@@ -153,12 +157,18 @@ def fit(
 
 
 def even_batches(nodes: Array, size: int) -> list[Array]:
-    """Batches of at most `size`, without a small last one, whose few nodes would count as a whole step."""
+    """Split `nodes` into nearly equal batches of at most `size`.
+
+    This avoids a small last batch, whose few nodes would count as a whole step.
+    """
     return np.array_split(nodes, -(-len(nodes) // size))
 
 
 def _gradient_buffer(parameters: list[Tensor]) -> Tensor:
-    """Every gradient as a view of one tensor, then the loss and a flag: a step is one all-reduce."""
+    """Return one tensor that backs every `.grad`, followed by the loss and the checkpoint flag.
+
+    A step then needs only one all-reduce.
+    """
     buffer = parameters[0].new_zeros(sum(p.numel() for p in parameters) + 2)
     for parameter, view in zip(parameters, buffer[:-2].split([p.numel() for p in parameters]), strict=True):
         parameter.grad = view.view_as(parameter)

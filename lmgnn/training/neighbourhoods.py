@@ -21,25 +21,32 @@ SMALL_NODES, SMALL_EDGES = 100_000, 2_000_000
 
 @dataclass
 class Neighbourhoods:
+    """A loader that fetches the inputs for a batch of nodes and runs a backbone on them."""
+
     worker: Worker
     loader: Loader
     graph: Graph
-    visible: Array | None = None  # all of the graph that is read; no edge leaves it
+    visible: Array | None = None  # if set, the only nodes that are read; no edge leaves this set
 
     def mine(self, nodes: Array) -> Array:
-        """This rank's positions in `nodes`. Hop features do not travel, so it takes those that it has."""
+        """Return the positions in `nodes` that this rank computes.
+
+        Precomputed hops are never sent between workers, so with those a rank takes the nodes that it stores.
+        """
         ranks, features = self.worker.ranks, self.loader.features
         if isinstance(features, StridedArray):
             return np.flatnonzero(features.owner_rank(nodes, ranks.size) == ranks.rank)
         return ranks.share(len(nodes))
 
     def start(self, gnn: Backbone, nodes: Array, fanout: int, key: int) -> Future[Loaded]:
+        """Start loading the subgraph and features of `nodes` in the background."""
         if self.worker.config.gnn.whole_graph:
             return self._whole_graph
         fanouts = [] if self.worker.config.precomputes_hops else [fanout] * gnn.depth
         return self.loader.start(self._sampler, nodes, fanouts, key)
 
     def outputs(self, gnn: Backbone, nodes: Array, loading: Future[Loaded]) -> Tensor:
+        """Return the GNN's outputs [nodes, outputs], given the result of `start` for the same nodes."""
         worker, config, loaded = self.worker, self.worker.config, loading.result()
         hops = [gnn.depth + 1] if config.precomputes_hops else []
         nothing = torch.empty(0, *hops, gnn.shape.inputs, device=worker.device)
@@ -54,13 +61,16 @@ class Neighbourhoods:
         return gnn(x, blocks)
 
     def rows(self, layer: Tensor, nodes: Array) -> Tensor:
-        """Those of `nodes` in any layer of the pass that `outputs` makes for them."""
+        """Select the rows of `nodes` from `layer`, any layer of the pass that `outputs` ran for them."""
         if not self.worker.config.gnn.whole_graph:
             return layer[: len(nodes)]
         return layer[nodes.copy() if self.visible is None else np.searchsorted(self.visible, nodes)]
 
     def evaluated(self, gnn: Backbone, nodes: Array) -> Tensor:
-        """On every rank, from one fixed sample of wide neighbourhoods. A phase's reported score is exact."""
+        """Return the outputs [nodes, outputs] on every rank, from one fixed sample at `gnn.eval_fanout`.
+
+        The score that a phase reports comes from exact inference instead.
+        """
         worker, config = self.worker, self.worker.config.gnn
         outputs = torch.zeros(len(nodes), gnn.shape.outputs, device=worker.device)
         # In a small graph each batch would reach most nodes, and compute them again: take fewer, larger ones.

@@ -1,4 +1,4 @@
-"""The two kinds of phase, as jobs for all workers together: an objective, an optimiser, and the loop."""
+"""The GNN phase and the encoder phase, as jobs that build an objective and an optimiser and run the loop."""
 
 from collections.abc import Callable
 from copy import copy
@@ -29,10 +29,10 @@ def train_gnn(
     job: GNNJob,
     start: Ref[TrainerSnapshot] | None,
 ) -> TrainerSnapshot | None:
-    """The weights are `gnn.*`, and any `debiaser.*`."""
+    """Train the GNN on the objective `kind`. The result's weights are `gnn.*` and any `debiaser.*`."""
     config = worker.config.gnn
     worker.park_encoder()
-    if config.whole_graph:  # one batch of every node cannot be shared out, so rank 0 trains alone
+    if config.whole_graph:  # one batch of every node cannot be split, so rank 0 trains alone
         if worker.ranks.rank > 0:
             return None
         worker = copy(worker)
@@ -64,7 +64,7 @@ def train_gnn(
 def tune_encoder(
     worker: Worker, kind: type[EncoderObjective], job: EncoderJob, start: Ref[TrainerSnapshot] | None
 ) -> TrainerSnapshot:
-    """The weights are `encoder.*` and `head.*`, after the last step."""
+    """Tune the encoder. The result's weights are `encoder.*` and `head.*`, after the last step."""
     if start is not None:  # it has every weight that was tuned, so the encoder need not be loaded again
         job = replace(job, encoder=LocalRef({}))
     config, objective = worker.config.encoder, kind(worker, job)

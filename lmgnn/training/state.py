@@ -1,4 +1,4 @@
-"""How far a phase has come: all that the loop needs to go on, and nothing about the workers.
+"""The state that the training loop needs to resume a phase. It does not depend on the workers.
 
 There is no random state to keep. Every draw is keyed on the seed, the phase and the step.
 """
@@ -20,25 +20,25 @@ class Epoch:
 
 @dataclass(frozen=True)
 class LogEntry:
-    """A point on the curve of a phase that has too few epochs to show one."""
+    """A point on the loss curve, for a phase that has too few epochs to plot by epoch."""
 
     step: int
-    loss: float  # the mean since the moment before
+    loss: float  # the mean since the previous entry
     hop_weights: list[float] | None
 
 
 @dataclass
 class TrainerState:
-    step: int = 0  # the next one, which also decides the learning rate
+    step: int = 0  # the next step, which also decides the learning rate
     loss: float = 0.0  # summed over this epoch's steps
     history: list[Epoch] = field(default_factory=list)
     valid: float | None = None  # the latest score
-    best: float = -math.inf  # with a sign that makes higher better
+    best: float = -math.inf  # the best score, signed so that higher is better
     improved: int = 0  # the last epoch that raised the score
     seconds: float = 0.0
     finished: bool = False
     trace: list[LogEntry] = field(default_factory=list)
-    untraced: float = 0.0  # the loss, summed since the last moment
+    untraced: float = 0.0  # the loss, summed since the last `LogEntry`
 
 
 @dataclass(frozen=True)

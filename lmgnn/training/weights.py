@@ -20,7 +20,7 @@ def restore(tensors: Mapping[str, Tensor], weights: Weights) -> None:
 
 
 def under(prefix: str, weights: Weights) -> Weights:
-    """The weights of one part, by their names within it."""
+    """Return the weights whose names start with `prefix` and a dot, with that part removed."""
     return {
         name.removeprefix(f"{prefix}."): w for name, w in weights.items() if name.startswith(f"{prefix}.")
     }

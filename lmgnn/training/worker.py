@@ -34,20 +34,22 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 
 @dataclass(frozen=True)
 class GNNState:
+    """The shape and weights from which a worker rebuilds a GNN."""
+
     shape: Shape
     weights: Ref[Weights] | None = None  # None before the first phase
-    headless: bool = False  # it gives its last hidden layer
+    headless: bool = False  # if true, the GNN returns its last hidden layer
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """What stays the same through a run."""
+    """References to the data that stays the same throughout a run."""
 
     graph: Ref[Graph]
     tokens: Ref[Tokens] | None = None
-    node_features: ShardedArray | None = None  # joined to every embedding
+    node_features: ShardedArray | None = None  # concatenated to every embedding
     votes: ShardedArray | None = None  # propagated training labels
-    pairs: Ref[Pairs] | None = None  # this and the rest as in `Dataset`
+    pairs: Ref[Pairs] | None = None  # this field and those below are as in `Dataset`
     ptr: Ref[Array] | None = None
     messages: Mapping[str, Ref[Graph]] = field(default_factory=dict)
     visible: Ref[Array] | None = None
@@ -64,6 +66,8 @@ class Inputs:
 
 @dataclass(frozen=True)
 class GNNJob:
+    """The inputs of one GNN phase."""
+
     phase: int
     gnn: GNNState
     inputs: Inputs
@@ -81,14 +85,14 @@ class Worker:
         self._loaded: object = None  # the weights that the encoder has now
 
     def tensor(self, array: Array) -> Tensor:
-        """A float32 copy on the device. Never a view: writing to one would change the store."""
+        """Return a float32 copy of `array` on the device. Writing to a view would change the object store."""
         return torch.tensor(array, device=self.device).float()
 
     def rows(self, rows: ShardedArray, nodes: Array) -> Tensor:
         return to_device(rows.take(nodes), self.device).float()
 
     def encoder(self, weights: Ref[Weights] | None) -> Encoder:
-        """The encoder in eval mode, with `weights`, or as pretrained."""
+        """Return the encoder in eval mode, with `weights`, or with its pretrained weights for None."""
         if weights != self._loaded:
             if weights is None:
                 del self._encoder
@@ -99,11 +103,11 @@ class Worker:
 
     def encoder_to_tune(self, weights: Ref[Weights] | None) -> Encoder:
         encoder = self.encoder(weights)
-        self._loaded = object()  # about to match no stored weights
+        self._loaded = object()  # tuning changes the weights, so the next use must reload them
         return encoder
 
     def load_encoder(self, folder: Path) -> None:
-        """From this folder, whatever the config names."""
+        """Load the encoder from `folder` instead of the model that the config names."""
         self._encoder = Encoder(
             self.config.encoder.model_copy(update={"name": str(folder), "revision": None})
         )
@@ -123,11 +127,11 @@ class Worker:
         return self._built(lambda shape, _: build_network(shape, self.config), state)
 
     def key(self, *path: int) -> int:
-        """A random number that depends on the run's seed and `path` alone."""
+        """Return a random 64-bit seed that depends only on the run's seed and `path`."""
         return int(np.random.SeedSequence(self.config.seed, spawn_key=path).generate_state(1, np.uint64)[0])
 
     def _built(self, build: Callable[[Shape, GNNConfig], Module], state: GNNState) -> Module:
-        """In eval mode. Without weights, it is the same fresh one on every worker."""
+        """Build a module in eval mode. Without saved weights, every worker gets the same initialisation."""
         torch.manual_seed(self.key(0))
         module = build(state.shape, self.config.gnn)
         if state.weights is not None:

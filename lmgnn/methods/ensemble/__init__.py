@@ -1,1 +1,1 @@
-"""The baselines, and the blend of a model with them."""
+"""The baselines, and the ensemble (the blend) that combines them with a model."""

@@ -14,7 +14,7 @@ MAX_PATTERN_CLASSES = 1000  # that model has a weight for each pair of classes
 
 
 class BlendSteps(ABC, Generic[Logits]):
-    """Training fits the weights of each step as it goes. Prediction uses the saved ones."""
+    """The steps of the blend. Training fits each step's weights, and prediction uses the saved ones."""
 
     def run(self, members: Members) -> Logits:
         """Combine the members, propagate those guesses with the known labels, and combine again."""
@@ -37,4 +37,4 @@ class BlendSteps(ABC, Generic[Logits]):
 
     @abstractmethod
     def linear(self, name: str, inputs: list[ShardedArray]) -> ShardedArray:
-        """Return the logits of the linear model `name` on these inputs, side by side."""
+        """Return the logits [nodes, classes] of the linear model `name` on the concatenated `inputs`."""

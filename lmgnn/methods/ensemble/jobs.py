@@ -1,4 +1,4 @@
-"""Jobs for the baselines and the blend: linear models, spreading, pooling."""
+"""Jobs for the baselines and the blend: linear models, label propagation and the ensemble."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ MAX_NODES, MAX_CELLS, MAX_WORD_WEIGHTS = 50_000, 2**22, 2**22
 
 @dataclass(frozen=True)
 class BaselineData:
-    """What a cheap model learns from and is chosen on: all of both splits, or a sample of a large one."""
+    """The training and validation examples of a baseline. A large split is subsampled."""
 
     task: TargetType
     train: Examples
@@ -52,7 +52,7 @@ def from_rows(worker: Worker, shard: range, inputs: Sequence[ShardedArray], mode
 def fit_on_words(
     worker: Worker, texts: Sequence[pa.Array], examples: BaselineData
 ) -> tuple[Vocabulary, Linear]:
-    """`texts` are those of the training and of the validation examples."""
+    """Fit a TF-IDF vocabulary and a linear model. `texts` holds the training and the validation texts."""
     train, valid = map(count_words, texts)
     vocabulary = Vocabulary.of(train, MAX_WORD_WEIGHTS // examples.task.width)
     return vocabulary, examples.fit(worker, vocabulary(train), vocabulary(valid))
@@ -72,7 +72,10 @@ def spread_columns(
     reach: Reach,
     cut: list[range],
 ) -> list[Array]:
-    """These classes' shares around each node: a float16 tile for each shard, for one decay after another."""
+    """Run label propagation for the classes `columns`.
+
+    Return a float16 tile [rows, columns] for each shard of the first decay, then of the next, and so on.
+    """
     values = torch.cat([labels.filled(indices(shard))[:, columns].contiguous() for shard in cut])
     known = torch.zeros(len(values)).index_fill_(0, torch.tensor(labels.rows()), 1)
     values, known, prior = (t.to(worker.device) for t in (values, known, torch.tensor(labels.prior[columns])))
@@ -81,7 +84,7 @@ def spread_columns(
 
 
 def masses(worker: Worker, view: View, graph: Ref[Graph], labels: Labels, reach: Reach) -> list[Array]:
-    """For each decay, [nodes, 1]: the weight that those shares are a mean over."""
+    """Return, for each decay, the total weight [nodes, 1] by which label propagation divides its sums."""
     known = (
         torch.zeros(graph.get().num_nodes).index_fill_(0, torch.tensor(labels.rows()), 1).to(worker.device)
     )

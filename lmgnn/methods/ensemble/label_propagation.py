@@ -1,4 +1,4 @@
-"""Label propagation (Zhou et al., 2003), and the same for predictions."""
+"""Label propagation (Zhou et al., 2003), applied to labels and to predictions."""
 
 from dataclasses import dataclass
 
@@ -14,13 +14,15 @@ TINY = 1e-25
 
 @dataclass(frozen=True)
 class Reach:
+    """How far labels propagate: the number of hops, and the decay factors, each of which gives a result."""
+
     hops: int
     decays: tuple[float, ...] = (1.0,)
 
 
 LABELS, NEAR, FAR = Reach(20, (0.5, 0.9)), Reach(1), Reach(10, (0.8,))
 NEIGHBOURS = "neighbours"
-# The name of each decay's result, and the views that are spread over.
+# The name of each decay's result, and the views of the graph to propagate over.
 KINDS: dict[Reach, tuple[list[str], list[View]]] = {
     LABELS: (["near labels", "far labels"], ["all", "weighted"]),
     NEAR: ([NEIGHBOURS], ["all", "weighted", "incoming", "outgoing"]),
@@ -29,7 +31,7 @@ KINDS: dict[Reach, tuple[list[str], list[View]]] = {
 
 
 def spreads(graph: Graph, reach: Reach) -> list[tuple[View, list[str]]]:
-    """The views of this graph that `reach` is spread over, each with the names of its results."""
+    """Return the views of `graph` that `reach` propagates over, each with the names of its results."""
     names, views = KINDS[reach]
     return [
         (view, [name if view == "all" else f"{name}, {view}" for name in names])
@@ -41,16 +43,19 @@ def spreads(graph: Graph, reach: Reach) -> list[tuple[View, list[str]]]:
 def spread(
     graph: Graph, view: View, values: Tensor, known: Tensor, reach: Reach, prior: Tensor
 ) -> list[Tensor]:
-    """For each decay a, [nodes, classes]: the mean of the `known` nodes' `values` around each node.
+    """Return, for each decay a, the mean [nodes, classes] of the `known` nodes' `values` around each node.
 
-    Node j counts for node i by sum_k a^k P^k[i, j] / sqrt(degree j), from k = 1. That is propagation by
-    D^-1/2 A D^-1/2, with each row rescaled. A node that none of them reaches gets `prior`.
+    Node j's weight for node i is sum_k a^k P^k[i, j] / sqrt(degree j), from k = 1. That is propagation by
+    D^-1/2 A D^-1/2, with each row rescaled. A node that no known node reaches gets `prior`.
     """
     return [as_shares(total, prior) for total in sums_around(graph, view, values, known, reach)]
 
 
 def sums_around(graph: Graph, view: View, values: Tensor, known: Tensor, reach: Reach) -> list[Tensor]:
-    """Those sums, before the mean is taken. One more column, the mass, sums the weights."""
+    """Return, for each decay, the weighted sums [nodes, classes + 1] that `spread` normalises.
+
+    The last column, the mass, sums the weights.
+    """
     x = sources(graph.degrees, values, known)
     transition = Transition(graph, x, graph.edge_weights(view))
     sums = [torch.zeros_like(x) for _ in reach.decays]
@@ -64,9 +69,9 @@ def sums_around(graph: Graph, view: View, values: Tensor, known: Tensor, reach: 
 def extend_sums(
     graph: Graph, view: View, x: Tensor, sums: Tensor, fresh: Tensor, hops: int, decay: float
 ) -> None:
-    """Fill the `fresh` rows of `sums` from their neighbours' rows, by S = a P (x + S), `hops` times over.
+    """Fill the `fresh` rows of `sums` in place, by iterating S = decay * P (x + S) `hops` times.
 
-    `graph` has rows for the first nodes, among them the fresh ones. Where all are fresh, this is exact.
+    `graph` has rows for the first nodes, which include `fresh`. The result is exact if all nodes are fresh.
     """
     transition = Transition(graph, x, graph.edge_weights(view))
     sums[fresh] = 0
@@ -75,7 +80,10 @@ def extend_sums(
 
 
 def sources(degrees: Array, values: Tensor, known: Tensor) -> Tensor:
-    """What each node sends out: its weighted values, and its weight."""
+    """Return each node's message [nodes, classes + 1]: its weighted values, then its weight.
+
+    The weight is known / sqrt(degree).
+    """
     x = torch.cat([values, values.new_ones(len(values), 1)], dim=1)
     return x.mul_((known * torch.from_numpy(degrees).to(x).clamp(min=1).rsqrt())[:, None])
 

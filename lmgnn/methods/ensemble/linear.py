@@ -25,7 +25,10 @@ class Linear:
 
 
 def fit_linear(x: Matrix, targets: Tensor, task: TargetType, judge: Callable[[Linear], float]) -> Linear:
-    """Each penalty starts from the result of the one before, until `judge` finds a model worse."""
+    """Fit a linear model for each L2 penalty, and return the one that `judge` scores highest.
+
+    Each fit starts from the previous one, and the search stops once the score falls.
+    """
     centre, scale = np.zeros(x.shape[1], np.float32), 1.0
     if isinstance(x, np.ndarray):
         centre = x.mean(axis=0)
@@ -50,7 +53,7 @@ def fit_linear(x: Matrix, targets: Tensor, task: TargetType, judge: Callable[[Li
 
 @torch.enable_grad()
 def minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -> None:
-    """A convex loss, by L-BFGS, in place."""
+    """Minimise a convex `loss` by L-BFGS, updating `parameters` in place."""
     optimizer = torch.optim.LBFGS(
         [each.requires_grad_() for each in parameters],
         max_iter=steps,

@@ -1,4 +1,4 @@
-"""Several predictions as one: a weighted sum of their logits, with one weight for each."""
+"""An ensemble of predictions: a weighted sum of their logits, with one scalar weight for each member."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,17 +15,19 @@ from lmgnn.io.sharded import Array, Ref, ShardedArray
 from lmgnn.methods.ensemble.label_propagation import NEIGHBOURS
 from lmgnn.methods.ensemble.linear import minimise
 
-EnsembleWeights = dict[str, float]  # the weight of each term
+EnsembleWeights = dict[str, float]  # the weight of each member, by name
 MODEL, EMBEDDINGS, WORDS = "best phase", "embeddings", "words"
 PATTERN, BY_DEGREE, PRIOR = "pattern of neighbours", "neighbours by degree", "class frequency"
-FLOOR = 0.02  # a class that no neighbour has is unlikely, not impossible
-PULL = 4.0  # towards the first guess, against the summed loss
+FLOOR = 0.02  # keeps the log finite for a class that no neighbour has
+PULL = 4.0  # the L2 penalty towards the initial weights, relative to the summed loss
 SCALES = (0.5, 1, 2, 4)
 BOOSTS = (0.25, 0.5, 0.75, 1.0)  # of rare classes
 
 
 @dataclass(frozen=True)
 class Members:
+    """The predictions that an ensemble combines."""
+
     task: TargetType
     graph: Ref[Graph]
     prior: Array  # [classes]: the share of the training nodes in each
@@ -33,12 +35,12 @@ class Members:
     shares: Mapping[str, ShardedArray] = field(default_factory=dict)  # of each class around a node
 
     def take(self, nodes: Array) -> Iterator[tuple[str, Tensor]]:
-        """Each term by its name, as logits [nodes, classes]."""
+        """Yield each member's name and its logits [nodes, classes]."""
         for name, rows in self.logits.items():
             yield name, torch.from_numpy(rows.take(nodes)).float()
         for name, rows in self.shares.items():
             yield name, (term := self.task.logits(torch.from_numpy(rows.take(nodes)).float(), FLOOR))
-            if name == NEIGHBOURS:  # many of them say more than few
+            if name == NEIGHBOURS:  # many neighbours are stronger evidence than few
                 offsets = self.graph.get().offsets
                 degrees = torch.from_numpy(offsets[nodes + 1] - offsets[nodes])
                 yield BY_DEGREE, term * degrees.log1p()[:, None] / 2
@@ -54,16 +56,17 @@ class Members:
 def fit_ensemble_weights(
     members: Members, leaders: Collection[str], valid: Examples, metric: Metric
 ) -> EnsembleWeights:
-    """The weights with the least loss on `valid`, unless one term alone is better by `metric`.
+    """Return the weights that minimise the loss on `valid`, unless one member alone is better by `metric`.
 
-    Few nodes cannot set many weights, but they can tell which of the `leaders` predicts well by itself. So
-    the first guess is mostly those, each at each scale by its likelihood.
+    A small validation set cannot determine many weights, but it can tell which of the `leaders` predicts well
+    alone. So the initial weights are mostly a mixture of the leaders at several scales, weighted by
+    likelihood.
     """
     names, parts = zip(*members.take(valid.rows), strict=True)
     stacked, targets = torch.stack(parts, dim=-1), members.task.targets(valid.labels)
 
     def negative_log_likelihood(weights: Tensor) -> Tensor:
-        """The negative log-likelihood."""
+        """Return the ensemble's loss with these weights, summed over the validation examples."""
         return members.task.losses(stacked @ weights, targets).sum() * members.task.answers
 
     alone = torch.eye(len(names))

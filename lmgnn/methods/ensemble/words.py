@@ -1,4 +1,4 @@
-"""TF-IDF of whole texts. It sees what the encoder cuts off, and names that mean nothing to it."""
+"""TF-IDF features of whole texts. They cover text that the encoder truncates, and names it does not know."""
 
 from dataclasses import dataclass
 
@@ -15,20 +15,20 @@ WORD = rf"[{UNSPACED}]|(?:[^\W_{UNSPACED}]|[{MARKS}])+"
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Words by their hashes, so that it is numbers alone."""
+    """A TF-IDF vocabulary. Words are stored as hashes, so that it holds only numbers."""
 
     hashes: Array
     rarity: Array  # the inverse document frequency
 
     @classmethod
     def of(cls, counts: Matrix, most: int) -> "Vocabulary":
-        """The commonest words among those that several texts have."""
+        """Build a vocabulary of up to `most` of the commonest words that occur in at least two texts."""
         hashes, texts = np.unique(counts.indices, return_counts=True)
         kept = np.sort(np.argsort(-texts, kind="stable")[: min(most, (texts > 1).sum())])
         return cls(hashes[kept], (np.log((1 + counts.shape[0]) / (1 + texts[kept])) + 1).astype(np.float32))
 
     def __call__(self, counts: Matrix) -> Matrix:
-        """[texts, words]: (1 + log count) * rarity, in rows of unit length."""
+        """Return the TF-IDF matrix [texts, words]: (1 + log count) * rarity, with rows of unit length."""
         x = counts[:, self.hashes]
         x.data = (1 + np.log(x.data)) * self.rarity[x.indices]
         rows = np.arange(x.shape[0]).repeat(np.diff(x.indptr))

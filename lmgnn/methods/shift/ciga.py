@@ -10,7 +10,10 @@ from lmgnn.methods.shift.debiaser import Debiaser, GlobalBatch
 
 
 def contrast(vectors: Tensor, classes: Tensor) -> Tensor:
-    """The supervised contrastive loss at temperature 1, over the graphs that have another of their class."""
+    """Return the supervised contrastive loss of `vectors` [graphs, width], at temperature 1.
+
+    It is the mean over the graphs that share their class with another graph of the batch.
+    """
     units, others = normalize(vectors), ~torch.eye(len(vectors), dtype=torch.bool, device=vectors.device)
     alike = (classes[:, None] == classes) & others
     logs = (units @ units.T).masked_fill(~others, -1e4).log_softmax(dim=1)
@@ -19,7 +22,7 @@ def contrast(vectors: Tensor, classes: Tensor) -> Tensor:
 
 
 def hinge(invariant: Tensor, spurious: Tensor) -> Tensor:
-    """The mean loss of the rest of each graph, where that predicts worse than the chosen subgraph."""
+    """Return the mean of the `spurious` losses [graphs] that exceed the `invariant` subgraph's loss."""
     worse = spurious > invariant
     return (spurious * worse).sum() / (worse.sum() + 1e-6)
 

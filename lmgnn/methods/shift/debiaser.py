@@ -1,4 +1,4 @@
-"""What the methods share: each turns a global batch into its loss."""
+"""The base classes of the methods against distribution shift, which turn a global batch into a loss."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from lmgnn.training.worker import GNNJob, Worker
 class GlobalBatch:
     """A global batch, with gradients, and the same on every worker."""
 
-    places: Tensor  # [examples], among the training examples
+    places: Tensor  # [examples], indices into the training examples
     logits: Tensor
     targets: Tensor
     hidden: Tensor  # [examples, width]: what the last linear map reads
@@ -31,7 +31,10 @@ class Debiaser(nn.Module, ABC):
 
     @classmethod
     def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> "Debiaser":
-        """Build it for a phase. `output` is the linear map that reads a node backbone's last hidden layer."""
+        """Build the debiaser for a phase.
+
+        `output` is the linear layer after a node GNN's last hidden layer.
+        """
         return cls(worker.config.debias, job.labels.task)
 
     @classmethod
@@ -44,7 +47,10 @@ class Debiaser(nn.Module, ABC):
 
 
 class Reweighter(Debiaser):
-    """It keeps, for the report, each example's latest weight and what the weights did to the correlations."""
+    """A debiaser that weights the examples.
+
+    For the report, it records each example's latest weight and the weights' effect on the correlations.
+    """
 
     weights: Tensor  # [training examples]
     correlation: Tensor  # [2]: without the weights and with them, as a moving mean over the steps
@@ -64,7 +70,11 @@ class Reweighter(Debiaser):
 
 
 def mean_correlation(hidden: Tensor, weights: Tensor, blocks: int) -> Tensor:
-    """The mean absolute Pearson correlation of the columns that vary and lie in different blocks."""
+    """Return the mean absolute weighted Pearson correlation between columns of `hidden` [examples, width].
+
+    The columns are split into `blocks` equal groups. Only non-constant columns in different groups are
+    paired.
+    """
     shares = weights / weights.sum().clamp(min=1e-12)
     centred = (hidden - shares @ hidden) * shares.sqrt()[:, None]
     lengths = centred.norm(dim=0)

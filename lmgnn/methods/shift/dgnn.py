@@ -15,8 +15,9 @@ from lmgnn.training.worker import GNNJob, Worker
 
 
 def decorrelation(hidden: Tensor, weights: Tensor, importance: Tensor | None = None) -> Tensor:
-    """VD is sum_jk C_jk^2. With each dimension's `importance` a, DVD is sum_j (sum_k a_k |C_jk|)^2.
+    """Return the decorrelation penalty of `hidden` H [nodes, width] under `weights` w [nodes].
 
+    VD's is sum_jk C_jk^2. With each dimension's `importance` a, DVD's is sum_j (sum_k a_k |C_jk|)^2.
     C_jk = mean(w H_j H_k) - mean(w H_j) mean(w H_k), for j other than k.
     """
     weighted = hidden * weights[:, None] / len(hidden)
@@ -26,12 +27,16 @@ def decorrelation(hidden: Tensor, weights: Tensor, importance: Tensor | None = N
 
 
 def importance_of(output: Tensor) -> Tensor:
-    """From the output layer's [classes, width] matrix: how much each dimension tells the classes apart."""
+    """Return each dimension's variance [width] across the classes of the output weights [classes, width]."""
     return output.detach().var(dim=0, correction=0)
 
 
 class VD(Reweighter):
-    """The two losses are added, but each reaches only its own parameters, so one Adam acts as two."""
+    """Variable decorrelation, which learns a weight for each training node.
+
+    The network's loss and the weights' loss are added. Each reaches only its own parameters, so one Adam
+    optimiser acts as two.
+    """
 
     def __init__(
         self,

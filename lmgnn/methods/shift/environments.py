@@ -18,7 +18,7 @@ DRO_RATE = 0.01
 
 
 class ByEnvironment(Debiaser):
-    """Only the environments that a batch has count in its step."""
+    """A debiaser that compares environments. A step uses only the environments present in its batch."""
 
     def __init__(self, config: DebiasConfig, task: TargetType, environments: Array) -> None:
         super().__init__(config, task)
@@ -39,14 +39,14 @@ class ByEnvironment(Debiaser):
         return []
 
     def means(self, values: Tensor, batch: GlobalBatch) -> tuple[Tensor, Tensor]:
-        """The batch's environments, and the mean of `values` in each."""
+        """Return the environments present in `batch`, and the mean of `values` [examples] in each."""
         own = torch.tensor(self.environments[batch.places.cpu().numpy()], device=values.device)
         present, numbers, counts = own.unique(return_inverse=True, return_counts=True)
         return present, values.new_zeros(len(present)).index_add(0, numbers, values) / counts
 
 
 class IRM(ByEnvironment):
-    """mean_e (dR_e / dt)^2, where t = 1 multiplies the logits."""
+    """IRM, whose penalty is mean_e (dR_e / dt)^2, where t = 1 multiplies the logits."""
 
     def forward(self, batch: GlobalBatch) -> Tensor:
         factors = batch.logits.new_ones(len(batch.logits), 1, requires_grad=True)
@@ -65,7 +65,7 @@ class IBIRM(IRM):
 
 
 class VREx(ByEnvironment):
-    """Var_e(R_e)."""
+    """V-REx, whose penalty is the variance of the risks, Var_e(R_e)."""
 
     def forward(self, batch: GlobalBatch) -> Tensor:
         losses = self.task.losses(batch.logits, batch.targets)
@@ -74,7 +74,7 @@ class VREx(ByEnvironment):
 
 
 class GroupDRO(ByEnvironment):
-    """sum_e q_e R_e, where q_e grows by exp(rate R_e) at each step."""
+    """GroupDRO, whose loss is sum_e q_e R_e, where each step multiplies q_e by exp(rate R_e)."""
 
     log_shares: Tensor
 

@@ -1,4 +1,4 @@
-"""A method against distribution shift within an objective: it sees the global batch, whatever the workers."""
+"""Functions that apply a debiaser within an objective. It sees the global batch for any number of workers."""
 
 from collections.abc import Mapping
 
@@ -28,9 +28,10 @@ def debiased_loss(
     outputs: Mapping[str, Tensor],
     step: Step,
 ) -> Tensor:
-    """This rank's part. `outputs` have the rows `mine` of the batch, and hold `logits` and `hidden`.
+    """Return this rank's part of the debiased loss of the global `batch`.
 
-    Only examples with a label of their own count.
+    `outputs` holds at least `logits` and `hidden`, for the positions `mine` in the batch. Only examples with
+    a gold label count. Every rank must call this.
     """
     whole = worker.ranks.gathered(torch.cat(list(outputs.values()), dim=1), mine, len(batch))
     if not len(gold := np.flatnonzero(job.labels.is_gold(batch))):

@@ -16,7 +16,10 @@ RATES = {"weighted": 0.1, "published": 0.3}  # the authors' rate of 1 overshoots
 
 
 def kernels(blocks: Tensor, sigma: float | None = 1.0) -> Tensor:
-    """[blocks, graphs, width] -> [blocks, graphs, graphs]. Without `sigma`, each block's median distance."""
+    """Return Gaussian kernels [blocks, graphs, graphs] of `blocks` [blocks, graphs, width].
+
+    With `sigma=None`, the bandwidth is each block's median distance.
+    """
     lengths = blocks.square().sum(dim=2)
     squares = (lengths[:, :, None] + lengths[:, None] - 2 * blocks @ blocks.mT).clamp(min=0)
     if sigma is not None:
@@ -27,7 +30,10 @@ def kernels(blocks: Tensor, sigma: float | None = 1.0) -> Tensor:
 
 
 def hsic(grams: Tensor, shares: Tensor | None = None) -> Tensor:
-    """The sum over all pairs of kernels, of graphs that are drawn by `shares`, or else evenly."""
+    """Return HSIC summed over all pairs of the kernels `grams` [blocks, graphs, graphs].
+
+    The graphs are weighted by the probabilities `shares` [graphs], or else uniformly.
+    """
     count = grams.shape[1]
     shares = grams.new_full((count,), 1 / count) if shares is None else shares
     means = grams @ shares
@@ -37,7 +43,10 @@ def hsic(grams: Tensor, shares: Tensor | None = None) -> Tensor:
 
 
 def dependence_of(blocks: Tensor, estimator: str) -> Callable[[Tensor], Tensor]:
-    """As a function of the shares. The published one scales the features by them, and the other draws."""
+    """Return the HSIC of `blocks` as a function of the graphs' weights.
+
+    The `published` estimator scales the features by the weights. `weighted` treats them as probabilities.
+    """
     if estimator == "published":
         return lambda shares: hsic(kernels(blocks * shares[:, None]))
     grams = kernels(blocks, None)
@@ -45,7 +54,7 @@ def dependence_of(blocks: Tensor, estimator: str) -> Callable[[Tensor], Tensor]:
 
 
 def balance(blocks: Tensor, config: DebiasConfig) -> Tensor:
-    """[graphs], summing to 1."""
+    """Return weights [graphs] that sum to 1 and reduce the dependence of `blocks` [blocks, graphs, width]."""
     dependence = dependence_of(blocks, config.estimator)
     logits = blocks.new_ones(blocks.shape[1], requires_grad=True)
     optimizer = torch.optim.Adam([logits], config.lr or RATES[config.estimator], fused=True)

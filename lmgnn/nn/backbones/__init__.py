@@ -1,1 +1,1 @@
-"""The GNNs that give each node an output."""
+"""GNNs that compute an output for each node."""

@@ -12,7 +12,7 @@ from lmgnn.nn.layers import Activation, last_dropout, last_linear
 
 
 class SAGELayer(nn.Module):
-    """W x_i + V mean_j x_j + b."""
+    """A GraphSAGE layer: W x_i + V mean_j x_j + b."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class SAGELayer(nn.Module):
 
 
 class GCNLayer(nn.Module):
-    """W sum_j x_j / sqrt((d_i + 1)(d_j + 1)) + b, over the neighbours and the node itself.
+    """A GCN layer: W sum_j x_j / sqrt((d_i + 1)(d_j + 1)) + b, over the neighbours and the node itself.
 
     The degrees d are those of the whole graph. d_i times the mean of a sample estimates the neighbours' sum
     without bias.

@@ -19,7 +19,10 @@ EDGE_ENCODING = 16
 
 
 class Attention(nn.Module):
-    """sum_j softmax_j(LeakyReLU(a . x_j + b . x_i + c . encode(e_ij))) W x_j, with its heads side by side."""
+    """Multi-head graph attention, with the heads concatenated.
+
+    Each head computes sum_j softmax_j(LeakyReLU(a . x_j + b . x_i + c . encode(e_ij))) W x_j.
+    """
 
     def __init__(
         self,
@@ -99,7 +102,10 @@ class GAT(LayeredBackbone):
 
 
 class PlainGAT(LayeredBackbone):
-    """As first published: dropout, attention over a node and its neighbours, ELU. The last has one head."""
+    """The original GAT: dropout, attention over a node and its neighbours, ELU.
+
+    The last layer has one head.
+    """
 
     def __init__(self, shape: Shape, config: GNNConfig) -> None:
         super().__init__(shape, config)

@@ -1,4 +1,4 @@
-"""GAMLP (Zhang et al., 2022) and SAGN (Sun et al., 2021): each node weighs its own hops."""
+"""GAMLP (Zhang et al., 2022) and SAGN (Sun et al., 2021), in which each node attends over its own hops."""
 
 from abc import abstractmethod
 
@@ -13,7 +13,7 @@ from lmgnn.nn.layers import Activation, last_dropout, last_linear, mlp
 
 
 class HopAttention(HopBackbone):
-    """output(sum_k softmax(scores)_k H_k + W X_0), where H_k is an MLP of hop k."""
+    """Attention over hops: output(sum_k softmax(scores)_k H_k + W X_0), where H_k is an MLP of hop k."""
 
     output: nn.Sequential
 
@@ -32,7 +32,10 @@ class HopAttention(HopBackbone):
 
     @abstractmethod
     def scores(self, candidates: Tensor, references: Tensor) -> Tensor:
-        """From a . H_k and b . H_k, each [nodes, hops], to the score of each hop."""
+        """Return the hops' scores [nodes, hops] from `candidates` a . H_k and `references` b . H_k.
+
+        Both arguments are [nodes, hops].
+        """
 
     def from_hops(self, hops: Tensor) -> Tensor:
         hops = self.input_dropout(hops)
@@ -48,7 +51,7 @@ class HopAttention(HopBackbone):
         return last_dropout(self), last_linear(self.output)
 
     def _forward_without_edges(self, x: Tensor) -> Tensor:
-        """The hop-0 branch only."""
+        """Return the outputs [nodes, outputs] of the hop-0 branch alone."""
         return self._finish(self.branches[0](x), x)
 
     def _finish(self, mixed: Tensor, x: Tensor) -> Tensor:
@@ -61,7 +64,7 @@ class SAGN(HopAttention):
         self.output = mlp(config.hidden, shape.outputs, config.layers, config)
 
     def scores(self, candidates: Tensor, references: Tensor) -> Tensor:
-        """Each hop is scored against hop 0."""
+        """Score each hop against hop 0."""
         return leaky_relu(candidates + references[:, :1], 0.2)
 
 
@@ -71,7 +74,10 @@ class GAMLP(HopAttention):
         self.output = nn.Sequential(InitialResidualMLP(config), nn.Linear(config.hidden, shape.outputs))
 
     def scores(self, candidates: Tensor, references: Tensor) -> Tensor:
-        """Each hop is scored against the weighted sum of those before it; b is linear, so it goes first."""
+        """Score each hop against the weighted sum of the earlier hops.
+
+        The reference map b is linear, so it is applied before the sum.
+        """
         scores = leaky_relu(candidates[:, :1] + references[:, :1], 0.2)
         for hop in range(1, self.depth + 1):
             history = (scores.softmax(dim=1) * references[:, :hop]).sum(dim=1)
@@ -80,7 +86,7 @@ class GAMLP(HopAttention):
 
 
 class InitialResidualMLP(nn.Module):
-    """Every layer reads the mean of the layer before it and the input."""
+    """An MLP in which each layer's output is averaged with the MLP's input."""
 
     def __init__(self, config: GNNConfig) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Building the network that a config names."""
+"""Functions that build the GNN that a config names."""
 
 from torch import nn
 

@@ -19,7 +19,10 @@ from lmgnn.nn.layers import Activation, last_dropout, norm
 
 
 class Convolution(nn.Module):
-    """`prepare`, then attention by source alone over the neighbours and the node itself, plus a self term."""
+    """A RevGAT convolution: `prepare`, then attention plus a linear self term.
+
+    Attention covers the neighbours and the node itself, and its scores depend only on the source.
+    """
 
     def __init__(self, prepare: nn.Module, inputs: int, outputs: int, heads: int, config: GNNConfig) -> None:
         super().__init__()
@@ -28,7 +31,7 @@ class Convolution(nn.Module):
         self.own = nn.Linear(inputs, outputs)
 
     def forward(self, x: Tensor, block: Block, seed: int) -> Tensor:
-        """The same `seed` drops the same values and edges."""
+        """Return [targets, outputs]. The same `seed` drops the same values and edges."""
         with torch.random.fork_rng([x.device] if x.is_cuda else []):
             torch.manual_seed(seed)
             x = self.prepare(x)
@@ -71,7 +74,7 @@ class RevGAT(LayeredBackbone):
 
 
 class _Reversible(torch.autograd.Function):
-    """Keeps only the last step's output. The backward pass undoes the steps, one at a time."""
+    """The reversible steps, saving only the last output. The backward pass inverts them one at a time."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, steps: nn.ModuleList, block: Block, *tuned: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from lmgnn.nn.encoders.sentence_modules import Normalize, SentenceModules
 from lmgnn.nn.encoders.tokens import Tokenizer, Tokens
 from lmgnn.nn.encoders.tuning import choose_tuned
 
-TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}  # in inference: a CPU is fastest within its cache
+TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}  # in inference; a CPU is fastest within its cache
 USUAL_ENTRY = 0.4  # about the size of an entry in an embedding that is not normalised
 TOKEN_MULTIPLE = 32  # in bf16 a CPU compiles a kernel for each new shape, so there should be few
 
@@ -34,7 +34,7 @@ class Encoder(nn.Module):
         self.transformer = load_transformer(config)
         self.layers = nn.Sequential(*self.declared.layers)
         self.width = self.declared.width(self.transformer.config.hidden_size)
-        # Standardised features would drown a vector of unit length. A power of 2 can be undone exactly.
+        # Standardised features would dominate a unit vector. A power of 2 can be undone exactly.
         is_unit = bool(self.layers) and isinstance(self.layers[-1], Normalize)
         self.gain = 2.0 ** round(math.log2(self.width**0.5 * USUAL_ENTRY)) if is_unit else 1.0
         self.packs, self._first_position = allow_packing(self.transformer), first_position(self.transformer)
@@ -52,13 +52,13 @@ class Encoder(nn.Module):
         return self.gain * self.layers(pooled)[:, : self.width]
 
     def encode(self, tokens: Tokens, nodes: Array) -> Tensor:
-        """The same for any number of nodes, in batches of similar length."""
+        """Return the embeddings [nodes, width] of any number of nodes, run in batches of similar length."""
         batches = self.batches(tokens, nodes)
         vectors = torch.cat([self(tokens, nodes[batch]) for batch in batches])
         return vectors[np.argsort(np.concatenate(batches))]
 
     def batches(self, tokens: Tokens, nodes: Array) -> list[Array]:
-        """Positions in `nodes`, longest first, grouped so that each padded batch has about the same size."""
+        """Split the positions in `nodes` into batches of about equal padded size, longest texts first."""
         lengths = tokens.lengths(nodes) + len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
         lengths = lengths.clip(min=1)
         rest, batches = np.argsort(-lengths, kind="stable"), []
@@ -70,7 +70,7 @@ class Encoder(nn.Module):
         return batches
 
     def save(self, folder: Path) -> None:
-        """A plain Hugging Face folder, with any LoRA merged in, and its modules for sentence-transformers."""
+        """Save a plain Hugging Face folder, with any LoRA merged in, and the sentence-transformers files."""
         self._merged().save_pretrained(folder)
         self.tokenizer.pretrained.save_pretrained(folder)
         self.declared.save(folder, self.transformer.config.hidden_size, self.config.max_length)
@@ -81,7 +81,7 @@ class Encoder(nn.Module):
         return has_bf16(self.transformer.device.type) if precision == "auto" else precision == "bf16"
 
     def _hidden(self, windows: Windows) -> Tensor:
-        """The last layer, [tokens, width]."""
+        """Return the transformer's last hidden layer [tokens, width], without padding."""
         mask, places = windows.mask, np.flatnonzero(windows.mask)
         ids, multiple = self._tensor(windows.ids), TOKEN_MULTIPLE if self.packs else 1
         packing = Packing.of(self._tensor(mask), self._tensor(places), multiple)
@@ -100,7 +100,7 @@ class Encoder(nn.Module):
 
 
 def has_bf16(device: str) -> bool:
-    """Whether bfloat16 runs in hardware. Emulated, it is slower than float32."""
+    """Return whether the device has hardware bfloat16. Emulated bfloat16 is slower than float32."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()

@@ -1,4 +1,4 @@
-"""ESM2 from fair-esm's own `.pt` checkpoints, as a transformers model."""
+"""A loader that turns fair-esm's `.pt` checkpoints of ESM2 into transformers models."""
 
 import pickle
 import re
@@ -45,7 +45,7 @@ def esm_tokenizer() -> Any:
 
 
 def read_checkpoint(path: str) -> tuple[Any, list[str]]:
-    """The model, and the names of the weights that the file lacks. No code in the file is run."""
+    """Return the model and the names of the weights that the file lacks. No code in the file is run."""
     from transformers import EsmConfig, EsmModel
 
     try:

@@ -1,4 +1,4 @@
-"""An encoder by its content, whatever its name: a folder or a model on the hub can change."""
+"""Digests that identify an encoder by content, since a folder or hub model can change under one name."""
 
 import json
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from lmgnn.nn.encoders.sentence_modules import SentenceModules
 class Fingerprint:
     tokenizer: str
     weights: str
-    arithmetic: str  # which changes an embedding in its last digits
+    arithmetic: str  # the device type and precision, which change an embedding's last digits
     unknown_token: int | None
     width: int
     gain: float
@@ -25,7 +25,10 @@ class Fingerprint:
 
 
 def fingerprint(encoder: Encoder) -> Fingerprint:
-    """Of an encoder as pretrained. Unused heads and fresh LoRA adapters are random, and change no output."""
+    """Return the fingerprint of an encoder that has not been tuned.
+
+    Unused heads and fresh LoRA adapters are left out, because they are random and change no output.
+    """
     tokenizer, transformer = encoder.tokenizer.pretrained, encoder.transformer
     rules = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else tokenizer.get_vocab()
     rules |= {"truncation": None, "padding": None}  # each call sets these

@@ -12,13 +12,16 @@ class Intermediate(nn.Module):
         self.dense = dense
 
     def forward(self, x: Tensor) -> Tensor:
-        """In place where no gradient needs the input, since this is a layer's largest tensor."""
+        """Apply the linear layer and GELU.
+
+        GELU runs in place when no gradient is needed, since this is a layer's largest tensor.
+        """
         x = self.dense(x)
         return nn.functional.gelu(x) if x.requires_grad else torch.ops.aten.gelu_(x)
 
 
 def replace_gelu(transformer: Any) -> None:
-    """ESM's own is the same function, written out in five passes."""
+    """Swap in `Intermediate` for ESM and BERT-like models. ESM's own GELU is equal but takes five passes."""
     kind = transformer.config.model_type
     if kind == "esm" or (
         kind in ("bert", "roberta", "xlm-roberta") and transformer.config.hidden_act == "gelu"

@@ -1,4 +1,4 @@
-"""Running a transformer on texts laid end to end, so that only attention ever sees padding."""
+"""Sequence packing: a transformer runs on concatenated texts, and only attention sees padding."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,27 +11,30 @@ from torch.nn.functional import scaled_dot_product_attention
 from lmgnn.io.sharded import Array
 from lmgnn.nn.dropout import dropout
 
-# Their tokens meet in attention alone, and they take each token's position as an input.
+# In these models tokens interact only in attention, and each token's position is an input.
 PACKABLE = {"bert", "distilbert", "esm", "roberta", "xlm-roberta"}
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Some nodes' texts as the transformer reads them: cut into windows, each with its special tokens."""
+    """A batch of texts as the transformer reads them: cut into windows, each with its special tokens."""
 
     ids: Array  # [tokens], window after window
     lengths: Array  # [windows]
-    rows: Array  # [windows]: which of the nodes each belongs to
+    rows: Array  # [windows]: the position in the batch of each window's text
 
     @property
     def mask(self) -> Array:
-        """[windows, longest]: the places that hold a token once the windows are padded."""
+        """Return a mask [windows, longest] that is true for tokens and false for padding."""
         return np.arange(self.lengths.max()) < self.lengths[:, None]
 
 
 @dataclass(frozen=True)
 class Packing:
-    """Moves rows between [tokens, ...] and [windows, longest, ...]. With equal lengths, that is a view."""
+    """A mapping between packed [tokens, ...] and padded [windows, longest, ...] tensors.
+
+    If all windows have the same length, both directions are views.
+    """
 
     shape: tuple[int, int]
     places: Tensor | None = None  # [tokens], in the flattened padded form
@@ -56,12 +59,12 @@ class Packing:
         return x if self.places is None else x.index_select(0, self.with_spare(self.places))
 
     def with_spare(self, values: Tensor) -> Tensor:
-        """[tokens] -> [tokens + spare]."""
+        """Extend `values` [tokens] to [tokens + spare] by repeating the last value."""
         return torch.cat([values, values[-1:].expand(self.spare)])
 
 
 def allow_packing(transformer: Any) -> bool:
-    """Switch to `_attention` where the architecture permits it, and say whether it does."""
+    """Switch to `_attention` if the architecture permits it, and return whether the switch was made."""
     from transformers import AttentionInterface
 
     if transformer.config.model_type not in PACKABLE or getattr(transformer.config, "is_decoder", False):
@@ -74,7 +77,10 @@ def allow_packing(transformer: Any) -> bool:
 def _attention(
     module: Any, *heads: Tensor, packing: Packing, scaling: float, **settings: Any
 ) -> tuple[Tensor, None]:
-    """Queries, keys and values [1, heads, tokens, width] give [1, tokens, heads, width]."""
+    """Run attention within each window.
+
+    Queries, keys and values are [1, heads, tokens, width], and the result is [1, tokens, heads, width].
+    """
     query, key, value = (packing.pad(x.squeeze(0).transpose(0, 1)).transpose(1, 2) for x in heads[:3])
     rate, bias = settings["dropout"], packing.bias
     if rate and not query.is_cuda:  # the CPU's fused attention has no dropout, and its fallback is slow

@@ -1,4 +1,4 @@
-"""Loading a Hugging Face model by name or folder. transformers is slow to import, so it waits until then."""
+"""Loaders for Hugging Face models by name or folder. transformers is slow to import, so it loads lazily."""
 
 import math
 import re
@@ -100,7 +100,10 @@ def check_length(model: Any, name: str, max_length: int) -> None:
 
 
 def weightless_transformer(config: EncoderConfig) -> Any:
-    """Its shapes alone, for which only a model's config is downloaded."""
+    """Return the model on the meta device, for its shapes. Only its config is downloaded.
+
+    A fair-esm checkpoint is loaded in full.
+    """
     name = str(config.name)
     with _loading(name) as transformers:
         if is_checkpoint(name):
@@ -113,12 +116,12 @@ def weightless_transformer(config: EncoderConfig) -> Any:
 
 
 def is_head(parameter: str) -> bool:
-    """Whether this parameter lies past the last hidden layer, where the embedding does not use it."""
+    """Return whether `parameter` comes after the last hidden layer, so that the embedding does not use it."""
     return parameter.startswith(("pooler.", "contact_head.", "decoder."))
 
 
 def first_position(model: Any) -> int:
-    """RoBERTa counts positions from just past its padding index."""
+    """Return the position id of the first token. RoBERTa starts just after its padding index."""
     table = _position_table(model)
     return 0 if table is None or table.padding_idx is None else table.padding_idx + 1
 
@@ -136,9 +139,10 @@ def _position_table(model: Any) -> torch.nn.Embedding | None:
 
 
 def _allow_autocast(deberta: Any) -> None:
-    """DeBERTa v1 masks its scores with the lowest value of its queries' type, which must then be theirs.
+    """Make DeBERTa v1 work under autocast, by casting its queries after their bias is added.
 
-    Its float32 bias promotes the queries, so under autocast that value overflows. This casts the bias.
+    It masks its scores with the lowest value of the queries' dtype. Its float32 bias promotes the queries to
+    float32, so under autocast that value overflows the scores' dtype.
     """
     for layer in deberta.encoder.layer:
         attention = layer.attention.self

@@ -19,7 +19,7 @@ from lmgnn.graph.devices import to_device
 from lmgnn.nn.encoders.packing import Windows
 from lmgnn.nn.encoders.pretrained import model_file
 
-# Each mode by its flag in older files, in the order in which several are joined.
+# Pooling modes by their flag in older files, in the order in which they are concatenated.
 MODES = {
     "cls_token": "cls",
     "max_tokens": "max",
@@ -64,18 +64,21 @@ class Normalize(nn.Module):
 
 @dataclass(frozen=True)
 class SentenceModules:
-    """How a text becomes one vector. The defaults are those of a model that declares nothing."""
+    """The prompt, pooling and later layers that turn a text into one vector.
+
+    The defaults are those of a model that declares no modules.
+    """
 
     modes: tuple[str, ...] = ("mean",)
     prompt: str = ""
     pools_prompt: bool = True
     lower_case: bool = False
     layers: list[nn.Module] = field(default_factory=list)  # after the pooling
-    dimensions: int | None = None  # the first ones, which are kept
+    dimensions: int | None = None  # if set, only this many leading dimensions are kept
 
     @classmethod
     def load(cls, config: EncoderConfig) -> "SentenceModules":
-        """Read what the model declares, as far as `config` leaves it to the model."""
+        """Read the modules that the model declares, unless `config` overrides them."""
         try:
             found = _declared(config) if config.pooling == "auto" else cls((config.pooling,))
             return replace(found, prompt=_prompt(config))
@@ -199,7 +202,7 @@ def _layer(config: EncoderConfig, kind: str, path: str) -> nn.Module:
 
 
 def _prompt(config: EncoderConfig) -> str:
-    """`encoder.prompt` is auto, the name of one of the model's prompts, or the text itself."""
+    """Return the prompt's text. `encoder.prompt` is auto, the name of a prompt of the model, or the text."""
     if not config.prompt:
         return ""
     about = _read_json(config, "config_sentence_transformers.json")

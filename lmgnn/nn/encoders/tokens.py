@@ -1,4 +1,4 @@
-"""Texts as token ids: made once, and stored without padding."""
+"""Tokenisation. Texts are tokenised once, and their ids are stored without padding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ LONGEST_TOKEN = 500  # characters, on average; a tokenizer reads a whole text be
 
 @dataclass(frozen=True)
 class Tokens:
-    """Node i has `ids[offsets[i]:offsets[i + 1]]`, without the special tokens that frame every text."""
+    """The token ids of all texts, without special tokens. Node i has `ids[offsets[i]:offsets[i + 1]]`."""
 
     ids: Array
     offsets: Array  # [nodes + 1]
@@ -38,7 +38,10 @@ class Tokens:
 
 
 class Tokenizer:
-    """Keeps up to `windows` windows of each text, each of `max_length` tokens with frame and prompt."""
+    """A tokenizer that keeps up to `encoder.windows` windows of each text.
+
+    A window has at most `encoder.max_length` tokens, including the special tokens and the prompt.
+    """
 
     def __init__(self, config: EncoderConfig, modules: SentenceModules) -> None:
         self.pretrained, self.prompt, self.lower_case = (
@@ -72,7 +75,10 @@ class Tokenizer:
         return Tokens.join(parts)
 
     def frame(self, tokens: Tokens, nodes: Array) -> Windows:
-        """A text that needs several windows is cut into equal ones."""
+        """Cut the texts of `nodes` into windows, each with the special tokens and the prompt.
+
+        A text that needs several windows is split evenly among them.
+        """
         heads, shared = tokens.offsets[nodes], np.minimum(tokens.lengths(nodes), self.repeated)
         totals = tokens.lengths(nodes) - shared
         counts = np.maximum(-(-totals // self.room), 1)
@@ -113,9 +119,10 @@ class Tokenizer:
         return pa.array(encoded["input_ids"], pa.large_list(kind))
 
     def _residues(self, sequences: pa.Array) -> pa.Array:
-        """One token per residue, in any case, without stops (*) or spaces; an unknown residue is X.
+        """Tokenise proteins, one token per residue, ignoring case, stops (*) and spaces.
 
-        ESM's own tokenizer is slow, and merges a run of unknown characters into one token.
+        An unknown residue becomes X. ESM's own tokenizer is slow, and merges a run of unknown characters into
+        one token.
         """
         vocabulary = self.pretrained.get_vocab()
         table = np.array(
@@ -128,7 +135,7 @@ class Tokenizer:
 
 
 def _frame(pretrained: Any) -> tuple[list[int], list[int]]:
-    """The special tokens before and after a text, such as [CLS] and [SEP]."""
+    """Return the special tokens before and after a text, such as [CLS] and [SEP]."""
     bare = pretrained("A", add_special_tokens=False)["input_ids"]
     framed = pretrained("A")["input_ids"]
     start = framed.index(bare[0])

@@ -1,4 +1,4 @@
-"""Which of a transformer's weights the encoder phase changes."""
+"""The choice of which transformer weights the encoder phase trains."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ def _top_layers(transformer: Any, config: EncoderConfig) -> nn.Module:
 
 
 def _add_lora(transformer: Any, layers: nn.Module, rank: int) -> Any:
-    """On every linear map of `layers`."""
+    """Add LoRA adapters to every linear layer in `layers`, and return the peft model."""
     from peft import LoraConfig, get_peft_model
     from transformers.pytorch_utils import Conv1D
 

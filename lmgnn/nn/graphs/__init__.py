@@ -1,1 +1,1 @@
-"""The GNNs that give each whole graph an output."""
+"""GNNs for graph-level prediction."""

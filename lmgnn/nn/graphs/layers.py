@@ -11,7 +11,7 @@ from lmgnn.nn.layers import norm
 
 
 class Messages(nn.Module):
-    """sum_j w_ij m_ij, where m_ij is x_j, or with edge features ReLU(x_j + E e_ij)."""
+    """The sum of messages sum_j w_ij m_ij, where m_ij is x_j, or ReLU(x_j + E e_ij) with edge features."""
 
     def __init__(self, width: int, edge_features: int) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Messages(nn.Module):
 
 
 class GIN(nn.Module):
-    """MLP((1 + eps) x_i + sum_j m_ij) (Xu et al., 2019)."""
+    """A GIN layer: MLP((1 + eps) x_i + sum_j m_ij) (Xu et al., 2019)."""
 
     def __init__(self, edge_features: int, config: GNNConfig) -> None:
         super().__init__()
@@ -42,7 +42,10 @@ class GIN(nn.Module):
 
 
 class GCN(nn.Module):
-    """t_i / g_i + sum_j m_ij / sqrt(g_i g_j), with messages from t = W x + b, and g the out-degree + 1."""
+    """A GCN layer: t_i / g_i + sum_j m_ij / sqrt(g_i g_j).
+
+    The messages m are computed from t = W x + b, and g is the out-degree + 1.
+    """
 
     def __init__(self, edge_features: int, config: GNNConfig) -> None:
         super().__init__()
@@ -55,7 +58,7 @@ class GCN(nn.Module):
 
 
 class SAGE(nn.Module):
-    """W [x_i, mean_j m_ij] + b."""
+    """A GraphSAGE layer: W [x_i, mean_j m_ij] + b."""
 
     def __init__(self, edge_features: int, config: GNNConfig) -> None:
         super().__init__()
@@ -73,7 +76,10 @@ def build_layer(edge_features: int, config: GNNConfig) -> nn.Module:
 
 
 class NodeStates(nn.Module):
-    """A linear map of the inputs, then layers with normalisation, dropout and, between them, ReLU."""
+    """A GNN that computes the node states [nodes, hidden] of a batch of graphs.
+
+    A linear map of the inputs is followed by layers with normalisation and dropout, and ReLU between them.
+    """
 
     def __init__(self, inputs: int, edge_features: int, config: GNNConfig) -> None:
         super().__init__()

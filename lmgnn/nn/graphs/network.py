@@ -1,4 +1,4 @@
-"""Models of whole graphs: node states, pooled, and a linear map. PyG is slow to import, so it waits."""
+"""Graph-level models: node states, pooling and a linear head. PyG is slow to import, so it loads lazily."""
 
 from dataclasses import dataclass, field
 
@@ -14,9 +14,11 @@ from lmgnn.nn.layers import Activation
 
 @dataclass(frozen=True)
 class Readout:
+    """The outputs of a graph-level model for one batch."""
+
     logits: Tensor  # [graphs, outputs]
-    vectors: Tensor  # [graphs, width], from which they come
-    penalty: Tensor  # [graphs], which the model adds to each one's loss
+    vectors: Tensor  # [graphs, width], the pooled vectors that the logits are computed from
+    penalty: Tensor  # [graphs], an auxiliary term that is added to each graph's loss
     extras: dict[str, Tensor] = field(default_factory=dict)  # each [graphs, any width], for a method's loss
 
 
@@ -40,7 +42,7 @@ class GraphNetwork(nn.Module):
 
 
 class ClusterNetwork(nn.Module):
-    """StableGNN's: one level of DiffPool, whose clusters lie side by side, each in its own columns."""
+    """StableGNN's network: one level of DiffPool, with the clusters' vectors concatenated."""
 
     def __init__(self, shape: Shape, config: GNNConfig, debias: DebiasConfig) -> None:
         super().__init__()
@@ -57,7 +59,7 @@ class ClusterNetwork(nn.Module):
 
 
 class DiffPool(nn.Module):
-    """Ying et al. (2018): soft clusters S give X' = S^T X and A' = S^T A S, level after level."""
+    """DiffPool (Ying et al., 2018): at each level, soft clusters S give X' = S^T X and A' = S^T A S."""
 
     def __init__(self, edge_features: int, config: GNNConfig) -> None:
         from torch_geometric.nn import DenseSAGEConv
@@ -71,7 +73,7 @@ class DiffPool(nn.Module):
         self.neighbours = Messages(first, 0)
 
     def forward(self, states: Tensor, graphs: GraphBatch) -> tuple[list[Tensor], Tensor]:
-        """Each level's clusters, [graphs, clusters, width], and each graph's link and entropy losses."""
+        """Return each level's clusters [graphs, clusters, width], and the link + entropy loss [graphs]."""
         shares = self.first(self.layer(states, graphs).relu()).softmax(dim=1)
         x, s, reached = (_padded(each, graphs) for each in (states, shares, self.neighbours(shares, graphs)))
         sizes = torch.bincount(graphs.batch, minlength=graphs.count).to(x)
@@ -102,7 +104,7 @@ def pool(x: Tensor, graphs: GraphBatch, reduce: str) -> Tensor:
 
 
 def _padded(x: Tensor, graphs: GraphBatch) -> Tensor:
-    """[graphs, nodes of the largest, width], with zeros after a graph's own."""
+    """Return node rows `x` as a dense batch [graphs, max nodes, width], padded with zeros."""
     from torch_geometric.utils import to_dense_batch
 
     return to_dense_batch(x, graphs.batch, batch_size=graphs.count)[0] if graphs.count else x[:, None]

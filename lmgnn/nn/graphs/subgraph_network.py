@@ -1,4 +1,4 @@
-"""CIGA's network (Chen et al., 2022): one GNN scores the edges, and another predicts from the best."""
+"""CIGA's network (Chen et al., 2022): one GNN scores the edges, and another predicts from the top ones."""
 
 from dataclasses import replace
 
@@ -27,13 +27,19 @@ class SubgraphNetwork(nn.Module):
             self.spurious = nn.Sequential(_mlp(width, shape.outputs), nn.Linear(shape.outputs, shape.outputs))
 
     def edge_scores(self, graphs: GraphBatch, states: Tensor | None = None) -> Tensor:
-        """With a mean of 0 and a variance of 1 in each graph. Free scores grow until no gradient passes."""
+        """Return scores [edges], standardised to mean 0 and variance 1 within each graph.
+
+        Without standardisation the scores grow until the sigmoid passes no gradient.
+        """
         states = self.featuriser(graphs) if states is None else states
         ends = [states.index_select(0, end) for end in (graphs.src, graphs.dst)]
         return standardised(self.scorer(torch.cat(ends, dim=1))[:, 0], graphs.batch[graphs.dst])
 
     def forward(self, graphs: GraphBatch) -> Readout:
-        """The choice of edges has no gradient. The scorer learns since it also weighs their messages."""
+        """Predict from each graph's highest-scoring edges.
+
+        The selection has no gradient. The scorer learns because its scores also weight the messages.
+        """
         states = self.featuriser(graphs)
         scores = self.edge_scores(graphs, states)
         chosen = best_edges(scores, graphs.batch[graphs.dst], self.debias.ratio)
@@ -61,7 +67,10 @@ def standardised(scores: Tensor, graphs: Tensor) -> Tensor:
 
 
 def best_edges(scores: Tensor, graphs: Tensor, ratio: float) -> Tensor:
-    """Which edges are among the ceil(ratio * edges) highest of their graph. `graphs` ascends."""
+    """Return a mask [edges] of the ceil(ratio * edges) highest-scoring edges of each graph.
+
+    `graphs` [edges] holds each edge's graph, in ascending order.
+    """
     order = scores.detach().argsort(descending=True, stable=True)
     order, counts = order[graphs[order].argsort(stable=True)], graphs.bincount()
     ranks = torch.arange(len(order), device=order.device) - (counts.cumsum(0) - counts)[graphs]

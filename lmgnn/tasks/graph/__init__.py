@@ -1,1 +1,1 @@
-"""Labels on whole graphs."""
+"""Graph classification and regression."""

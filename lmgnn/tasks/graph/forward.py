@@ -1,4 +1,4 @@
-"""The forward pass over whole graphs, shared out among the workers."""
+"""The forward pass over whole graphs, distributed over the workers."""
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ def batch_of(worker: Worker, inputs: Inputs, x: ShardedArray, graphs: Array) -> 
 
 @torch.no_grad()
 def graph_outputs(worker: Worker, shard: range, state: GNNState, inputs: Inputs, x: ShardedArray) -> Array:
-    """These graphs' logits, or without the head, their pooled vectors."""
+    """Return the shard's logits [graphs, outputs], or its pooled vectors if `state` is headless."""
     return read_graphs(worker, worker.network(state), inputs, x, indices(shard), state.headless).cpu().numpy()
 
 

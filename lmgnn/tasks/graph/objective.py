@@ -1,4 +1,4 @@
-"""What the GNN phase trains on in a task on whole graphs."""
+"""The GNN phase's objective for graph-level tasks."""
 
 from collections.abc import Iterator
 
@@ -45,7 +45,10 @@ class GraphObjective(Objective):
         return task.score(worker.config.metric, worker.ranks.sum_(logits).cpu().numpy(), valid.labels)
 
     def _measure_statistics(self) -> None:
-        """BatchNorm's moving means lag behind the weights, which spoils predictions of similar graphs."""
+        """Recompute BatchNorm's running statistics on a fixed sample of training graphs.
+
+        Its moving averages lag behind the weights, which spoils predictions when the graphs are similar.
+        """
         if batch_norms(self.gnn):
             assert self.job.inputs.ptr is not None
             graphs = np.random.default_rng(0).permutation(self.job.labels.rows())

@@ -1,4 +1,4 @@
-"""`task=graph`."""
+"""The task class for `task=graph`."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ class GraphTask(Task):
         return predict_graphs(self.group, gnn, self.inputs, x)
 
     def arrays_to_save(self, model: Model) -> RunArrays:
-        """Keep each graph's vector and the features' scaling. New graphs need nothing else."""
+        """Return each graph's vector and the features' scaling. Predicting new graphs needs no other data."""
         vectors = self.predict(replace(model.gnn, headless=True), model.vectors)
         scalings = {name: array for name, array in self.data.arrays().items() if name.endswith("scaling")}
         return RunArrays(embedding_tables(self.data.graph_ids, vectors), scalings, {})

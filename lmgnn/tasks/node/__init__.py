@@ -1,1 +1,1 @@
-"""Labels on nodes."""
+"""Node classification and regression."""

@@ -1,4 +1,4 @@
-"""What the GNN phase trains on in a task on nodes."""
+"""The GNN phase's objective for node tasks."""
 
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -55,7 +55,7 @@ class NodeObjective(Objective):
         weights = labels.weights(batch)[mine].to(logits)
         if self.debiaser is None:
             yield losses @ weights
-        else:  # in place of the mean over the nodes with a label of their own
+        else:  # the debiased loss replaces the mean over the nodes with gold labels
             outputs = {
                 "logits": logits,
                 "hidden": self.train_loader.rows(self._hidden[0], batch[mine]) if self._hidden else logits,
@@ -87,7 +87,7 @@ class NodeObjective(Objective):
         return {"gnn.mean_vote_term": np.asarray(total / len(nodes), np.float32)}
 
     def _disagreement(self, consistency: Consistency, step: Step) -> Iterator[Tensor]:
-        """SCR's term: the mean over the confident nodes of a random batch outside the training set."""
+        """Yield SCR's loss: the mean over the confident nodes of a random batch outside the training set."""
         ranks, visible = self.worker.ranks, self.train_loader.visible
         count = self.job.features.num_rows if visible is None else len(visible)
         drawn = np.random.default_rng(step.key).choice(

@@ -1,4 +1,4 @@
-"""`task=node`."""
+"""The task class for `task=node`."""
 
 from lmgnn.artifacts.node_file import EMBEDDING, PASSED_ON, TIME, VOTES
 from lmgnn.artifacts.phase import Model

@@ -1,1 +1,1 @@
-"""Labels on edges, and link prediction."""
+"""Edge classification and regression, and link prediction."""

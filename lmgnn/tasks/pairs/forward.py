@@ -1,4 +1,4 @@
-"""The forward pass over pairs of nodes, shared out among the workers."""
+"""The forward pass over pairs of nodes, distributed over the workers."""
 
 from collections.abc import Callable, Mapping
 
@@ -15,7 +15,7 @@ from lmgnn.training.worker import GNNState, Worker
 def predict_pairs(
     group: Group, state: GNNState, pairs: Ref[Pairs], states: Callable[[int], ShardedArray]
 ) -> ShardedArray:
-    """Score the pairs. `states` gives the nodes' states in a period of `Pairs.periods`."""
+    """Return the logits [pairs, outputs]. `states` maps a period of `Pairs.periods` to its node states."""
     count = len(pairs.get().ends)
     by_period = {period: states(period) for period in np.unique(pairs.get().periods_of(np.arange(count)))}
     return ShardedArray(list(group.map(_score_pairs, row_shards(count), state, pairs, by_period)), count)

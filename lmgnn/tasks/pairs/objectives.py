@@ -1,4 +1,4 @@
-"""What the two phases train on in an edge or link task."""
+"""The objectives of the GNN phase and the encoder phase for edge and link tasks."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -57,14 +57,14 @@ class PairObjective(Objective):
 
 
 class ThroughPairs(ThroughNeighbourhoods):
-    """`joint`: the GNN and its head for pairs, on the sampled neighbourhoods of both ends."""
+    """The `joint` objective for pairs: the GNN and its pair head, on both ends' sampled neighbourhoods."""
 
     def __init__(self, worker: Worker, job: EncoderJob) -> None:
         super().__init__(worker, job)
         self.supervision = supervision(worker.config, job.inputs, job.labels)
 
     def batches(self, random: np.random.Generator) -> list[Array]:
-        """No more examples than there are nodes, since each has several texts to encode."""
+        """Return an epoch of about one example per node at most, since each has several texts to encode."""
         batches = self.supervision.epoch(random, self.config.batch_size)
         most = -(-self.supervision.graph.num_nodes // self.config.batch_size)
         return [batches[i] for i in np.sort(random.permutation(len(batches))[:most])]
@@ -78,14 +78,14 @@ class ThroughPairs(ThroughNeighbourhoods):
             yield piece.loss(self.head, self.logits(np.unique(piece.ends), step.key), self.job.labels)
 
     def follow(self, batch: Array) -> None:
-        """Sample from the graph that may pass messages for this batch."""
+        """Point the sampler at the message-passing graph of `batch`."""
         graph = self.supervision.messages(batch)
         if graph is not self.sampler.graph:
             self.sampler = Sampler(graph, self.worker.device)
 
 
 class ThroughPairsWithoutEdges(ThroughPairs):
-    """`finetune`: the same GNN and head, without message passing."""
+    """The `finetune` objective for pairs: the GNN and its pair head, without message passing."""
 
     predictor = "gnn_alone"
 

@@ -1,4 +1,4 @@
-"""The pairs of nodes that a step learns from, and the graph that may pass messages meanwhile."""
+"""The supervision pairs of a training step, and the graph that passes messages during that step."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from lmgnn.training.worker import Inputs
 
 @dataclass(frozen=True)
 class PairBatch:
-    """Each example is a labelled edge, or a link followed by its negatives."""
+    """A batch of examples, each of which is a labelled edge, or a link followed by its negatives."""
 
     ends: Array  # [examples, pairs, 2]
     targets: Tensor  # [examples, pairs, outputs]
@@ -31,7 +31,7 @@ class PairBatch:
         return PairBatch(self.ends[examples], self.targets[examples], self.weights, features)
 
     def loss(self, gnn: Backbone, states: Tensor, labels: Labels) -> Tensor:
-        """`states` are those of `np.unique(ends)`."""
+        """Return the weighted sum of the losses, given `states` [nodes, width] of `np.unique(self.ends)`."""
         places = np.unique(self.ends, return_inverse=True)[1].reshape(self.ends.shape)
         logits = pair_logits(gnn, states, places, self.features)
         losses = labels.task.losses(logits.flatten(0, 1), self.targets.flatten(0, 1).to(logits))
@@ -39,13 +39,18 @@ class PairBatch:
 
 
 def pair_logits(gnn: Backbone, states: Tensor, places: Array, features: Array | None) -> Tensor:
-    """`places` [..., 2] are rows of `states`."""
+    """Return the logits [..., outputs] of the pairs `places` [..., 2], which index the rows of `states`."""
     ends = states.index_select(0, torch.tensor(places.ravel(), device=states.device))
     u, v = ends.view(*places.shape, states.shape[1]).unbind(-2)
     return gnn.pair_head(u, v, None if features is None else torch.tensor(features).to(states))
 
 
 class Supervision(ABC):
+    """A source of training pairs.
+
+    `epoch` returns the global batches, `take` a batch's pairs, and `messages` its message-passing graph.
+    """
+
     def __init__(self, config: Config, inputs: Inputs, labels: Labels) -> None:
         self.config, self.inputs, self.labels = config, inputs, labels
         self.graph = inputs.graph_for("train").get()
@@ -61,9 +66,10 @@ class Supervision(ABC):
 
 
 class LabelledEdges(Supervision):
-    """That an edge exists is known, so it passes messages. Its label does not.
+    """Supervision by edge labels.
 
-    Under a split by time, a batch stays within one period, whose graph has only the earlier edges.
+    A labelled edge is known to exist, so it passes messages, but its label is not an input. Under a split by
+    time, a batch stays within one period, whose graph has only the earlier edges.
     """
 
     def __init__(self, config: Config, inputs: Inputs, labels: Labels) -> None:
@@ -87,9 +93,10 @@ class LabelledEdges(Supervision):
 
 
 class Links(Supervision):
-    """Each epoch deals the linked pairs into folds. While one is predicted, only the others pass messages.
+    """Supervision for link prediction.
 
-    A batch has a row for each pair: its number, the epoch's deal, and the fold.
+    Each epoch splits the linked pairs into random folds. While one fold is predicted, only the others pass
+    messages. A batch is [pairs, 3]: the pair's index, the seed of the epoch's split, and the fold.
     """
 
     def __init__(self, config: Config, inputs: Inputs, labels: Labels) -> None:
@@ -118,7 +125,10 @@ class Links(Supervision):
         ]
 
     def take(self, batch: Array, key: int) -> PairBatch:
-        """Negatives avoid the training edges. To avoid held-out ones too would give those away."""
+        """Return the batch's links, each with its sampled negatives.
+
+        Negatives avoid only the training edges. Avoiding held-out edges too would leak them.
+        """
         random, count, links = np.random.default_rng(key), self.config.link.negatives, self.ends[batch[:, 0]]
         turned = self.both_ways[batch[:, 0]] & (random.random(len(links)) < 0.5)
         links[turned] = links[turned, ::-1]

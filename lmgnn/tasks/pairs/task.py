@@ -1,4 +1,4 @@
-"""`task=edge` and `task=link`."""
+"""The task classes for `task=edge` and `task=link`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -67,7 +67,7 @@ class LinkTask(EdgeTask):
         return replace(super().shape(inputs), symmetric=not self.config.data.directed)
 
     def arrays_to_save(self, model: Model) -> RunArrays:
-        """Add each node's state, against which new links are suggested."""
+        """Return the arrays of an edge task, plus each node's state for suggesting new links."""
         if model.predictor == "gnn":
             states = forward.of_nodes(self.group, model.gnn, self.inputs.graph, model.vectors)
         else:
