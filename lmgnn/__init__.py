@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-# Torch reads this at its first allocation. Huge pages spare a CPU most of the page faults of large tensors.
+# Torch reads this at its first allocation. On a CPU, huge pages avoid most page faults of large tensors.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __all__ = [
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """They import torch, which the command line's help and its config errors should not wait for."""
+        """Import a public name on first use, so that CLI help and config errors do not wait for torch."""
         if name not in __all__:
             raise AttributeError(f"module 'lmgnn' has no attribute {name!r}")
         return getattr(import_module("lmgnn.api"), name)

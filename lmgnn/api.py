@@ -1,4 +1,4 @@
-"""What `import lmgnn` offers. docs/python.md describes it."""
+"""The public Python API: `train`, `load` and the classes for custom backbones. See docs/python.md."""
 
 from collections.abc import Sequence
 from inspect import isabstract
@@ -44,10 +44,33 @@ def train(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train as `lmgnn train` does, and return the run.
+    """Train a model as `lmgnn train` does, or resume the unfinished run in the output folder.
 
-    `config` is a YAML file or a recipe's name, and `settings` go over it: `gnn={"name": "gcn"}`. The data is
-    the config's, or tables of `nodes`, `edges` and `graphs`, or a PyG `graph` with its `texts`.
+    The data comes from the config, from the tables `nodes`, `edges` and `graphs`, or from a PyG `graph`. A
+    table is a path or a list of paths, a pandas or Polars frame, an Arrow table, a dict of columns or a list
+    of dicts. Data that is passed here replaces all of the config's tables.
+
+    Args:
+        config: A YAML file or the name of a recipe. Without it, the default settings apply.
+        nodes: The node table: by default the columns `id`, `text` and `label`. `data={...}` names others.
+        edges: The edge table: by default the columns `src` and `dst`. An in-memory table without `nodes`
+            implies link prediction, unless `data.targets` is set.
+        graphs: A table with a row for each graph, for `task=graph`. Without `nodes`, it holds molecules as
+            SMILES.
+        graph: A PyG `Data`, in place of the tables. A list or dataset of `Data` is a task on whole graphs.
+        texts: One text for each node of `graph`. Without texts, there is no encoder and the GNN reads
+            `graph.x`.
+        backbone: A subclass of `LayeredBackbone` or `HopBackbone`, to use in place of a built-in GNN.
+        quiet: Whether to hide the progress log.
+        **settings: Any setting of docs/configuration.md, which overrides the config. Pass a section as a
+            dict: `gnn={"name": "gcn"}`. `output` is the run folder, by default under `runs/`, and `workers=0`
+            trains in this process, without Ray.
+
+    Returns:
+        The finished run, loaded from its folder.
+
+    Raises:
+        UserError: If a setting or the data is invalid, or the output folder is taken.
     """
     values = {key: fspath(each) if isinstance(each, PathLike) else each for key, each in flatten(settings)}
     given = {"data.nodes": nodes, "data.edges": edges, "data.graphs": graphs, "graph": graph, "texts": texts}
@@ -72,14 +95,26 @@ def train(
 
 
 def load(run: str | PathLike[str], backbone: type[Backbone] | None = None) -> Run:
-    """A run folder, local or in a bucket. One that was trained with a `backbone` needs that class again."""
+    """Load a finished run for prediction. No code from its folder is executed.
+
+    Args:
+        run: The run folder or just its `model` folder, as a local path or a bucket URL.
+        backbone: The custom backbone class that the run was trained with, if any. A run folder stores no
+            code, so the class must be passed again.
+
+    Returns:
+        The run, with its model and any encoder loaded.
+
+    Raises:
+        UserError: If the folder holds no finished run, a file is damaged, or `backbone` does not match.
+    """
     return Run(parse_path(run), backbone and _checked(backbone))
 
 
 def _implied(
     nodes: Frame | None, graphs: Frame | None, graph: Any, texts: Sequence[str] | None, given: Settings
 ) -> Settings:
-    """The settings that follow from the form of the data."""
+    """Return the settings that the form of the data implies, such as `task=graph` for a list of `Data`."""
     if graphs is not None:
         return {"task": "graph"} | ({"data.smiles": "smiles"} if nodes is None else {})
     if graph is None and nodes is None:  # edges alone

@@ -1,4 +1,4 @@
-"""What an unfinished run has done, so that it can go on. docs/failures.md describes the files."""
+"""The checkpoint from which an unfinished run resumes. docs/failures.md describes its files."""
 
 import re
 from collections.abc import Callable
@@ -11,13 +11,13 @@ from lmgnn.io.paths import remove, wrap_io_errors
 from lmgnn.io.tensor_store import Record, TensorStore
 from lmgnn.training.state import Epoch, LogEntry, TrainerSnapshot, TrainerState
 
-IDENTITY = ("run", "run-copy")  # without it, all else would be worthless
-STEPS_KEPT = 2  # the one before stands in for a damaged one
+IDENTITY = ("run", "run-copy")  # saved twice, since the checkpoint is useless without it
+STEPS_KEPT = 2  # the previous step is the fallback if the latest is damaged
 
 
 @dataclass(frozen=True)
 class Checkpoint(TensorStore):
-    """Every item of work is named `phase<number>-...`."""
+    """A store of a run's identity and its work so far. Each record of work is named `phase<number>-...`."""
 
     overwrite: bool = False
     confirm_lock: Callable[[], None] = lambda: None
@@ -30,6 +30,7 @@ class Checkpoint(TensorStore):
         return bool(set(self.names()) - set(IDENTITY))
 
     def identity(self) -> Settings:
+        """Return the settings and digests that identify the run, or {} if neither copy can be read."""
         for name in IDENTITY:
             with suppress(UserError):
                 if item := self.load(name):
@@ -37,7 +38,11 @@ class Checkpoint(TensorStore):
         return {}
 
     def expect(self, facts: Settings) -> None:
-        """Note these facts about the run. Work that was done under others is never used."""
+        """Add `facts` to the run's identity.
+
+        Work that was saved under different facts is never used: it is deleted with `overwrite`, and otherwise
+        raises `UserError`.
+        """
         earlier = self.identity()
         changed = differences(earlier, facts)
         if changed or not earlier:
@@ -52,6 +57,7 @@ class Checkpoint(TensorStore):
                 self.save(name, Record({}, earlier | facts))
 
     def progress(self, phase: int) -> TrainerSnapshot | None:
+        """Return the latest trainer snapshot of `phase`, or None."""
         steps = self._steps(phase)
         if not steps or not (item := self.load(steps[-1])):
             return None
@@ -60,7 +66,11 @@ class Checkpoint(TensorStore):
         return TrainerSnapshot(TrainerState(**item.facts | {"history": history, "trace": trace}), item.arrays)
 
     def save_progress(self, phase: int, progress: TrainerSnapshot) -> None:
-        """What was made from earlier weights of this phase goes first, in case a user deleted their file."""
+        """Save a trainer snapshot of `phase`, and delete the old ones.
+
+        Results of this phase's earlier weights, and all later phases, are deleted first. They can exist if a
+        user deleted the file of those weights.
+        """
         position = progress.position
         self._forget(after=phase - 1, spare=self._steps(phase))
         self.save(f"phase{phase}-step{position.step:010}", Record(progress.arrays, asdict(position)))
@@ -68,7 +78,7 @@ class Checkpoint(TensorStore):
             self.discard(name)
 
     def seconds(self, phase: int, measured: float) -> float:
-        """How long the phase took when it first finished, which is `measured` if that is now."""
+        """Return the phase's duration when it first finished. If that is now, save and return `measured`."""
         name = f"phase{phase}-seconds"
         if item := self.find(name):
             return float(item.facts)
@@ -83,6 +93,7 @@ class Checkpoint(TensorStore):
         return [name for name in self.names() if name.startswith(f"phase{phase}-step")]
 
     def _forget(self, after: int, spare: list[str] | None = None) -> None:
+        """Delete the records of all phases numbered above `after`, except those named in `spare`."""
         self.confirm_lock()
         for name in self.names():
             if (

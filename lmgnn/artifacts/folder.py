@@ -1,4 +1,4 @@
-"""Claiming a run folder, so that no run is overwritten silently and none is left half written."""
+"""Locking and writing of a run folder, so that no run is overwritten silently or left half written."""
 
 import os
 from collections.abc import Iterator
@@ -15,14 +15,16 @@ from lmgnn.io.tensor_store import KEPT, Record
 
 CHECKPOINT, TENSORBOARD, REPORT = "checkpoint.lmgnn", "tensorboard.lmgnn", "report.html"
 PARTIAL = ".lmgnn-partial"  # a run that is being written
-READY = ".lmgnn-ready"  # a whole run that is taking another's place; meanwhile it is the one to read
+READY = ".lmgnn-ready"  # a complete run that is being moved into place; readers use it until then
 LAST = "metrics.json"  # a folder that has it is complete
 RUN_FILES = {"config.yaml", "predictions.parquet", "embeddings.parquet", "model", REPORT, LAST}
-SAVING = "saving"  # in the checkpoint, once the run's files have begun to move in
+SAVING = "saving"  # a record in the checkpoint: the run's files have begun to move into place
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """An output folder that this process has locked, and its checkpoint."""
+
     output: AnyPath
     checkpoint: Checkpoint
 
@@ -30,7 +32,7 @@ class RunFolder:
     def writing(self) -> Iterator[Path]:
         """Yield a local folder. If the block succeeds, its contents replace the checkpoint and any old run.
 
-        Wherever this is cut short, `run_files` finds a whole run: the old one or the new one.
+        If a replacement is interrupted at any point, `run_files` finds a complete run: the old or the new.
         """
         with wrap_io_errors("write", self.output, KEPT), self._aside() as aside:
             yield aside
@@ -65,6 +67,7 @@ class RunFolder:
 
 @contextmanager
 def claim_folder(output: AnyPath, overwrite: bool) -> Iterator[RunFolder]:
+    """Lock `output` and yield it. Raise `UserError` if it holds other files, or a run without `overwrite`."""
     output = output.absolute() if isinstance(output, Path) else output
     with lock(output) as confirm:
         checkpoint = Checkpoint(output / CHECKPOINT, overwrite, confirm)
@@ -100,7 +103,7 @@ def _finish_replacing(output: AnyPath) -> None:
 
 
 def _install(source: AnyPath, target: AnyPath) -> None:
-    """Replace the run in `target` by a copy of that in `source`. Files of the two never stand together."""
+    """Replace the run in `target` by a copy of the one in `source`. The two runs' files are never mixed."""
     for name in (LAST, *RUN_FILES):
         remove(target / name)
     for name in sorted(names_in(source), key=lambda name: name == LAST):
@@ -108,7 +111,7 @@ def _install(source: AnyPath, target: AnyPath) -> None:
 
 
 def _flush(folder: Path) -> None:
-    """Put the files on the disk before the run that they replace is deleted."""
+    """Sync the files to disk, so that they are durable before the run that they replace is deleted."""
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb") as file:
             os.fsync(file.fileno())

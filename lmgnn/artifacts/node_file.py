@@ -1,4 +1,4 @@
-"""model/nodes.arrow: what a saved model knows of each node. It is read in place, a few rows at a time."""
+"""model/nodes.arrow: a saved model's per-node arrays. It is memory-mapped, and read a few rows at a time."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -18,11 +18,12 @@ VOTES, PASSED_ON, STATE, TIME = "votes", "votes passed on", "state", "time"
 
 
 def mass_of(shares: str) -> str:
+    """Return the name of the column with the total weight by which the column `shares` was normalised."""
     return f"mass of {shares}"
 
 
 def text_digests(texts: pa.Array) -> Array:
-    """[texts, 1]: 64 bits of each, by which a text is known again."""
+    """Return a 64-bit hash of each text [texts, 1], which tells later whether a node's text has changed."""
     digests = (blake2b(text, digest_size=8).digest() for text in texts.cast(pa.large_binary()).to_pylist())
     return np.frombuffer(b"".join(digests), "<u8")[:, None]
 
@@ -30,7 +31,7 @@ def text_digests(texts: pa.Array) -> Array:
 def write_nodes(
     path: Path, ids: pa.Array, texts: pa.Array | None, columns: Mapping[str, ShardedArray]
 ) -> None:
-    """One shard at a time, so that the driver never holds a whole table."""
+    """Write nodes.arrow one shard at a time, so that the driver never holds the whole table."""
 
     def batch(number: int, shard: range) -> pa.RecordBatch:
         arrays = {name: rows.shards[number].get() for name, rows in columns.items()}
@@ -48,7 +49,7 @@ def write_nodes(
 
 
 class SavedArray(ShardedArray):
-    """In the shards that the file has."""
+    """A `ShardedArray` whose shards are the file's record batches, whatever their sizes."""
 
     @cached_property
     def _starts(self) -> Array:
@@ -66,14 +67,14 @@ class NodeFile:
         }
 
     def find(self, ids: pa.Array) -> Array:
-        """The number of each id, or -1. Only the few that are asked for are hashed."""
+        """Return the node number of each id, or -1. Only the given ids are hashed, not all of the file's."""
         ids = ids.cast(TEXT)
         numbers = np.flatnonzero(pc.is_in(self._ids_as_text, ids))
         places = pc.index_in(ids, self._ids_as_text.take(numbers)).fill_null(-1)
         return np.append(numbers, -1)[np.asarray(places)]
 
     def take(self, column: str, nodes: Array) -> Array:
-        """Zeros for the nodes that the file does not have."""
+        """Return the rows of `column` for `nodes`, with zeros for nodes that the file does not have."""
         rows = self.columns[column].take(np.minimum(nodes, len(self.ids) - 1))
         rows[nodes >= len(self.ids)] = 0
         return rows

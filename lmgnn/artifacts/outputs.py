@@ -1,4 +1,4 @@
-"""Where a command's runs go, so that the same command finds them again."""
+"""The choice of a command's output folders, such that the same command finds its runs again."""
 
 from contextlib import suppress
 from itertools import count
@@ -17,12 +17,16 @@ UPLOAD = "working_dir_files"  # Ray runs a job in a copy under this name, and de
 
 
 def resolve_output(output: AnyPath) -> AnyPath:
-    """In a Ray job, a relative path starts from the home folder."""
+    """Return `output`, relative to the home folder in a Ray job, whose working directory is temporary."""
     return Path.home() / output if isinstance(output, Path) and UPLOAD in Path.cwd().parts else output
 
 
 def with_output(config: Config, name: str, seeds: int | None) -> Config:
-    """By default the first of `runs/NAME`, `runs/NAME-2`, ... that is free, or has this run unfinished."""
+    """Return `config` with its output and cache paths resolved.
+
+    The default output is the first of `runs/NAME`, `runs/NAME-2`, ... that is free or holds this same run
+    unfinished. `seeds` is the number of seeds, or None for a single run.
+    """
     config = config.model_copy(update={"cache": resolve_output(config.cache)}) if config.cache else config
     if "output" in config.model_fields_set:
         return _into(config, config.output)
@@ -31,6 +35,7 @@ def with_output(config: Config, name: str, seeds: int | None) -> Config:
 
 
 def seed_runs(config: Config, seeds: int) -> list[Config]:
+    """Return a config for each of `seeds` seeds from `config.seed` on, with its output in `seed-N`."""
     updates = (
         {"seed": s, "output": config.output / f"seed-{s}"} for s in range(config.seed, config.seed + seeds)
     )
@@ -38,7 +43,7 @@ def seed_runs(config: Config, seeds: int) -> list[Config]:
 
 
 def was_started(config: Config) -> bool:
-    """Whether `output` holds a run with these settings, finished or not."""
+    """Return whether `config.output` holds a run with these settings, finished or not."""
     earlier = stored_settings(config.output)
     return bool(earlier) and not differences(
         earlier, identity_settings(as_begun(config, earlier).model_dump(mode="json"))
@@ -46,7 +51,7 @@ def was_started(config: Config) -> bool:
 
 
 def as_begun(config: Config, earlier: Settings) -> Config:
-    """Return `config` in the format of an `earlier` run, so that it goes on with that run's defaults."""
+    """Return `config` in the format of an `earlier` run, so that the run resumes with its own defaults."""
     if earlier.get("format", config.format) >= config.format:
         return config
     given = config.model_dump(exclude_unset=True)
@@ -54,7 +59,7 @@ def as_begun(config: Config, earlier: Settings) -> Config:
 
 
 def stored_settings(output: AnyPath) -> Settings:
-    """Return the decisive settings of the run in `output`, finished or not, or none."""
+    """Return the identity settings of the run in `output`, finished or not, or {} if there is no run."""
     with suppress(UserError):
         return read_run(output)[0] if is_finished(output) else Checkpoint(output / CHECKPOINT).identity()
     return {}

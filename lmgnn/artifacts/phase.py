@@ -1,4 +1,4 @@
-"""What a phase leaves behind: a model that predicts every node, and its score."""
+"""The result of a phase: a model, its logits for every example, and its record in metrics.json."""
 
 from dataclasses import dataclass
 
@@ -16,20 +16,22 @@ BINS = 30
 
 @dataclass(frozen=True)
 class Blend:
-    first: EnsembleWeights  # it gives the predictions that are spread
-    second: EnsembleWeights  # and this, the result
+    """The fitted blend: two weighted ensembles, with label propagation between them."""
+
+    first: EnsembleWeights  # of the ensemble whose predictions are propagated
+    second: EnsembleWeights  # of the ensemble that gives the result
     weights: Weights  # of the linear models
-    smoothed: dict[str, ShardedArray]  # what new nodes are smoothed from, by its column in nodes.arrow
+    smoothed: dict[str, ShardedArray]  # what propagation to new nodes needs, by column of nodes.arrow
 
 
 @dataclass(frozen=True)
 class Model:
     vectors: ShardedArray  # the embeddings that `encoder` gives
     gnn: GNNState
-    encoder: Ref[Weights] | None = None  # None while it is as pretrained
+    encoder: Ref[Weights] | None = None  # None until the encoder is tuned
     head: Ref[Weights] | None = None
     predictor: Predictor = "gnn"
-    blend: Blend | None = None  # of that predictor with others
+    blend: Blend | None = None  # of `predictor` with the baselines
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A run's `model` folder, read back. Its files hold numbers and settings, and name no code."""
+"""Loading of a run's `model` folder. Its files hold only numbers and settings, and name no code to run."""
 
 import json
 from dataclasses import dataclass, fields
@@ -41,7 +41,9 @@ ONLY_IN_TRAINING = {
 
 @dataclass(frozen=True)
 class SavedModel:
-    config: Config  # of the model and of its inputs' columns; any encoder is the folder's own
+    """The settings, weights and classes that a `model` folder holds."""
+
+    config: Config  # the model's settings and input columns; `encoder.name` points into the folder
     predictor: Predictor
     shape: Shape
     weights: dict[str, Weights]  # of the `gnn`, the `head` and the `blend`, where there is one
@@ -51,6 +53,7 @@ class SavedModel:
 
     @staticmethod
     def read(folder: Path, backbone: type[Backbone] | None) -> "SavedModel":
+        """Verify and load `folder`. Return a `NodeModel`, unless the task is on whole graphs."""
         try:
             return _read(folder, backbone)
         except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
@@ -59,12 +62,12 @@ class SavedModel:
 
 @dataclass(frozen=True)
 class NodeModel(SavedModel):
-    """With its training graph, which a model of whole graphs does not keep."""
+    """A saved model with its training graph, for tasks on nodes, edges or links."""
 
     graph: Graph
     nodes: NodeFile
     ensembles: dict[str, EnsembleWeights] | None  # the blend's `first` and `second`
-    known: Examples | None  # in a task on nodes
+    known: Examples | None  # the training nodes and their labels, in a task on nodes
 
     @property
     def sides(self) -> Array | None:
@@ -118,7 +121,7 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
 
 
 def _mapped(path: Path) -> Weights:
-    """Only torch's reader leaves the arrays in the file until they are used."""
+    """Memory-map a safetensors file. Only the torch reader leaves the arrays on disk until they are used."""
     return {name: tensor.numpy() for name, tensor in load_file(path).items()}
 
 

@@ -1,4 +1,4 @@
-"""Scores over seeds, as OGB's leaderboard wants them: the mean and the unbiased standard deviation."""
+"""Scores over seeds as OGB's leaderboard reports them: the mean and the unbiased standard deviation."""
 
 import json
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from lmgnn.io.paths import AnyPath
 
 
 def summarize(runs: Sequence[AnyPath]) -> str:
+    """Return the mean and standard deviation of the runs' scores, as text. Only their seeds may differ."""
     configs, metrics = zip(*map(read_run, runs), strict=True)
     for run, config in zip(runs, configs, strict=True):
         if differing := [key for key in differences(configs[0], config) if key != "seed"]:
@@ -32,7 +33,7 @@ def summarize(runs: Sequence[AnyPath]) -> str:
 
 
 def read_run(run: AnyPath) -> tuple[Settings, dict[str, Any]]:
-    """The decisive settings, with the digests of the data and the encoder among them, and the metrics."""
+    """Return a finished run's identity settings, with its data and encoder digests, and its metrics."""
     try:
         settings = identity_settings(yaml.safe_load((run_files(run) / "config.yaml").read_bytes()))
         metrics = json.loads((run_files(run) / "metrics.json").read_bytes())

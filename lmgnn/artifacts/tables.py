@@ -1,4 +1,4 @@
-"""Predictions and embeddings as tables, and those as files."""
+"""Arrow tables of predictions and embeddings, and writers for the output formats."""
 
 import json
 from collections.abc import Iterator
@@ -19,11 +19,14 @@ from lmgnn.io.tables.table import TEXT
 from lmgnn.nn.backbones.base import Shape
 
 FORMATS = (".parquet", ".csv", ".tsv", ".jsonl")
-FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r\n])"  # how one starts, to a spreadsheet
+FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r\n])"  # the start of a spreadsheet formula
 
 
 def predicted(task: TargetType, classes: pa.Array, logits: Array) -> dict[str, pa.Array]:
-    """The column `prediction`; for classes also `scores` and, with one class each, `score`."""
+    """Return the output columns for `logits` [examples, outputs].
+
+    There is always `prediction`. Classification adds `scores`, and with one class per example also `score`.
+    """
     if isinstance(task, Regression):
         numbers = list(task.in_units(logits).T)
         return {
@@ -41,13 +44,18 @@ def predicted(task: TargetType, classes: pa.Array, logits: Array) -> dict[str, p
 
 
 def linked(logits: Array) -> dict[str, Array]:
+    """Return the columns `prediction` and `score` for the link logits [pairs, 1]."""
     return {"prediction": logits[:, 0] > 0, "score": torch.tensor(logits[:, 0]).double().sigmoid().numpy()}
 
 
 def embedding_tables(
     ids: pa.Array, vectors: ShardedArray, inputs_of: Shape | None = None
 ) -> Iterator[pa.Table]:
-    """Yield a table for each shard. A GNN's inputs lose their gain, and so equal the encoder's output."""
+    """Yield a table of `id` and `embedding` for each shard of `vectors`.
+
+    If `vectors` are the inputs of a GNN of shape `inputs_of`, their gain is divided out, so that they equal
+    the encoder's output.
+    """
     start = 0
     for shard in vectors:
         rows = shard.astype(np.float32)
@@ -58,7 +66,7 @@ def embedding_tables(
 
 
 def as_lists(array: Array) -> pa.Array:
-    """One flat list for each row."""
+    """Convert `array` [rows, ...] to an Arrow array with one flat, fixed-size list for each row."""
     return pa.FixedSizeListArray.from_arrays(array.ravel(), array[0].size)
 
 
@@ -68,7 +76,7 @@ def check_format(place: AnyPath) -> None:
 
 
 def write_table(table: pa.Table, place: AnyPath, label_separator: str = ";") -> list[str]:
-    """In the format that the name ends in. Returns notes for the user."""
+    """Write `table` in the format that the path's extension names. Return notes for the user."""
     check_format(place)
     with wrap_io_errors("write", place), writing_whole(place) as aside:
         match place.suffix.lower():
@@ -95,7 +103,10 @@ def _write_lines(table: pa.Table, path: Path) -> None:
 
 
 def _for_spreadsheets(table: pa.Table, label_separator: str) -> tuple[pa.Table, int]:
-    """One value in each cell, and none that is a formula. No name of the user's starts a header."""
+    """Flatten `table` to one value per cell, and escape formulas. Return it and the number of escaped cells.
+
+    Headers need no escaping, since none starts with a name from the user's data.
+    """
     columns, guarded, table = dict[str, pa.ChunkedArray](), 0, table.flatten()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_fixed_size_list(column.type):

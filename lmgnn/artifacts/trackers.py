@@ -1,4 +1,4 @@
-"""Sending a run's curves and scores to TensorBoard and to Weights & Biases."""
+"""Experiment trackers, which send a run's curves and scores to TensorBoard and Weights & Biases."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath, remove, wrap_io_errors, write_whole
 from lmgnn.training.state import TrainerState
 
-Point = tuple[str, int, dict[str, float]]  # a group of curves, a place on their axis, and their values there
+Point = tuple[str, int, dict[str, float]]  # a group of curves, a step or epoch, and each curve's value there
 
 
 class Tracker(ABC):
@@ -25,12 +25,13 @@ class Tracker(ABC):
     def _send(self, points: list[Point]) -> None: ...
 
     def follow(self, phase: str, position: TrainerState) -> None:
-        """Hear of a phase at each checkpoint. A resumed run sends its earlier points again."""
+        """Send a phase's new points, at each checkpoint. A resumed run sends its earlier points again."""
         if points := [point for point in _curves(phase, position) if point[:2] not in self._sent]:
             self._send(points)
             self._sent |= {point[:2] for point in points}
 
     def finish(self, metrics: dict[str, Any]) -> None:
+        """Send the final scores of the run and of its baselines."""
         scores = {"result": metrics} | metrics["baselines"]
         self._send(
             [
@@ -41,7 +42,7 @@ class Tracker(ABC):
 
 
 class TensorBoard(Tracker):
-    """Each sending is a file of its own, since an object in a bucket cannot grow."""
+    """A tracker that writes a new event file for each batch of points, since bucket objects cannot grow."""
 
     def __init__(self, folder: AnyPath) -> None:
         super().__init__()
@@ -56,7 +57,7 @@ class TensorBoard(Tracker):
                     for name, value in values.items():
                         writer.add_scalar(f"{group}/{name}", value, place)
             if not self.files:
-                remove(self.folder)  # of an earlier start
+                remove(self.folder)  # the events of an earlier start
             (events,) = Path(aside).iterdir()
             write_whole(self.folder / f"events.out.tfevents.{self.files:06}", events.read_bytes())
         self.files += 1
@@ -83,6 +84,7 @@ def check_trackers(config: Config) -> None:
 
 @contextmanager
 def trackers(config: Config) -> Iterator[list[Tracker]]:
+    """Start the trackers that `config` names, and yield them."""
     check_trackers(config)
     started: list[Tracker] = []
     with ExitStack() as stack:
@@ -97,7 +99,7 @@ def trackers(config: Config) -> Iterator[list[Tracker]]:
 
 
 def _wandb_run(config: Config) -> Any:
-    """It gets the settings and the numbers. The console stays here, since a message may quote the data."""
+    """Start a W&B run that gets the settings and the numbers, but not the console, which may quote data."""
     import wandb
 
     settings = wandb.Settings(console="off", disable_git=True, save_code=False, x_disable_meta=True)

@@ -48,7 +48,10 @@ def write_run(
     arrays: RunArrays,
     metrics: dict[str, Any],
 ) -> None:
-    """Write every file but the report. `encoder_files` holds the bytes of each, and is empty without one."""
+    """Write every file of a run but the report.
+
+    `encoder_files` maps the name of each of the encoder's files to its bytes. It is empty without an encoder.
+    """
     settings = config.model_dump(mode="json", exclude={"overwrite", "cache"})
     (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     _write_parquet(folder / "predictions.parquet", predictions)
@@ -85,13 +88,13 @@ def _write_model(folder: Path, config: Config, data: Dataset, model: Model, arra
     blend = model.blend and {"first": model.blend.first, "second": model.blend.second}
     description = {"format": FORMAT, **form, "blend": blend, **settings}
     (folder / "model.json").write_text(json.dumps(description, indent=2) + "\n")
-    for file in folder.glob("*.safetensors"):  # which that library makes private, whatever the umask
+    for file in folder.glob("*.safetensors"):  # safetensors makes them private, whatever the umask
         shutil.copymode(folder / "model.json", file)
     write_checksums(folder)
 
 
 def _write_parquet(path: Path, shards: Iterator[pa.Table]) -> None:
-    """One shard at a time, so that the driver never holds a whole table."""
+    """Write a Parquet file one shard at a time, so that the driver never holds the whole table."""
     first = next(shards)
     with parquet.ParquetWriter(
         path, first.schema, use_dictionary=["prediction", "split"], write_page_checksum=True

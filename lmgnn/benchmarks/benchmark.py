@@ -1,4 +1,7 @@
-"""Time lmgnn beside its peers: the same inputs and threads, warmed up, in turns, with outputs that agree."""
+"""The harness that times lmgnn against its peers.
+
+All runners get the same inputs and threads, are warmed up and are timed in turns. Their outputs must agree.
+"""
 
 import json
 import os
@@ -25,11 +28,13 @@ OURS = "lmgnn"
 
 @dataclass(frozen=True)
 class Benchmark:
+    """One piece of work, and the runners that are timed on it."""
+
     title: str
     inputs: dict[str, Any]  # arrays, and what JSON can hold
     functions: Mapping[str, str]  # each runner's, as `script:function`; ours comes first
     tolerances: Mapping[str, float]  # of each output: its distance from ours, relative to ours
-    repeats: int = 5  # with none, the time is that of the whole process
+    repeats: int = 5  # with 0, the time is that of the whole process
     flops: float = 0  # the least arithmetic in matrix products that the work needs
     traffic: float = 0  # the least bytes that it must read and write
     weighs_memory: bool = False
@@ -73,7 +78,7 @@ class _Process:
 
 
 def everyone(function: str, *peers: str) -> dict[str, str]:
-    """`Benchmark.functions`, where ours and each peer's have the same name."""
+    """Return `Benchmark.functions` for a function that has the same name in our script and each peer's."""
     return {OURS: f"ours:{function}"} | {peer: f"with_{peer.replace('-', '_')}:{function}" for peer in peers}
 
 
@@ -82,7 +87,10 @@ def is_peer(key: str) -> bool:
 
 
 def run_benchmark(benchmark: Benchmark, pythons: Sequence[str], say: Callable[[str], None]) -> Outcome:
-    """Each peer runs under every one of `pythons` that has it, and under this one. Its fastest counts."""
+    """Time every runner of `benchmark`, after checking that its outputs agree with ours.
+
+    Each peer runs under this interpreter and under each of `pythons` that has it. Its fastest result counts.
+    """
     entrants: list[tuple[str, _Process, Result]] = []
     reference: dict[str, Any] = {}
     missing: dict[str, set[str]] = {}

@@ -13,7 +13,7 @@ from lmgnn.nn.encoders.packing import Windows
 
 # A sample has about as much arithmetic as this many tokens have in a model of this many weights.
 WORK = {"cpu": 40_000 * 10e6, "cuda": 2_000_000 * 85e6}
-# All that these benchmarks take from a recipe, beside its data.
+# The only encoder settings that these benchmarks take from a recipe.
 SETTINGS = ["name", "max_length", "precision", "lr", "batch_size", "warmup", "weight_decay", "dropout"]
 
 
@@ -25,7 +25,7 @@ def embed(config: Config, data: Dataset, scale: float) -> Benchmark:
 
 
 def finetune(config: Config, data: Dataset, scale: float) -> Benchmark:
-    """Each text's label is its class if it is in training, and otherwise one more class."""
+    """Build the benchmark of one fine-tuning epoch. Nodes outside the training split get an extra class."""
     inputs, nodes, title, flops = _sample(config, data, 0.75 * scale)
     labels = np.full(data.graph.num_nodes, len(data.classes))
     labels[data.train.rows] = data.train.labels.argmax(axis=1) if data.multilabel else data.train.labels
@@ -51,7 +51,7 @@ def encoder_inputs(config: Config) -> dict[str, Any]:
 
 
 def _sample(config: Config, data: Dataset, scale: float) -> tuple[dict[str, Any], Any, str, float]:
-    """The runners' inputs, the sampled nodes, a title, and the operations of a forward pass."""
+    """Sample texts. Return the runners' inputs, the sampled nodes, a title and a forward pass's FLOPs."""
     assert data.texts is not None
     inputs = encoder_inputs(config)
     encoder = Encoder(EncoderConfig(name=config.encoder.name, max_length=config.encoder.max_length))

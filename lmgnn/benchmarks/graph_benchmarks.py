@@ -95,7 +95,7 @@ def epoch(scale: float) -> Benchmark:
 
 
 def _graph(nodes: int, edges: int, scale: float) -> tuple[Graph, Array]:
-    """With each node's class."""
+    """Generate a power-law graph. Return it and each node's class [nodes]."""
     config = SyntheticConfig(nodes=max(int(nodes * scale), 3000), edges=max(int(edges * scale), 20_000))
     random = np.random.default_rng(0)
     classes = random.permutation(np.arange(config.nodes, dtype=np.int32) % CLASSES)
@@ -103,7 +103,7 @@ def _graph(nodes: int, edges: int, scale: float) -> tuple[Graph, Array]:
 
 
 def _lines_drawn(block: Any) -> float:
-    """The cache lines that a hop must touch: each target's offsets, and those that hold its drawn edges."""
+    """Estimate the cache lines that sampling a hop must touch: each target's offsets and its drawn edges."""
     lines = block.degrees[: block.num_targets] * 4 / CACHE_LINE + 1
     return float((1 + lines * (1 - (1 - 1 / lines) ** block.counts)).sum())
 

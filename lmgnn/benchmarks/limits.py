@@ -1,4 +1,4 @@
-"""What the hardware can do at best, measured with the same threads as a benchmark."""
+"""The hardware's peak rates, measured with the same threads as a benchmark."""
 
 from collections.abc import Callable
 from functools import cache
@@ -10,7 +10,7 @@ from lmgnn.benchmarks.runner import timed
 
 @cache
 def matrix_rate(device: str, bf16: bool) -> float:
-    """Operations per second in a large dense product."""
+    """Measure the floating-point operations per second of a large dense matrix product."""
     size = 2048 if device == "cpu" else 8192
     a, b, out = torch.randn(3, size, size, device=device, dtype=torch.bfloat16 if bf16 else torch.float32)
     return 2 * size**3 / _best(lambda: torch.mm(a, b, out=out)[0, 0].item())
@@ -18,7 +18,7 @@ def matrix_rate(device: str, bf16: bool) -> float:
 
 @cache
 def bandwidth() -> float:
-    """Bytes per second in reading an array that no cache holds."""
+    """Measure the bytes per second of reading an array that is too large for the CPU's caches."""
     x = torch.ones(2**27)
     return x.nbytes / _best(lambda: x.sum().item())
 

@@ -48,7 +48,10 @@ def peak_megabytes(work: Callable[[], object]) -> float:
 
 
 def encoder_memory(depths: Sequence[int] = (1, 2, 3, 4), nodes: int = 100_000) -> Iterator[Row]:
-    """One encoder step on 8 nodes of 32 tokens, with tiny BERT and GraphSAGE; `joint` has a fan-out of 4."""
+    """Yield the peak memory of one encoder step of `ld` and of `joint`, for each depth of GraphSAGE.
+
+    The step has 8 nodes of 32 tokens and uses tiny BERT. `joint` has a fan-out of 4.
+    """
     random, everyone = np.random.default_rng(0), np.arange(nodes)
     tokens = Tokens(random.integers(1000, 20_000, 30 * nodes), 30 * np.arange(nodes + 1), 0)
     inputs = Inputs(LocalRef(_random_graph(nodes)), LocalRef(tokens))
@@ -67,7 +70,7 @@ def encoder_memory(depths: Sequence[int] = (1, 2, 3, 4), nodes: int = 100_000) -
 
 
 def revgat_memory(depths: Sequence[int] = (3, 6, 12, 24), nodes: int = 20_000) -> Iterator[Row]:
-    """One whole-graph step of RevGAT, 256 wide, and of the same network with stored activations."""
+    """Yield the peak memory of a whole-graph RevGAT step, 256 wide: reversible, and storing activations."""
     (block,) = Sampler(_random_graph(nodes)).sample(np.arange(nodes), [EVERY_NEIGHBOUR]).blocks
     x = torch.randn(nodes, 128)
     for layers in depths:

@@ -1,4 +1,4 @@
-"""How well and how fast a run scores nodes that it never saw: the test nodes, left out of its graph."""
+"""The accuracy and latency of `predict` on unseen nodes: the test nodes, left out of the training graph."""
 
 import time
 from pathlib import Path
@@ -40,7 +40,7 @@ def benchmark(config: Config, display: ConsoleLog) -> dict[str, Any]:
     old = ~np.isin(np.arange(len(nodes)), data.test.rows)
 
     def request(new: Array) -> tuple[pa.Table, pa.Table]:
-        """Those nodes, with their edges to each other and to the training graph."""
+        """Return the tables of the `new` nodes, and of their edges to each other and the training graph."""
         is_new = np.isin(ends, new)
         is_known = is_new.any(axis=0) & (is_new | old[ends]).all(axis=0)
         return nodes.cells.take(new), edges.cells.filter(is_known)

@@ -48,7 +48,7 @@ def sample(inputs: Any) -> SetUps:
 
 
 def propagate(inputs: Any, dtype: torch.dtype = torch.float16) -> SetUps:
-    """On blocks of columns, as a run holds them between two hops."""
+    """Set up one hop on blocks of columns, the form in which a run holds features between hops."""
     graph, x = Graph(inputs.offsets, inputs.neighbours), torch.from_numpy(inputs.x).to(dtype)
     hop = Transition(graph, x)
     blocks = [block.contiguous() for block in x.split(columns_at_once(len(x), x.itemsize), dim=1)]
@@ -63,7 +63,7 @@ propagate_fp32 = partial(propagate, dtype=torch.float32)
 
 
 def propagate_stage(inputs: Any) -> SetUps:
-    """All that a run does for one hop: it builds P, cuts the columns, and joins X and PX into row shards."""
+    """Set up all of a run's work for one hop: build P, cut the columns, and join X and PX into row shards."""
     group, graph = (
         InProcess(_worker("cpu").config, Worker),
         LocalRef(Graph(inputs.offsets, inputs.neighbours)),
@@ -109,7 +109,7 @@ def epoch(inputs: Any) -> SetUps:
 
 
 def embed(inputs: Any) -> SetUps:
-    """From texts, shard by shard."""
+    """Set up tokenising and embedding the texts, shard by shard."""
     worker, texts = _worker(inputs.device, encoder=_encoder(inputs)), pa.array(inputs.texts)
 
     def work(texts: pa.Array) -> Array:
@@ -124,7 +124,7 @@ def embed(inputs: Any) -> SetUps:
 
 
 def finetune(inputs: Any) -> SetUps:
-    """Like the peer's encoder, ours stays loaded, and each run tunes it further."""
+    """Set up one fine-tuning epoch. Like the peer's, the encoder stays loaded and is tuned cumulatively."""
     settings = {
         key: getattr(inputs, key) for key in ("lr", "batch_size", "warmup", "weight_decay", "dropout")
     }

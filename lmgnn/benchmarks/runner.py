@@ -26,7 +26,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def peak_megabytes(work: Callable[[], Any]) -> float | None:
-    """How far `work` raises the resident memory. Only Linux can reset the peak."""
+    """Return how far `work` raises the resident memory, or None off Linux, where the peak cannot be reset."""
     if sys.platform != "linux":
         return None
 
@@ -43,6 +43,7 @@ def peak_megabytes(work: Callable[[], Any]) -> float | None:
 
 
 def fastest(set_ups: SetUps) -> tuple[str, Callable[[], Any], dict[str, Any]]:
+    """Time each set-up, and return the label, the work and the outputs of the fastest."""
     trials: list[Any] = []
     for label, work, read in set_ups:
         seconds, result = timed(work)
@@ -56,7 +57,7 @@ def fastest(set_ups: SetUps) -> tuple[str, Callable[[], Any], dict[str, Any]]:
 
 def main(script: str, function: str, folder: str) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # libraries print
+    os.dup2(2, 1)  # keeps what libraries print out of the replies
     try:
         import numpy as np
 

@@ -38,7 +38,11 @@ class Measurement:
 
 
 def experiments(workers: Sequence[int], scales: Sequence[float]) -> dict[str, list[Point]]:
-    """Strong: the smallest graph on more workers. Weak: it grows with them. Size: all graphs on the most."""
+    """Return the points of each scaling series, by name.
+
+    `strong` runs the smallest graph on each number of workers, `weak` grows the graph with the workers, and
+    `size` runs every graph on the most workers.
+    """
     workers, scales = sorted(workers), sorted(scales)
     series = {
         "strong": [Point(count, scales[0]) for count in workers],
@@ -49,7 +53,7 @@ def experiments(workers: Sequence[int], scales: Sequence[float]) -> dict[str, li
 
 
 def measure(recipe: str, overrides: Sequence[str], point: Point, output: AnyPath) -> Measurement:
-    """One run, from nothing and without the cache. A point that `output` already has is not run again."""
+    """Time one run from scratch, without the cache. A point that `output` already has is not run again."""
     data = load_config(recipe, overrides).data
     if data.name != "synthetic":
         raise UserError("Scaling needs a recipe with data.name=synthetic, such as synthetic-products.")
@@ -85,7 +89,10 @@ def measure(recipe: str, overrides: Sequence[str], point: Point, output: AnyPath
 
 
 def _watch(command: list[str]) -> tuple[float, int]:
-    """The seconds, and the peak of all processes' proportional set sizes, which count the store once."""
+    """Run `command`. Return its seconds, and the peak bytes of its processes together.
+
+    The bytes are proportional set sizes, which count the shared object store once.
+    """
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(command)
     try:

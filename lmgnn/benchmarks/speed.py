@@ -35,7 +35,10 @@ class Request:
 
 
 def benchmark(request: Request, display: ConsoleLog) -> dict[str, Any]:
-    """A ratio is the peer's time over ours, summed over the cases, with each sample scaled to its whole."""
+    """Run the requested benchmark, print each case, and return the results.
+
+    A ratio is the peer's time over ours, summed over the cases, with each sample scaled to its whole.
+    """
     for python in request.pythons:
         if not shutil.which(python):
             raise UserError(f"--python {python} is not a program. Give one such as ENV/bin/python.")
@@ -59,7 +62,7 @@ def benchmark(request: Request, display: ConsoleLog) -> dict[str, Any]:
 
 
 def _check(request: Request) -> None:
-    """Refuse what the benchmark would ignore."""
+    """Raise `UserError` for an option that the benchmark would ignore."""
     name, used = request.name, ["gpus_per_worker", *(f"encoder.{key}" for key in encoder_benchmarks.SETTINGS)]
     if name in ("pipeline", "glem"):
         if request.scale != 1:
@@ -75,7 +78,10 @@ def _check(request: Request) -> None:
 
 
 def _on_the_same_cores(cases: Iterator[Case]) -> Iterator[Case]:
-    """Processes inherit the cores, so a loader's thread or a Ray worker cannot take one more."""
+    """Yield `cases` while this process is pinned to one core for each of torch's threads.
+
+    Child processes inherit the cores, so a loader's thread or a Ray worker cannot use an extra one.
+    """
     if sys.platform != "linux":
         yield from cases
         return

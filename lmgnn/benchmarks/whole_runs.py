@@ -1,4 +1,4 @@
-"""A whole `lmgnn train`, start-up included, beside the published procedure and beside PyG's GLEM."""
+"""Benchmarks of a whole `lmgnn train`, start-up included, against LD as published and PyG's GLEM."""
 
 import json
 import subprocess
@@ -23,6 +23,7 @@ TEXTS_TIMED = 8
 
 
 def pipeline(command: list[str], config: Config, data: Dataset, pythons: Sequence[str], say: Say) -> Outcome:
+    """Time a whole run against LD's published encoder passes, which are timed on a few texts and scaled."""
     assert data.texts is not None
     inputs = encoder_inputs(config) | {"texts": data.texts[:TEXTS_TIMED].to_pylist()}
     outcome = run_benchmark(
@@ -39,7 +40,7 @@ def pipeline(command: list[str], config: Config, data: Dataset, pythons: Sequenc
 
 
 def glem(command: list[str], config: Config, data: Dataset, pythons: Sequence[str], say: Say) -> Outcome:
-    """The time to the highest validation accuracy that both reach."""
+    """Time lmgnn and PyG's GLEM up to the highest validation accuracy that both reach."""
     assert data.texts is not None
     if data.multilabel or config.metric not in (None, "accuracy"):
         raise UserError("This benchmark needs a recipe with one class per node, scored by accuracy.")
@@ -63,7 +64,10 @@ def glem(command: list[str], config: Config, data: Dataset, pythons: Sequence[st
 
 
 def _train(command: list[str], say: Say) -> tuple[Curve, dict[str, Any]]:
-    """With an empty cache. Starting and saving count towards every phase's time."""
+    """Run `lmgnn train` with an empty cache, and return its curve and its metrics.
+
+    Starting and saving count towards the time of every point.
+    """
     say(f"  lmgnn train {' '.join(command)}")
     with TemporaryDirectory(prefix="lmgnn-bench-") as folder:
         places = [f"output={Path(folder, 'run')}", f"cache={Path(folder, 'cache')}"]

@@ -1,4 +1,4 @@
-"""Parsed datasets on disk, so that a large one is parsed once."""
+"""An on-disk cache of parsed datasets, so that a large one is parsed only once."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -23,7 +23,7 @@ PARTS = ("train", "valid", "test")
 
 
 def cached(name: str, settings: str, sources: Iterable[Path], parse: Callable[[], Dataset]) -> Dataset:
-    """`parse()`, or its stored result while the settings and each source's size and date are the same."""
+    """Return `parse()`, or its cached result if the settings and each source's size and date still match."""
     stamps = sorted((str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in sources)
     folder = local_cache() / "parsed" / f"{name}-{digest(VERSION, settings, stamps)}"
     if folder.exists():

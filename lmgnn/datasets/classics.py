@@ -1,4 +1,4 @@
-"""Planetoid, NELL and the TU datasets."""
+"""Loaders for the Planetoid, NELL and TU datasets."""
 
 import tarfile
 import zipfile
@@ -20,11 +20,11 @@ from lmgnn.io.pickles import load_data_pickle
 from lmgnn.io.tables.table import Table
 
 BROKEN = (ValueError, IndexError, RuntimeError, TypeError, AttributeError, UnpicklingError)
-PLANETOID_VALID = 500  # nodes, after those that train
+PLANETOID_VALID = 500  # validation nodes, which follow the training nodes
 
 
 def read_planetoid(run: Config, paths: list[Path]) -> Raw:
-    """Each row of features sums to 1."""
+    """Read a Planetoid dataset or NELL with its public split. Each row of features is normalised to sum 1."""
     from scipy.sparse import csr_matrix, vstack
 
     name, path = str(run.data.name), paths[0].parent if paths[0].name.startswith("ind.") else paths[0]
@@ -65,7 +65,10 @@ def read_planetoid(run: Config, paths: list[Path]) -> Raw:
 
 
 def read_tu(run: Config, paths: list[Path]) -> Raw:
-    """Labels of nodes and edges are one-hot features. Attributes of nodes count if asked for, or if alone."""
+    """Read a TU dataset. Node and edge labels become one-hot features.
+
+    Node attributes are used only if `data.node_features` is set or the nodes have no labels.
+    """
     from torch_geometric.io import read_tu_data
 
     config, name, path = run.data, str(run.data.name).removeprefix("tu/"), paths[0]
@@ -102,7 +105,7 @@ def read_tu(run: Config, paths: list[Path]) -> Raw:
 
 @contextmanager
 def _folder_of(file: str, path: Path) -> Iterator[Path]:
-    """The folder that has this file, under a folder or in an archive."""
+    """Yield the folder that contains `file`, under `path`. An archive is unpacked to a temporary folder."""
     with TemporaryDirectory(prefix="lmgnn-") as aside, reading(path):
         if path.suffix == ".zip":
             with zipfile.ZipFile(path) as archive:

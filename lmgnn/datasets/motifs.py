@@ -1,4 +1,4 @@
-"""Generated graphs whose label is a motif, beside a part that misleads in training: SPMotif, house/star."""
+"""SPMotif and house/star: generated graphs whose label is a motif, with a spuriously correlated part."""
 
 from dataclasses import dataclass
 from itertools import chain, combinations
@@ -31,6 +31,8 @@ HOUSE_STAR_COUNTS, SPMOTIF_COUNTS = [2000, 1000, 1000, 500], [9000, 3000, 3000, 
 
 @dataclass(frozen=True)
 class Made:
+    """One generated graph. `decoy` is the kind of its spurious part."""
+
     edges: Edges
     motif: Edges
     x: Array
@@ -39,7 +41,7 @@ class Made:
 
 
 def generate(run: Config, paths: list[Path]) -> Raw:
-    """`iid_test` is drawn like the training graphs. The seed is `data.split_seed`, or 0."""
+    """Generate the dataset from `data.split_seed`, or 0. The split `iid_test` is drawn like `train`."""
     config = run.data
     make, counts = (
         (_house_star, HOUSE_STAR_COUNTS) if config.name == "house-star" else (_spmotif, SPMOTIF_COUNTS)
@@ -69,7 +71,10 @@ def generate(run: Config, paths: list[Path]) -> Raw:
 
 
 def _house_star(number: int, split: str, config: DataConfig, random: Random) -> Made:
-    """A share `bias` of the training houses come with a star, half in validation, and a quarter in test."""
+    """Generate one house/star graph.
+
+    A share `bias` of the houses come with a star in training, half in validation, and a quarter in test.
+    """
     is_house, share = number % 2 == 1, {"valid": 0.5, "test": 0.25}.get(split, config.bias)
     first = HOUSE if is_house else DECOYS[random.integers(4)]
     decoy = _leaning(0, share, 4, random) if is_house else int(random.integers(4))
@@ -80,7 +85,10 @@ def _house_star(number: int, split: str, config: DataConfig, random: Random) -> 
 
 
 def _spmotif(number: int, split: str, config: DataConfig, random: Random) -> Made:
-    """In training, the base and any shared feature each follow the label in a share `bias` of the graphs."""
+    """Generate one SPMotif graph.
+
+    In training, the base and any shared feature each follow the label in a share `bias` of the graphs.
+    """
     label, is_biased = number % 3, split in ("train", "iid_test")
     kind, value = (_leaning(label, config.bias if is_biased else 1 / 3, 3, random) for _ in range(2))
     base = _base(kind, split == "test", is_biased and label > 0, random)
@@ -97,7 +105,10 @@ def _spmotif(number: int, split: str, config: DataConfig, random: Random) -> Mad
 
 
 def _base(kind: int, is_large: bool, is_stunted: bool, random: Random) -> Edges:
-    """A tree, a ladder or a wheel. As in the authors' data, the training trees of two classes are stunted."""
+    """Return the edges of a tree, a ladder or a wheel, for `kind` 0, 1 or 2.
+
+    As in the authors' data, the training trees of two classes are smaller (`is_stunted`).
+    """
     if kind == 0:
         height = int(random.integers(3, 6) if is_large else random.integers(3) if is_stunted else 3)
         branches = int(random.integers(2, 4))
@@ -112,6 +123,7 @@ def _base(kind: int, is_large: bool, is_stunted: bool, random: Random) -> Edges:
 
 
 def _leaning(usual: int, share: float, count: int, random: Random) -> int:
+    """Return `usual` with probability `share`, and otherwise another of `count` values, uniformly."""
     return usual if random.random() < share else (usual + int(random.integers(1, count))) % count
 
 

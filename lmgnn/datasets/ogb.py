@@ -1,4 +1,4 @@
-"""ogbn-arxiv, ogbn-products and ogbn-proteins, with their official splits and raw attributes."""
+"""Loaders for ogbn-arxiv, ogbn-products and ogbn-proteins, with their official splits and raw attributes."""
 
 import gzip
 import tarfile
@@ -43,7 +43,7 @@ def load_ogb(run: Config, paths: list[Path]) -> Dataset:
 
 
 def read_nodes(name: str, folder: Folder) -> tuple[pa.Array, pa.Array, list[Examples]]:
-    """The ids, the class names in OGB's order, and the three splits with their labels."""
+    """Return the node ids, the class names in OGB's order, and the three splits with their labels."""
     kind, (ids_file, classes_file) = str(DATASETS[name].split), LAYOUTS[name]
     ids, names = (_mapping(folder / "mapping" / f"{file}.csv.gz") for file in (ids_file, classes_file))
     classes = pa.array([text or f"class {i}" for i, text in enumerate(names.to_pylist())], names.type)
@@ -103,6 +103,7 @@ def _features(folder: Folder, kind: str, count: int, config: DataConfig) -> Feat
 
 
 def columns_of(file: Folder, kind: pa.DataType) -> list[Array]:
+    """Read the columns of a gzipped CSV file without a header, as arrays of type `kind`."""
     with reading(file), file.open("rb") as stream:
         options = csv.ConvertOptions(default_column_type=kind, null_values=[])
         table = csv.read_csv(
@@ -112,7 +113,7 @@ def columns_of(file: Folder, kind: pa.DataType) -> list[Array]:
 
 
 def _mapping(file: Folder) -> pa.Array:
-    """The second column, in the order of the first. Other tools add a third."""
+    """Return a mapping file's second column, sorted by its first. Ignore a third, which other tools add."""
     with reading(file), file.open("rb") as stream:
         table = csv.read_csv(
             gzip.open(stream), None, None, csv.ConvertOptions(default_column_type=pa.large_string())
@@ -128,7 +129,7 @@ def _check_count(folder: Folder, kind: str, *counts: int) -> None:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Folder]:
-    """A folder, or the top folder of a zip archive."""
+    """Yield `path` if it is a folder, or else the top folder of the zip archive."""
     with reading(path):
         if path.is_dir():
             yield path
@@ -140,6 +141,7 @@ def opened(path: Path) -> Iterator[Folder]:
 
 @contextmanager
 def reading(file: Folder) -> Iterator[None]:
+    """Turn the errors of reading a missing or damaged `file` into `UserError`."""
     try:
         yield
     except FileNotFoundError as error:

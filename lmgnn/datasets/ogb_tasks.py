@@ -1,4 +1,4 @@
-"""OGB's molecules and link datasets, from their raw files."""
+"""Loaders for OGB's molecule and link datasets, from their raw files."""
 
 import gzip
 from dataclasses import replace
@@ -48,7 +48,10 @@ def read_molecules(run: Config, paths: list[Path]) -> Raw:
 
 
 def load_links(config: Config, paths: list[Path]) -> Dataset:
-    """With OGB's own negatives. Its rules let validation edges pass messages in ogbl-collab alone."""
+    """Load an OGB link dataset with its official negatives.
+
+    OGB's rules let validation edges pass messages at test time in ogbl-collab only.
+    """
     name, path = str(config.data.name), paths[0]
     kind, metric = str(config.data.spec.split), config.data.spec.metric
     with opened(path) as folder:
@@ -85,7 +88,7 @@ def load_links(config: Config, paths: list[Path]) -> Dataset:
 
 
 def _links(file: Folder) -> tuple[Array, Array]:
-    """Positives and negatives. The file is a pickle, from which nothing but arrays is built."""
+    """Return a split's positive and negative pairs, each [pairs, 2]. Only arrays are unpickled from it."""
     rebuild: Any = np.empty(0).__reduce__()[0]
     allowed: list[Any] = [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
     allowed += [np.ndarray, np.dtype, *(type(np.dtype(kind)) for kind in ("i4", "i8", "f4", "f8"))]

@@ -1,4 +1,4 @@
-"""Finding the files of a published dataset, or the downloads that would bring them."""
+"""The lookup of a published dataset's files, on disk or as downloads."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from lmgnn.io.paths import BucketPath, local_cache, wrap_io_errors
 
 
 def locate(config: Config) -> list[Path | Download]:
-    """The graph, then its attributes: each as the file or folder that is there, or as a download."""
+    """Return the graph's files and then its text files, each as an existing path or as a `Download`."""
     name, spec, mirror = config.data.name, config.data.spec, config.data.mirror
     given = config.data.root
     root = given if isinstance(given, Path) else local_cache() / "ogb"
@@ -32,7 +32,7 @@ def locate(config: Config) -> list[Path | Download]:
 
 
 def _from_bucket(file: BucketPath, root: Path) -> Download | None:
-    """Each version of each object has a local copy of its own."""
+    """Return a download of `file`, or None if it is missing. Each version of it has its own local path."""
     with wrap_io_errors("read", file):
         version = file.version()
     return BucketDownload(str(file), root / digest(str(file), version) / file.name) if version else None

@@ -1,4 +1,4 @@
-"""CIGA's datasets from the user's files: parse trees split by degree, and coloured MNIST as superpixels."""
+"""CIGA's datasets, built from the user's files: parse trees split by degree, and coloured MNIST."""
 
 import pickle
 from importlib.util import find_spec
@@ -21,7 +21,10 @@ LABEL_NOISE, COLOUR_NOISE, SUPERPIXELS = 0.25, (0.2, 0.1, 0.9), 75
 
 
 def read_sentences(run: Config, paths: list[Path]) -> Raw:
-    """DIG's files. SST5 trains on the graphs with the fewest edges per node, and Twitter with the most."""
+    """Read Graph-SST5 or Graph-Twitter from DIG's files, and split the graphs by mean degree.
+
+    SST5 trains on the graphs with the fewest edges per node, and Twitter on those with the most.
+    """
     config = run.data
     name = {"graph-sst5": "Graph-SST5", "graph-twitter": "Graph-Twitter"}[str(config.name)]
     with reading(file := _find(config, f"{name}_node_features.pkl")), file.open("rb") as stream:
@@ -49,7 +52,10 @@ def read_sentences(run: Config, paths: list[Path]) -> Raw:
 
 
 def build_cmnist(run: Config, paths: list[Path]) -> Raw:
-    """The colour follows the label in the first two thirds, which train, and opposes it in the last."""
+    """Build coloured MNIST as superpixel graphs.
+
+    The colour follows the label in the first two thirds, the training split, and opposes it in the last.
+    """
     config = run.data
     if not find_spec("skimage"):
         raise UserError("cmnist needs scikit-image: pip install 'lmgnn[images]'.")
@@ -75,7 +81,10 @@ def build_cmnist(run: Config, paths: list[Path]) -> Raw:
 
 
 def _superpixels(image: Array, is_green: bool) -> tuple[Array, Array]:
-    """Each one's (R, R, R, G, B, row, column), and the pairs whose centres are near."""
+    """Return the superpixels' features [nodes, 7], and edges [2, edges] between those with near centres.
+
+    The features are (R, R, R, G, B, row, column).
+    """
     from skimage.segmentation import slic
 
     for asked in range(SUPERPIXELS + 20, 0, -5):  # SLIC takes the number as a hint

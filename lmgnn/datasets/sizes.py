@@ -1,4 +1,4 @@
-"""How large a config's dataset is, without a download or a generated graph."""
+"""The sizes of a config's dataset, for estimates."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,7 @@ class Sizes:
     edges: int  # each direction counts
     classes: int
     train: int
-    text_bytes: float  # a node's, on average
+    text_bytes: float  # per node, on average
     node_features: int = 0
     edge_features: int = 0
 
@@ -38,6 +38,7 @@ BYTES_OF_A_WORD = 6
 
 
 def dataset_sizes(config: Config) -> Sizes:
+    """Return the dataset's sizes. Synthetic data and OGB's node datasets are not loaded; all others are."""
     data, made = config.data, config.data.synthetic
     if data.name == "synthetic":
         classes = made.labels or made.classes

@@ -1,4 +1,4 @@
-"""The dataset that a config asks for."""
+"""Loading of the dataset that a config names."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from lmgnn.io.paths import each_path
 
 
 def downloads(config: Config) -> list[Download]:
-    """What must be fetched before `load_dataset`."""
+    """Return the downloads that must be fetched before `load_dataset`."""
     return [file for file in locate(config) if isinstance(file, Download)]
 
 
@@ -31,7 +31,7 @@ def load_dataset(config: Config, tables: Tables | None = None) -> Dataset:
 
 
 def read_source(config: Config) -> Raw | Dataset:
-    """Call the dataset's loader. Those with an official split of nodes or links give a finished `Dataset`."""
+    """Call the dataset's loader. It returns a `Dataset` for an official node or link split, or else `Raw`."""
     paths = [file if isinstance(file, Path) else file.path for file in locate(config)]
     found: Raw | Dataset = resolve(config.data.spec.loader)(config, paths)
     return found

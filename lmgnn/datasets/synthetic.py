@@ -1,4 +1,4 @@
-"""Seeded graphs of any size, with power-law degrees and labels that both text and edges tell.
+"""Seeded graphs of any size, with power-law degrees and labels that both the text and the edges predict.
 
 Each node has a hidden class. An edge joins two nodes drawn in proportion to their weights (Chung and Lu,
 2002), the second from the first one's class with probability `homophily`, and otherwise from the others.
@@ -35,7 +35,7 @@ MAX_DRAWS = 30
 
 
 def synthetic_tables(config: SyntheticConfig) -> tuple[Table, Table]:
-    """The nodes and the edges, as a user's files would hold them."""
+    """Generate the node table and the edge table, as a user's files would hold them."""
     random = np.random.default_rng(config.seed)
     classes = random.permutation(np.arange(config.nodes, dtype=np.int32) % config.classes)
     place = random.permutation(config.nodes) / config.nodes
@@ -68,12 +68,15 @@ def write_synthetic(config: SyntheticConfig, folder: AnyPath) -> list[AnyPath]:
 def synthetic_edges(
     classes: Array, config: SyntheticConfig, random: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Exactly `config.edges` distinct pairs. What repeats is drawn again, of the same kind."""
+    """Return the sources and targets [edges] of exactly `config.edges` distinct pairs of nodes.
+
+    A duplicate is drawn again with the same kind, within or between classes, which keeps the homophily.
+    """
     weights = random.permutation(np.arange(1, config.nodes + 1) ** (-1 / (config.exponent - 1)))
     degrees = weights * (2 * config.edges / weights.sum())
     degrees = degrees.clip(max=np.sqrt(2 * config.edges))  # above this, two hubs would want several edges
 
-    # Each node as often as its weight, class by class: a uniform draw from a range of this is a weighted one.
+    # `ends` repeats each node by its weight, class by class, so a uniform draw from a range is weighted.
     counts = np.ceil(degrees / 2).astype(np.int64)
     by_class = np.argsort(classes, kind="stable").astype(np.int32)
     ends = np.repeat(by_class, counts[by_class])
@@ -111,7 +114,7 @@ def synthetic_edges(
 
 
 def _texts(classes: Array, config: SyntheticConfig, random: np.random.Generator) -> pa.Array:
-    """Each word is one of the class's favourites with probability `signal`, and otherwise any word."""
+    """Generate texts. A word is one of its class's favourites with probability `signal`, or else any word."""
     shape = (config.nodes, config.words)
     favourites = random.integers(len(WORDS), size=(config.classes, FAVOURITES), dtype=np.uint8)
     words = np.where(
@@ -125,14 +128,14 @@ def _texts(classes: Array, config: SyntheticConfig, random: np.random.Generator)
 
 
 def _label_sets(classes: Array, labels: int, random: np.random.Generator) -> pa.Array:
-    """Each class has its own set of labels, and each node departs from it a little."""
+    """Generate each node's labels: its class's own set, with each label flipped at the rate `LABEL_NOISE`."""
     profiles = random.random((classes.max() + 1, labels)) < 0.2
     positive = profiles[classes] ^ (random.random((len(classes), labels), np.float32) < LABEL_NOISE)
     return pa.LargeListArray.from_arrays(np.r_[0, positive.sum(axis=1).cumsum()], np.nonzero(positive)[1])
 
 
 def _edge_features(alike: Array, width: int, random: np.random.Generator) -> pa.Array:
-    """Uniform noise. The first feature is higher on edges within a class."""
+    """Generate uniform noise [edges, width], with the first feature higher on edges within a class."""
     features = np.empty((len(alike), width), np.float16)
     for column in range(width):
         features[:, column] = random.random(len(alike), np.float32) + (alike / 2 if column == 0 else 0)

@@ -1,4 +1,7 @@
-"""Every variant with every seed. The same command resumes, and a wider one keeps the runs that it shares."""
+"""`lmgnn compare`: a run for every variant and seed.
+
+The same command resumes, and a wider comparison reuses the runs that it shares with an earlier one.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +28,7 @@ Metrics = dict[str, Any]
 def compare(
     variants: Sequence[Variant], seeds: int, folder: AnyPath, display: ConsoleLog
 ) -> list[list[Metrics] | None]:
-    """The metrics of each variant's runs in the order of the seeds, or None if one of them failed."""
+    """Train every variant with every seed. Return each one's metrics by seed, or None if a run failed."""
     with wrap_io_errors("read", folder):
         grid = [seed_runs(_placed(variant, folder), seeds) for variant in variants]
     remaining = unfinished([run for runs in zip(*grid, strict=True) for run in runs])
@@ -54,7 +57,10 @@ def compare(
 
 
 def _placed(variant: Variant, folder: AnyPath) -> Config:
-    """In the folder that ends in the digest of its settings. A new one is named by its choices."""
+    """Return the variant's config with its output in a subfolder that ends in the digest of its settings.
+
+    An existing subfolder with that digest is reused. A new one is named after the variant's choices.
+    """
     settings = identity_settings(variant.config.model_dump(mode="json")) | {"seed": None}
     settings |= {key: value for key, value in variant.choices.items() if key in FILES | INCIDENTAL}
     end = f"-{digest(settings)[:8]}"
@@ -64,7 +70,11 @@ def _placed(variant: Variant, folder: AnyPath) -> Config:
 
 
 def _one_for_each_embedding(runs: Sequence[Config]) -> list[Config]:
-    """Runs that start together would each embed the same texts, and only some would be timed with that."""
+    """Return one run for each distinct set of pretrained embeddings, to fill the cache with.
+
+    Otherwise runs that start together would each embed the same texts, and only some runs' times would
+    include that.
+    """
     keys = {"name", "revision", "pooling", "prompt", "max_length", "windows", "precision"}
     shared = [run for run in runs if run.cache and run.encoder.name]
     return list({(run.data, *run.encoder.model_dump(include=keys).values()): run for run in shared}.values())

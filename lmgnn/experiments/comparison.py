@@ -1,4 +1,4 @@
-"""The result of a comparison: means, spreads and paired differences, as a table and a plot."""
+"""The result of a comparison: means, standard deviations and paired differences, as a table and a plot."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ Metrics = dict[str, Any]
 class Row:
     label: str
     runs: list[Metrics]  # by seed
-    reference: "Row | None"  # the first row on the same data, unless this is it
+    reference: "Row | None"  # the first row with the same split, or None for that row itself
 
     def scores(self, split: str, baseline: str | None = None) -> list[float]:
-        """In percent, unless they are errors; empty where a run has none."""
+        """Return each seed's score, in percent unless the metric is an error, or [] if a run has none."""
         scores = [(run["baselines"].get(baseline, {}) if baseline else run).get(split) for run in self.runs]
         return [] if None in scores else [(1 if self.is_error else 100) * (score or 0) for score in scores]
 
@@ -39,7 +39,10 @@ class Row:
 
 
 def rows_of(results: Mapping[str, list[Metrics]]) -> list[Row]:
-    """Runs with the same nodes, labels and seed have the same split, so only they are paired."""
+    """Return a row for each variant, paired with the first variant that has the same split.
+
+    Runs with the same nodes, labels and seed have the same split, so only they are paired.
+    """
     rows, first = [], dict[str, Row]()
     for label, runs in results.items():
         rows.append(Row(label, runs, first.get(split := runs[0]["digests"]["split"])))
@@ -48,7 +51,7 @@ def rows_of(results: Mapping[str, list[Metrics]]) -> list[Row]:
 
 
 def table(rows: Sequence[Row]) -> str:
-    """Markdown that also lines up as plain text."""
+    """Return the comparison as a Markdown table that also lines up as plain text."""
     splits, digits = _splits(rows), 3 if rows[0].is_error else 1
     columns = {"variant": [_as_code(row.label) for row in rows]}
     for split in splits:
@@ -113,5 +116,5 @@ def _paired(differences: list[float], digits: int) -> str:
 
 
 def _as_code(text: str) -> str:
-    """So that Markdown shows a user's value as it is."""
+    """Wrap `text` in a code span, so that Markdown shows a user's value as it is."""
     return "`" + " ".join(text.replace("`", "'").replace("|", r"\|").split()) + "`"

@@ -1,4 +1,4 @@
-"""From `key=a,b` arguments to every combination of their values."""
+"""Expansion of `key=a,b` arguments into every combination of their values."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class Variant:
 
 
 def variants(recipe: str, arguments: Sequence[str], seeds: int) -> list[Variant]:
-    """The last key varies fastest. Each config is checked now, before anything has run."""
+    """Return a variant for each combination, with the last key varying fastest. Each config is validated."""
     fixed, axes = [], {}
     for argument in arguments:
         key, _, text = argument.partition("=")

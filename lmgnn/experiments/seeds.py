@@ -1,4 +1,4 @@
-"""Several runs in one folder, of which the finished ones are kept."""
+"""Training over several seeds in one folder. Finished runs are not repeated."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,10 @@ from lmgnn.report.console import ConsoleLog
 
 
 def train_seeds(config: Config, count: int) -> list[AnyPath]:
-    """One run for each of `count` seeds from `config.seed` on, in `output/seed-N`. Finished ones are kept."""
+    """Train `count` seeds from `config.seed` on, each in `output/seed-N`, and return their folders.
+
+    Finished runs are kept.
+    """
     if is_finished(config.output):
         raise UserError(f"{config.output} holds a single run. Choose another output for several seeds.")
     if not config.overwrite:  # all seeds share the defaults that the first began with
@@ -29,7 +32,7 @@ def train_seeds(config: Config, count: int) -> list[AnyPath]:
 
 
 def unfinished(runs: Sequence[Config]) -> list[Config]:
-    """The runs that their folders do not hold yet. A taken folder is found now, not hours in."""
+    """Return the runs that are not finished yet. Check their folders now, so that a taken one fails early."""
     contents: dict[object, tuple[Metric, dict[str, str | None]]] = {}
 
     def is_done(run: Config) -> bool:
@@ -48,7 +51,7 @@ def unfinished(runs: Sequence[Config]) -> list[Config]:
 
 
 def content_of(config: Config, display: ConsoleLog) -> tuple[Metric, dict[str, str | None]]:
-    """What the settings leave open: the metric, and digests of the data and of the pretrained encoder."""
+    """Return what the settings do not fix: the metric, and digests of the data and the pretrained encoder."""
     data = read_data(config, display)
     if config.encoder.name is not None:
         check_name(config.encoder.name)

@@ -1,4 +1,4 @@
-"""Checking a search space before anything runs."""
+"""Validation of a search space before any trial runs."""
 
 from contextlib import suppress
 
@@ -18,7 +18,10 @@ INPUTS = {
 
 
 def check_space(settings: Settings) -> None:
-    """Each value must be possible in some combination. A trial that draws an impossible one just fails."""
+    """Raise `UserError` unless each key may vary and has an effect, and each value fits some combination.
+
+    A trial that draws an invalid combination just fails.
+    """
     config = validate(settings)
     space = config.search_space
     lists = {key: values for key, values in space.items() if isinstance(values, tuple)}

@@ -1,4 +1,4 @@
-"""A search over settings, by validation alone. The same command resumes."""
+"""`lmgnn tune`: a search over settings, by validation score only. The same command resumes."""
 
 import json
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ Trial = dict[str, Any]  # its `settings`, and their mean `valid` score or their 
 
 
 def tune(settings: Settings, folder: AnyPath, display: ConsoleLog) -> Trial:
-    """Write best.yaml and trials.json into `folder`, and return the best trial."""
+    """Run the search, write best.yaml and trials.json into `folder`, and return the best trial."""
     config = validate(settings)
     shared: Settings = {
         "cache": config.cache and resolve_output(config.cache),
@@ -61,9 +61,11 @@ def describe(trial: Trial) -> str:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The search's objective: it trains one choice of settings on each seed, and averages the scores."""
+
     settings: Settings
     folder: AnyPath
-    content: object  # of the data and the encoder
+    content: object  # the metric, and digests of the data and the encoder
 
     def __call__(self, choice: Choice, share: TrialResources, number: int) -> Trial:
         def score(base: Config) -> float:
@@ -76,7 +78,7 @@ class Evaluation:
         )
 
     def _score(self, run: Config, choice: Choice, number: int) -> float:
-        """Of a finished run, only its score is kept."""
+        """Return the run's validation score, and train only if it is not saved. Only the score is kept."""
         name = digest(identity_settings(run.model_dump(mode="json")), self.content, choice)[:16]
         saved, output = self.folder / f"{name}.json", self.folder / f"{name}-{number}"
         with wrap_io_errors("use", self.folder):

@@ -1,4 +1,4 @@
-"""The stages that compute an array with a row per node. What the cache or the checkpoint has is loaded."""
+"""The stages that compute an array with a row per node, or load it from the cache or the checkpoint."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -31,17 +31,19 @@ Shards = Iterable[Ref[Array]]
 
 @dataclass(frozen=True)
 class RunStorage:
-    """Where work is saved: the run's own in the checkpoint, and what others can use in the cache."""
+    """Where a run saves work: the checkpoint for its own, and the cache for what other runs can reuse."""
 
     checkpoint: Checkpoint
     cache: Cache | None = None
 
     def state(self) -> object:
-        """It changes whenever more is saved."""
+        """Return a value that changes whenever more work is saved, to detect progress between failures."""
         return self.checkpoint.names(), self.cache and self.cache.saves
 
 
 class Arrays:
+    """A run's per-node arrays. Creating it loads the encoder, tokenises, and sends workers the graph."""
+
     def __init__(
         self, group: Group, data: Dataset, gold: Labels, storage: RunStorage, display: ConsoleLog
     ) -> None:
@@ -69,7 +71,10 @@ class Arrays:
         self.task: Task = resolve(self.config.task_spec.path)(group, data, self.inputs, gold)
 
     def embed(self, phase: int, encoder: Ref[Weights] | None) -> ShardedArray:
-        """With the weights that this phase ended on, or as pretrained."""
+        """Return the embeddings [nodes, width] under the `encoder` weights of `phase`, or pretrained if None.
+
+        Without texts, return the node features.
+        """
         if self.inputs.tokens is None:
             assert self.inputs.node_features is not None
             return self.inputs.node_features
@@ -81,7 +86,7 @@ class Arrays:
         return self._load_or_compute("embed", store, f"phase{phase}-embeddings", compute)
 
     def hop_features(self, vectors: ShardedArray, pretrained: bool) -> ShardedArray:
-        """[nodes, hops + 1, width]: X, PX, ..., P^hops X."""
+        """Return X, PX, ..., P^hops X as [nodes, hops + 1, width]. Only `pretrained` ones are cached."""
         hops, graph = self.config.gnn.hops, self.data.graph
         if pretrained and self.cache and self.cache.writable:
             store = self.cache.store("hops", self._embeddings_key, graph.offsets, graph.neighbours, hops)
@@ -91,13 +96,13 @@ class Arrays:
             return hops_of(self.group, self.graph, vectors, hops, StridedArray)
 
     def hop_labels(self, labels: Labels) -> ShardedArray:
-        """[nodes, hops + 1, classes]: Y, PY, ..., P^hops Y."""
+        """Return Y, PY, ..., P^hops Y as [nodes, hops + 1, classes]."""
         with self.stage("hop labels"):
             rows = self.rows(self.group.map(jobs.label_rows, self.shards, labels))
             return hops_of(self.group, self.graph, rows, self.config.ld.hops)
 
     def logits(self, phase: int, state: GNNState, features: Callable[[], ShardedArray]) -> ShardedArray:
-        """The GNN's, for every example. `features` is called only if the checkpoint lacks them."""
+        """Return the GNN's logits [examples, outputs]. `features` is called only if they are not saved."""
         compute = _from_whole(lambda: self.task.predict(state, features()))
         return self._load_or_compute(
             "infer", self.checkpoint, f"phase{phase}-logits", compute, count=self.data.num_examples
@@ -112,13 +117,14 @@ class Arrays:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        """Time a stage, and send the workers' progress to its display."""
         outer = self.group.on_progress
         with self.display.stage(name) as self.group.on_progress:
             yield
         self.group.on_progress = outer
 
     def _load_encoder(self) -> Fingerprint:
-        """On every worker, so that one that cannot reach it, or has another version, is found at once."""
+        """Load the encoder on every worker, so that a missing model or a different version is found early."""
         with self.stage("load encoder"):
             found = [
                 each.get() for each in self.group.map_by_rank(jobs.describe_encoder, range(self.group.size))
@@ -166,7 +172,7 @@ class Arrays:
         kind: type[ShardedArray] = ShardedArray,
         count: int | None = None,
     ) -> ShardedArray:
-        """Load the shards that `shelf` has. Compute the others, by number, and save each as it comes."""
+        """Load the shards that `store` has. Compute the others by number, and save each as it arrives."""
         names = [f"{name}-{number:05}" for number in range(len(kind.cut(count or self.num_nodes)))]
         shards: dict[int, Ref[Array]] = {}
         if present := set(names) & set(store.names()):
@@ -198,5 +204,5 @@ class Arrays:
 
 
 def _from_whole(compute: Callable[[], ShardedArray]) -> Callable[[list[int]], Shards]:
-    """For an array whose shards cannot be computed apart."""
+    """Adapt `compute` to `_load_or_compute`, for an array whose shards cannot be computed separately."""
     return lambda numbers: map(compute().shards.__getitem__, numbers)

@@ -1,4 +1,4 @@
-"""The cheap baselines, and the blend of a phase with them and with its neighbours' predictions."""
+"""The baselines, and the blend: an ensemble of a phase, the baselines and the neighbours' predictions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,19 +21,19 @@ from lmgnn.training.worker import GNNState
 
 @dataclass(frozen=True)
 class Baseline:
-    """Some cheap predictors of one kind. The one with the best validation score counts."""
+    """A family of baseline predictors, with the `name` and validation score of its best member."""
 
     members: Members
     name: str
     valid: float
 
     def take(self, nodes: Array) -> Array:
-        """Its logits."""
+        """Return the best member's logits [nodes, classes]."""
         return next(term for name, term in self.members.take(nodes) if name == self.name).numpy()
 
 
 class Blender(BlendSteps[ShardedArray]):
-    """It scores the baselines at once, from the pretrained `vectors`."""
+    """The training side of the blend. Creating it fits the baselines on the pretrained `vectors`."""
 
     def __init__(self, arrays: Arrays, gold: Labels, vectors: ShardedArray) -> None:
         self.arrays, self.group, self.data, self.gold = arrays, arrays.group, arrays.data, gold
@@ -48,7 +48,7 @@ class Blender(BlendSteps[ShardedArray]):
             self.propagation = self._best(replace(none, shares=shares), list(shares))
 
     def blend(self, model: Model, own: ShardedArray) -> tuple[Model, ShardedArray]:
-        """Fit the blend of `model`, whose logits are `own`. Return the model with it, and the new logits."""
+        """Fit a blend of `model`, whose logits are `own`. Return the blended model and its logits."""
         logits, shares = {MODEL: own, **self.text.members.logits}, self.propagation.members.shares
         self._fitted = Blend({}, {}, dict(self.weights), {})
         self._leaders = [*logits, *shares]
@@ -76,7 +76,7 @@ class Blender(BlendSteps[ShardedArray]):
         return self._linear(name, inputs, self._fitted.weights)
 
     def untuned(self, shape: Shape) -> tuple[Model, ShardedArray]:
-        """The linear model on the pretrained embeddings, as a phase would leave it."""
+        """Return the linear baseline on the pretrained embeddings as a `Model`, and its logits."""
         fitted = under(EMBEDDINGS, self.weights)
         head = self.group.put({"weight": fitted["weight"].T.copy(), "bias": fitted["bias"]})
         model = Model(self.pretrained, GNNState(shape), None, head, "linear")
@@ -106,7 +106,7 @@ class Blender(BlendSteps[ShardedArray]):
         }
 
     def _linear(self, name: str, inputs: Sequence[ShardedArray], weights: Weights) -> ShardedArray:
-        """The logits of a linear model on `inputs`. Its weights go into `weights`."""
+        """Fit a linear model on `inputs`, add its parameters to `weights`, and return its logits."""
         (model,) = self.group.map(ensemble_jobs.fit_on_rows, [self.examples], inputs)
         weights |= _named(name, model.get())
         return self.arrays.rows(self.group.map(ensemble_jobs.from_rows, self.arrays.shards, inputs, model))

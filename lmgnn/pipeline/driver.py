@@ -1,4 +1,4 @@
-"""The driver: from a config to a run folder."""
+"""The driver, which runs the stages of training from a config to a run folder."""
 
 import traceback
 from collections.abc import Callable, Iterator
@@ -36,11 +36,11 @@ from lmgnn.training.worker import Worker
 
 T = TypeVar("T")
 MAX_SCORED = 2**23  # logits
-MAX_LOSSES = 5  # of workers, in a row, with nothing saved between them
+MAX_LOSSES = 5  # worker failures in a row, with nothing saved between them
 
 
 def alternate(run: Stages, config: Config) -> Iterator[Phase]:
-    """Every method, as its sequence of phases. docs/methods.md describes them."""
+    """Run the method's alternating GNN and encoder phases, and yield each. docs/methods.md describes them."""
     model, method, pseudo = run.pretrained(), config.method_spec, config.pseudo_labels
     if method.starts_with_gnn:
         yield (phase := run.gnn_phase(0, model, run.gold))
@@ -57,6 +57,7 @@ def alternate(run: Stages, config: Config) -> Iterator[Phase]:
 
 
 def read_data(config: Config, display: ConsoleLog, tables: Tables | None = None) -> Dataset:
+    """Download and load the dataset, or build it from `tables`, and check it against the config."""
     for download in downloads(config):
         with display.stage(f"download {download.path.name}") as watch:
             download.fetch(watch)
@@ -81,7 +82,10 @@ def read_data(config: Config, display: ConsoleLog, tables: Tables | None = None)
 def train(
     config: Config, display: ConsoleLog | None = None, score_test: bool = True, tables: Tables | None = None
 ) -> dict[str, Any]:
-    """Train, or go on from the checkpoint in `config.output`. Returns what the run's metrics.json holds."""
+    """Train, or resume from the checkpoint in `config.output`. Return the contents of metrics.json.
+
+    Without `score_test`, the test split is emptied. `tables` are used in place of the config's files.
+    """
     display = display or ConsoleLog()
     if config.encoder.name is not None:
         check_name(config.encoder.name)
@@ -114,9 +118,9 @@ def train(
 def _read_for(
     checkpoint: Checkpoint, config: Config, display: ConsoleLog, tables: Tables | None
 ) -> tuple[Config, Dataset, Settings]:
-    """Return the config with its metric, the data, and what identifies the run in its checkpoint.
+    """Return the config with its metric, the data, and the identity of the run for its checkpoint.
 
-    An unfinished run of an earlier format goes on with that format's defaults, unless it is being replaced.
+    An unfinished run of an earlier format resumes with that format's defaults, unless it is being replaced.
     """
 
     def read(config: Config) -> tuple[Config, Dataset, Settings]:
@@ -150,8 +154,11 @@ def fill_cache(config: Config) -> None:
 def _with_recovery(
     form_group: GroupFactory, storage: RunStorage, display: ConsoleLog, work: Callable[[Group], T]
 ) -> T:
-    """After a loss, a new group goes on from the checkpoint, just as a new driver would."""
-    losses: list[object] = []  # what had been saved at each
+    """Call `work` on a group of workers. If one is lost, call it again on a new group.
+
+    `work` resumes from the checkpoint, just as it would under a new driver.
+    """
+    losses: list[object] = []  # the storage's state at each loss
     while True:
         try:
             with ExitStack() as stack:
@@ -172,6 +179,7 @@ def _with_recovery(
 
 
 def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
+    """Run the baselines, the phases and the blend. Save the best phase, and return the metrics."""
     config, display = run.config, run.display
     pretrained = run.pretrained().vectors
     blender = Blender(run.arrays, run.gold, pretrained) if run.task.has_baselines else None
@@ -208,7 +216,7 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
     if config.report:
         try:
             folder.add_report(report(run, metrics, best, baselines, pretrained))
-        except Exception:  # whatever the cause, the run is whole without it
+        except Exception:  # whatever the cause, the run is complete without its report
             display.say(f"The run is saved without its report, which failed:\n{traceback.format_exc()}")
     return metrics
 
@@ -225,7 +233,10 @@ def _save(folder: Path, run: Stages, data: Dataset, best: Phase, metrics: dict[s
 
 
 def _every_score(run: Stages, data: Dataset, best: Phase) -> dict[str, Any]:
-    """Ranking a very large split would take minutes, so that has the run's own metric alone."""
+    """Return every applicable metric and the ROC curve, for the validation and test splits.
+
+    A split with over `MAX_SCORED` logits is skipped, since ranking it would take minutes.
+    """
     scores, curves = {}, {}
     for name, part in {"valid": data.valid, "test": data.test}.items():
         if 0 < len(part) * run.target.width <= MAX_SCORED:

@@ -1,4 +1,4 @@
-"""Takes from a run, before its workers go, the rows that its report needs."""
+"""Collection of the rows that a run's report needs, while its workers are still alive."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,6 +22,7 @@ def report(
     baselines: Mapping[str, Baseline],
     pretrained: ShardedArray,
 ) -> str:
+    """Collect the report's samples from the run, and return report.html as text."""
     from lmgnn.report.page import render  # matplotlib is slow to import
 
     with run.arrays.stage("report"):
@@ -48,7 +49,11 @@ def report(
 
 
 def _inverse_labels(run: Stages, best: Phase, nodes: Array) -> Array:
-    """Those that a further round of LD would start with: the result's hop labels, by the last hop weights."""
+    """Return the inverse labels [nodes, classes] that a further round of LD would start with.
+
+    They are the hop labels of the best phase's predictions, averaged with the last learned hop weights, or
+    equally if none were learned.
+    """
     hop_labels = run.arrays.hop_labels(run.pseudo_labels(best, 1.0)).take(nodes).astype(np.float32)
     learned = [record.hop_weights for record in run.records if record.hop_weights]
     return np.asarray(np.average(hop_labels, axis=1, weights=learned[-1] if learned else None))

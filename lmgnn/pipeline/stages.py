@@ -1,4 +1,4 @@
-"""The phases of a run. Each trains on the workers, from the checkpoint on, and ends with a score."""
+"""The phases of a run. Each trains on the workers, resumes from the checkpoint, and ends with a score."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -29,6 +29,8 @@ from lmgnn.training.worker import GNNJob, GNNState
 
 
 class Stages:
+    """The driver's state for one group of workers, with a method for each kind of phase."""
+
     latest: Model  # of the last phase that trained
 
     def __init__(
@@ -55,7 +57,7 @@ class Stages:
 
     @property
     def number(self) -> int:
-        """Of the current phase, from 1."""
+        """Return the number of the current phase, counted from 1."""
         return len(self.records) + 1
 
     @cached_property
@@ -63,17 +65,19 @@ class Stages:
         return self.arrays.embed(0, None)
 
     def pretrained(self) -> Model:
-        """The encoder as it comes, with a fresh GNN."""
+        """Return the initial model: the pretrained encoder's embeddings and an untrained GNN."""
         shape = self.task.shape(self._first_vectors.width)
         if encoder := self.arrays.encoder:
             shape = replace(shape, embedding_width=encoder.width, embedding_gain=encoder.gain)
         return Model(self._first_vectors, GNNState(shape))
 
     def pseudo_labels(self, teacher: Phase, weight: float) -> Labels:
+        """Return the training labels together with `teacher`'s predictions, as pseudo-labels of `weight`."""
         temperature = self.config.pseudo_labels.temperature
         return replace(self.gold, teacher=teacher.logits, temperature=temperature, pseudo_weight=weight)
 
     def gnn_phase(self, round: int, model: Model, labels: Labels) -> Phase:
+        """Train the GNN on the model's fixed embeddings, and predict every example."""
         features = self._gnn_inputs(model)
         weights, position = self._train(
             "train GNN",
@@ -94,7 +98,7 @@ class Stages:
         )
 
     def encoder_phase(self, round: int, model: Model, labels: Labels) -> Phase:
-        """Tune the encoder, embed again, and predict with whatever it was tuned through."""
+        """Tune the encoder, embed every node again, and predict with the objective's predictor."""
         objective = self.task.encoder_objective
 
         def job() -> EncoderJob:
@@ -120,6 +124,11 @@ class Stages:
         return self._finish("encoder", round, tuned, logits, position, hop_weights)
 
     def blend_phase(self, blender: Blender, phase: Phase) -> Phase:
+        """Blend `phase` with the baselines.
+
+        If the encoder was tuned and the blend scores below the text baseline, blend the linear model on the
+        pretrained embeddings instead.
+        """
         with self.arrays.stage("blend"):
             model, logits = blender.blend(phase.model, phase.logits)
             behind = self.merit(self.score(logits, self.valid.get())) < self.merit(blender.text.valid)
@@ -131,11 +140,14 @@ class Stages:
         return self.target.score(self.config.metric, logits.take(part.rows), part.labels)
 
     def merit(self, score: float | None) -> float:
-        """With a sign that makes higher better."""
+        """Return `score` with a sign that makes higher better. None counts as 0."""
         return direction(self.config.metric) * (score or 0.0)
 
     def _gnn_inputs(self, model: Model) -> Callable[[], ShardedArray]:
-        """Computed at the first call, which a phase that is already in the checkpoint never makes."""
+        """Return a function that gives the GNN's input: the embeddings, or their hop features.
+
+        Hop features are computed at the first call, which a phase that is already saved never makes.
+        """
         if self.config.precomputes_hops:
             return cache(lambda: self.arrays.hop_features(model.vectors, pretrained=model.encoder is None))
         return lambda: model.vectors
@@ -148,7 +160,10 @@ class Stages:
         objective: type[Objective],
         make_job: Callable[[], object],
     ) -> tuple[Weights, TrainerState]:
-        """The workers pause whenever a checkpoint is due, and hand their state to the driver to save."""
+        """Run or resume the current phase's training loop. Return its weights and its final trainer state.
+
+        The workers pause whenever a checkpoint is due, and hand their state to the driver to save.
+        """
         state: Ref[TrainerSnapshot | None] | None = None
         if progress := self.checkpoint.progress(self.number):
             self._phase_start -= progress.position.seconds
@@ -163,7 +178,7 @@ class Stages:
             while True:
                 state = self.group.run_on_all(train, objective, job, state)
                 progress = state.get()
-                assert progress is not None  # it is rank 0's
+                assert progress is not None  # rank 0 returns the snapshot
                 self.checkpoint.save_progress(self.number, progress)
                 self._track(curve, progress.position)
                 if self.group.could_grow():

@@ -1,4 +1,7 @@
-"""The report's charts, as SVG. None holds a user's text: the page puts that beside them, escaped."""
+"""The report's charts, each returned as a `data:` URL of an SVG image.
+
+No chart holds text from the user's data: the page puts that beside it, escaped.
+"""
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -79,7 +82,7 @@ def weights(counts: Sequence[int], edges: Sequence[float]) -> str:
 
 
 def fits(truth: Array, said: Array) -> str:
-    """Both are [targets, examples]."""
+    """Plot the predictions `said` against `truth`, both [targets, examples], with a panel for each target."""
     figure, panels = _figure(len(truth), 3.2)
     for number, (axes, x, y) in enumerate(zip(panels, truth, said, strict=True), 1):
         axes.scatter(x, y, s=8, color=COLOURS[0], linewidths=0)
@@ -116,7 +119,7 @@ def _figure(panels: int, height: float) -> tuple[Figure, list[Any]]:
 
 
 def _address(figure: Figure, wrap_io_errors: Any = None) -> str:
-    """A `data:` address for an <img>."""
+    """Return the figure as a `data:` URL for an <img>, with the legend of the given axes, if any."""
     if wrap_io_errors:
         figure.legend(*wrap_io_errors.get_legend_handles_labels(), loc="outside right center", frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "lmgnn"}):

@@ -1,4 +1,4 @@
-"""Progress: bars on a terminal, plain lines anywhere else."""
+"""Console output: progress bars on a terminal, and plain lines anywhere else."""
 
 import time
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ LINE_INTERVAL = 10.0  # seconds
 
 
 class ConsoleLog:
+    """A run's console output, and the seconds that each stage has taken."""
+
     def __init__(self, console: Console | None = None) -> None:
         self.console = console or Console(markup=False, highlight=False, emoji=False)
         self.seconds: dict[str, float] = {}  # by stage
@@ -40,7 +42,7 @@ class ConsoleLog:
             yield on_progress
         elapsed = (
             time.perf_counter() - start - (sum(self.seconds.values()) - counted)
-        )  # less stages within it
+        )  # without nested stages
         self.seconds[name] = self.seconds.get(name, 0.0) + elapsed
         self.say(f"  {name}: {elapsed:.1f} s")
 

@@ -16,18 +16,20 @@ MIN_IN_BAND = 20  # of the highest degrees
 
 @dataclass(frozen=True)
 class Sample:
-    """Some training or validation nodes."""
+    """A sample of training or validation nodes, with their embeddings."""
 
     part: Examples
     before: Array  # their pretrained embeddings
-    after: Array | None = None  # and the tuned ones
+    after: Array | None = None  # their tuned embeddings
     inverse_labels: Array | None = None
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """The arrays of a run that the report is computed from."""
+
     logits: dict[str, Array]  # of the validation nodes: the result first, then each baseline, by name
-    mapped: Sample | None = None  # these two for classes of nodes
+    mapped: Sample | None = None  # for the t-SNE maps; only in node classification
     paired: Sample | None = None
 
     @property
@@ -36,12 +38,12 @@ class Evidence:
 
 
 def indicators(labels: Array, classes: int) -> Array:
-    """[nodes, classes], without the classes that training never saw."""
+    """Return the labels as a mask [nodes, classes], without the classes that training never saw."""
     return labels[:, :classes] > 0 if labels.ndim == 2 else labels[:, None] == np.arange(classes)
 
 
 def by_class(data: Dataset, evidence: Evidence) -> list[dict[str, object]]:
-    """The commonest classes first."""
+    """Return each class's counts and validation scores, with the commonest training classes first."""
     classes = len(data.classes)
     truth = indicators(data.valid.labels, classes)
     trained = indicators(data.train.labels, classes).sum(axis=0)
@@ -69,7 +71,7 @@ def by_class(data: Dataset, evidence: Evidence) -> list[dict[str, object]]:
 
 
 def by_degree(data: Dataset, evidence: Evidence, metric: Metric) -> dict[str, dict[str, float | None]]:
-    """Each predictor's score, by a range of degrees with its number of nodes."""
+    """Return each predictor's validation score by range of degrees. A key names the range and its size."""
     degrees, scores = np.diff(data.graph.offsets)[data.valid.rows], {}
     bands = np.frexp(degrees)[1]
     bands = bands.clip(max=np.sort(bands)[-MIN_IN_BAND:][0])
@@ -84,7 +86,10 @@ def by_degree(data: Dataset, evidence: Evidence, metric: Metric) -> dict[str, di
 
 
 def confusions(data: Dataset, evidence: Evidence) -> tuple[list[object], list[list[int]]]:
-    """The classes in most mistakes, and how often each (row) is taken for each (column), then for others."""
+    """Return the classes involved in the most mistakes, and their confusion matrix.
+
+    A row is a true class and a column is a predicted one. A last column counts all other predictions.
+    """
     truth, said = data.valid.labels, evidence.result.argmax(axis=1)
     mistakes = np.bincount(
         np.concatenate([truth, said])[np.tile(truth != said, 2)], minlength=len(data.classes)
@@ -97,7 +102,7 @@ def confusions(data: Dataset, evidence: Evidence) -> tuple[list[object], list[li
 
 
 def flattened(vectors: Array) -> Array:
-    """[nodes, 2], by t-SNE."""
+    """Project `vectors` [nodes, width] to [nodes, 2] by t-SNE."""
     from sklearn.manifold import TSNE
 
     vectors = vectors.astype(np.float32)
@@ -109,13 +114,13 @@ def flattened(vectors: Array) -> Array:
 
 @dataclass(frozen=True)
 class Similarities:
-    """Cosines over all pairs of some training nodes."""
+    """Cosine similarities of embeddings, labels and inverse labels, for all pairs of some training nodes."""
 
     pairs: Array  # [pairs, 2], of nodes
     text: Array
     labels: Array
     inverse: Array
-    differ: Array  # whether the two have other labels
+    differ: Array  # whether the two nodes' labels differ
 
     @classmethod
     def of(cls, sample: Sample, classes: int) -> "Similarities":
@@ -134,7 +139,7 @@ class Similarities:
         )
 
     def binned(self) -> Array:
-        """[3, bins]: the mean of each kind, in equally wide ranges of the texts' similarity."""
+        """Return the mean text, label and inverse-label similarity [3, bins], in bins of text similarity."""
         bins = np.digitize(self.text, np.linspace(self.text.min(), self.text.max(), BINS + 1)[1:-1])
         kinds = np.stack([self.text, self.labels, self.inverse])
         return np.stack([kinds[:, bins == each].mean(axis=1) for each in np.unique(bins)], axis=1)
@@ -143,7 +148,7 @@ class Similarities:
         return float(np.corrcoef(self.text, values)[0, 1]) if values.std() * self.text.std() > 1e-9 else None
 
     def clashes(self) -> Array:
-        """The pairs with the most similar texts among those whose labels differ."""
+        """Return the indices of the pairs with the most similar texts among those whose labels differ."""
         differing = np.flatnonzero(self.differ & (self.labels < 0.5))
         return differing[np.argsort(-self.text[differing], kind="stable")[:EXAMPLES]]
 

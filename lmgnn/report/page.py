@@ -1,4 +1,4 @@
-"""Fills page.html with a run's findings."""
+"""Rendering of report.html from the template page.html."""
 
 from typing import Any
 
@@ -66,7 +66,7 @@ def _fits(data: Dataset, evidence: Evidence) -> dict[str, Any]:
 
 
 def _map(data: Dataset, sample: Sample) -> dict[str, Any]:
-    """A node with several labels has the colour of its rarest among those that have one."""
+    """Return the t-SNE chart and its legend. A node with several labels takes its rarest coloured one."""
     has = indicators(sample.part.labels, len(data.classes))
     commonest = np.argsort(-has.sum(axis=0), kind="stable")[: len(charts.COLOURS)]
     colours = np.full(len(has), charts.OTHER)

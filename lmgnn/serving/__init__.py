@@ -1,1 +1,1 @@
-"""A saved run on new input, in Python and over HTTP."""
+"""Inference with a saved run on new input, in Python and over HTTP."""

@@ -1,4 +1,4 @@
-"""Which file `--out` may replace: never an input, a table of training, or a file of any run."""
+"""The check that `--out` never replaces an input, a training table or a file of a run."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,6 +20,7 @@ RESULTS = {"prediction", "embedding", "rank"}  # every output has a column that 
 
 
 def check_target(target: AnyPath, run: AnyPath, inputs: Iterable[AnyPath], config: DataConfig) -> None:
+    """Raise `UserError` if writing `target` would replace an input, a training table or a file of a run."""
     kept = [*inputs, *_training_tables(run), *([run] if (run / "model.json").exists() else [])]
     for folder in (run, target.parent):
         if is_finished(folder):

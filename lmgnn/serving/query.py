@@ -1,4 +1,4 @@
-"""Tables of nodes to score and of their edges, matched with the training graph."""
+"""Matching of the input's node and edge tables with the training graph."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -23,24 +23,26 @@ from lmgnn.io.sharded import Array
 from lmgnn.io.tables.frames import from_records
 from lmgnn.io.tables.table import TEXT, Table, is_empty
 
-# What an id of the training graph means: that node as it was; that node, edited; or another node.
+# What an input id that is in the training graph means: that node unchanged; that node edited; another node.
 KnownIds = Literal["same", "update", "separate"]
-MIN_CLASHES = 10  # of ids, by which another graph is told from some edited nodes
+MIN_CLASHES = 10  # shared ids with different content, from which the input is taken as another graph
 
 
 @dataclass(frozen=True)
 class Query:
+    """The nodes to score, and the training graph extended by the input's nodes and edges."""
+
     ids: pa.Array
-    nodes: Array  # their numbers in `graph`, and then those of any that `including` has added
+    nodes: Array  # node numbers in `graph`: one for each id, then any that `including` has added
     unseen: Array  # for each id, whether the saved model lacks its embedding
     texts: pa.Array | None
     features: Array  # [ids, any width], scaled
     graph: GrownGraph
-    linked: bool = True  # whether the training graph is a part of it
+    linked: bool = True  # whether the input is joined to the training graph
 
     @classmethod
     def of_training_graph(cls, model: NodeModel) -> "Query":
-        """Its texts are not stored."""
+        """Return a query of every node of the training graph. It has no texts, since a run stores none."""
         count = model.graph.num_nodes
         return cls(
             model.nodes.ids,
@@ -53,14 +55,18 @@ class Query:
 
     @property
     def fresh(self) -> Array:
-        """For each node, whether what was smoothed for it in training is missing or out of date."""
+        """Return a mask [nodes] of the nodes whose stored propagation results are missing or out of date."""
         return np.asarray(self.unseen | (self.graph.gained(self.nodes) > 0))
 
     def including(self, nodes: Array) -> "Query":
+        """Return the query with those of `nodes` appended that it does not have yet."""
         return replace(self, nodes=np.concatenate([self.nodes, np.setdiff1d(nodes, self.nodes)]))
 
     def find(self, model: NodeModel, table: Table, column: str, ends: pa.Array) -> Array:
-        """The numbers of these ids, which are the query's, or else the training graph's."""
+        """Return the node number of each id in `ends`, from the query or else from the training graph.
+
+        An unknown id raises a `UserError` that names its row of `table` and its `column`.
+        """
         found = np.full(len(ends), -1)
         for spelled in (ends.cast(TEXT), without_point_zero(ends.cast(TEXT))):
             found[found < 0] = np.append(self.nodes[: len(self.ids)], -1)[
@@ -76,6 +82,10 @@ class Query:
 def read_query(
     model: NodeModel, tables: Tables, known_ids: KnownIds, sequences: AnyPath | None, notes: list[str]
 ) -> Query:
+    """Read the input's tables, number their nodes by the rule `known_ids`, and add their edges to the graph.
+
+    Notes for the user are appended to `notes`.
+    """
     (nodes, edges, _), config = tables, model.config.data.model_copy(update={"sequences": sequences})
     ids, texts, features = _read_nodes(model, nodes, config, notes)
     if (
@@ -118,7 +128,7 @@ def read_query(
 def _with_edges(
     model: NodeModel, query: Query, tables: Tables, src: Array, dst: Array, notes: list[str]
 ) -> GrownGraph:
-    """Add the edges to the training graph, by the rule in time that training followed."""
+    """Add the edges to the training graph. With a split by time, filter them as training did."""
     config, values = model.config.data, _values(model, tables.edges, notes)
     directed, rows = config.directed, np.arange(len(src))
     if TIME in model.nodes.columns:
@@ -131,7 +141,7 @@ def _with_edges(
             notes.append(f"{late:,} edge rows are later than the nodes that they lead to, and are left out.")
     elif model.config.task == "edge" and config.split_by == "time" and str(config.split) in tables.edges:
         own_times = read_times(tables.edges, str(config.split), is_whole=False)
-        rows = np.flatnonzero(own_times == own_times.min(initial=np.inf))  # the others are later than these
+        rows = np.flatnonzero(own_times == own_times.min(initial=np.inf))  # only the earliest pass messages
         src, dst = src[rows], dst[rows]
     features, weights = (None if each is None else each[rows] for each in values)
     count = max(model.graph.num_nodes, query.nodes.max(initial=0) + 1)
@@ -142,7 +152,7 @@ def _with_edges(
 
 
 def _times(model: NodeModel, query: Query, nodes: Table, asked: Array) -> Array:
-    """Return the times of the `asked` nodes. A new one without a time is the latest."""
+    """Return the times of the `asked` nodes. A new node without a time counts as the latest."""
     count, column = model.graph.num_nodes, str(model.config.data.split)
     given = read_times(nodes, column, is_whole=False) if column in nodes else np.full(len(query.ids), np.inf)
     times, of_new = model.nodes.take(TIME, asked)[:, 0], given[query.nodes >= count]
@@ -153,7 +163,10 @@ def _times(model: NodeModel, query: Query, nodes: Table, asked: Array) -> Array:
 def _read_nodes(
     model: NodeModel, nodes: Table, config: DataConfig, notes: list[str]
 ) -> tuple[pa.Array, pa.Array | None, Array]:
-    """For pairs, the table may be absent, or have nothing but ids of the training graph."""
+    """Return the ids, texts and scaled features [nodes, width] of the node table.
+
+    For edges and links, the table may be absent, or hold only ids of the training graph.
+    """
     if model.config.of_pairs and not nodes.cells.num_columns:
         return model.nodes.ids[:0], None, np.empty((0, 0), np.float16)
     ids, texts = read_ids(nodes, config.id), None
@@ -189,7 +202,7 @@ def _is_unchanged(model: NodeModel, numbers: Array, texts: pa.Array | None, feat
 
 
 def _values(model: NodeModel, edges: Table, notes: list[str]) -> tuple[Array | None, Array | None]:
-    """The edges' features and weights, where the model reads them."""
+    """Return the edges' scaled features and weights. Each is None if the model does not read it."""
     config, features, weights = model.config.data, None, None
     if model.graph.edge_features is not None:
         features = read_like(edges, config.edge_features, model.scalings["edge_scaling"], notes)

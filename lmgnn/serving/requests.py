@@ -1,4 +1,4 @@
-"""What a saved model can be asked, for each level of task."""
+"""The requests that a saved model answers: one class for each kind of input."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Request(ABC):
     @property
     @abstractmethod
     def encodes(self) -> int:
-        """How many texts."""
+        """Return the number of texts that the request must encode."""
 
     @abstractmethod
     def predict(self, group: Group) -> pa.Table: ...
@@ -62,6 +62,8 @@ class OfNodes(Request):
 
 @dataclass(frozen=True)
 class OfPairs(OfNodes):
+    """A request to score node pairs, as edges or as links."""
+
     pairs: Table
     features: Array | None  # of the pairs, scaled
 
@@ -81,6 +83,8 @@ class OfPairs(OfNodes):
 
 @dataclass(frozen=True)
 class Suggestions(OfNodes):
+    """A request for the `count` likeliest new links of each node."""
+
     count: int
 
     def predict(self, group: Group) -> pa.Table:
@@ -101,10 +105,11 @@ class OfGraphs(Request):
         return pa.table({"id": self.raw.graph_ids, **predicted(self.model.task, self.model.classes, logits)})
 
     def embed(self, group: Group, after_gnn: bool) -> pa.Table:
-        """A graph has no vector before the GNN."""
+        """Return each graph's pooled vector. `after_gnn` is ignored: a graph has none before the GNN."""
         return pa.concat_tables(embedding_tables(self.raw.graph_ids, self._outputs(group, True)))
 
     def inputs(self, group: Group) -> tuple[Inputs, ShardedArray]:
+        """Return the graphs as one disjoint union, and the GNN's input [nodes, width], with texts encoded."""
         model, raw = self.model, self.raw.in_graph_order()
         assert raw.batch is not None
         of_nodes, of_edges = (

@@ -1,4 +1,4 @@
-"""A finished run, as a program uses it."""
+"""`Run`: the Python interface to a finished run."""
 
 import json
 import threading
@@ -34,13 +34,15 @@ from lmgnn.serving.requests import OfGraphs, OfNodes, OfPairs, Request, Suggesti
 from lmgnn.training.worker import Worker
 
 TOP_K = 10
-MAX_WITHOUT_RAY = 20_000  # texts to encode; Ray takes longer to start than fewer of them need
+MAX_WITHOUT_RAY = 20_000  # texts to encode; for fewer, starting Ray takes longer than encoding them
 
 
 class Options(TypedDict, total=False):
+    """The keyword options that `Run.predict` and `Run.embed` share. `Run.predict` explains each."""
+
     graphs: Frame  # a table of whole graphs, or of SMILES
     graph: Any  # PyG's `Data` or a list of them, in place of the tables
-    texts: Sequence[str] | None  # of its nodes
+    texts: Sequence[str] | None  # one for each node of `graph`
     sequences: str | PathLike[str] | None  # a FASTA file, in place of the text column
     known_ids: KnownIds
     workers: int | None
@@ -48,7 +50,18 @@ class Options(TypedDict, total=False):
 
 
 class Run:
-    """docs/predicting.md describes its methods. Without a `display`, notes on the input are warnings."""
+    """A finished run, which scores and embeds new input. `lmgnn.train` and `lmgnn.load` return one.
+
+    No call changes the run, so a later call does not know the nodes of an earlier one. Calls from several
+    threads use the model one at a time. See docs/predicting.md.
+
+    Args:
+        folder: The run folder or just its `model` folder, as a `Path` or a `BucketPath`. It is kept as the
+            attribute `folder`. `lmgnn.load` also accepts a string.
+        backbone: The custom backbone class that the run was trained with, if any.
+        display: The log for progress and for notes on doubtful input. Without it, progress is hidden and the
+            notes are Python warnings.
+    """
 
     def __init__(
         self, folder: AnyPath, backbone: type[Backbone] | None = None, display: ConsoleLog | None = None
@@ -63,7 +76,7 @@ class Run:
                 self._download = TemporaryDirectory(prefix="lmgnn-")
                 copy_file(model, model := Path(self._download.name))
         self._turn = threading.Lock()
-        with torch.random.fork_rng():  # building a model draws numbers, and the caller's must not change
+        with torch.random.fork_rng():  # building a model must not advance the caller's random state
             self.model = SavedModel.read(model, backbone)
             config = self.model.config.model_copy(update={"workers": 0})
             self.here = InProcess(allot(config, torch.get_num_threads(), torch.cuda.device_count()), Worker)
@@ -72,12 +85,25 @@ class Run:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
+        """Return the contents of the run's metrics.json. docs/run-folder.md lists every key.
+
+        Returns:
+            A dict in which `metric` names the metric, `valid` and `test` are the best phase's scores,
+            `baselines` has the baselines' scores and `phases` has a record of each phase. `test` is None
+            where it is undefined, as without test examples.
+        """
         with wrap_io_errors("read", file := run_files(self.folder) / "metrics.json"):
             return dict(json.loads(file.read_bytes()))
 
     @cached_property
     def predictions(self) -> pa.Table:
-        """Of the examples of training."""
+        """Return the predictions that training saved in predictions.parquet.
+
+        Returns:
+            An Arrow table with a row for each node, edge or graph of the training data, in the input's order;
+            for links, a row for each held-out link and negative. It has the columns that `predict` returns,
+            and `split`: `train`, `valid`, `test` or `none`. For links, `is_link` is the true answer.
+        """
         return self._table("predictions.parquet")
 
     def predict(
@@ -89,9 +115,40 @@ class Run:
         top_k: int | None = None,
         **options: Unpack[Options],
     ) -> pa.Table:
-        """A row for each of `nodes`, of `edges` or of the graphs, as the task is.
+        """Score new nodes, edges, links or graphs, according to the run's task.
 
-        For links, one for each of `pairs`, or else the `top_k` likeliest new links of each node.
+        Tables take the same forms and columns as in `lmgnn.train`. Their labels are not read.
+
+        Args:
+            nodes: The nodes to score, with their texts and features. For edges and links, the table is needed
+                only for new nodes, and may hold just ids of the training graph.
+            edges: Edges among `nodes`, or between them and the training graph, which pass messages. With
+                `task=edge`, these are also the edges to score.
+            pairs: With `task=link`, a table of node pairs to score. They pass no messages.
+            top_k: With `task=link` and no `pairs`, how many new links to suggest for each of `nodes`, or for
+                every node of the training graph if there are no `nodes`. The default is 10.
+            graphs: With `task=graph`, a table with a row for each graph, or of molecules as SMILES.
+            graph: A PyG `Data` or a list of them, in place of the tables.
+            texts: One text for each node of `graph`.
+            sequences: A FASTA file, in place of the text column.
+            known_ids: What a row means if its id is in the training graph. With "same", the default, it is
+                that node, and a different text or different features are an error. (If ten or more ids are
+                shared, all of them differ and all edges stay among `nodes`, the input is taken as a separate
+                graph instead.) With "update", it is that node with new content. With "separate", it is
+                another node, and the training graph is not used.
+            workers: The number of Ray workers, or 0 to run in this process. By default, Ray is used only if
+                there are more than 20,000 texts to encode.
+            cpus_per_worker: The threads of each Ray worker. The default is an equal share of the CPUs.
+
+        Returns:
+            An Arrow table with a row for each node, edge, pair or graph. It has `id`, or `src` and `dst`, and
+            then `prediction`. Classification adds `scores`, a struct of each class's probability, and with
+            one class per row also `score`, the probability of the prediction. For `pairs`, `score` is the
+            link's score and `prediction` is whether it exceeds 0.5. Suggested links have `src`, `dst`, `rank`
+            and `score`. The schema's metadata has the notes on the input as JSON, under `notes`.
+
+        Raises:
+            UserError: If the input is invalid or does not fit the run's task, or a Ray worker is lost.
         """
         task, notes = self.model.config.task, list[str]()
         if (pairs is not None or top_k is not None) and (
@@ -128,7 +185,24 @@ class Run:
         after_gnn: bool = False,
         **options: Unpack[Options],
     ) -> pa.Table:
-        """`id` and `embedding` for each of `nodes` or of the graphs, or else for those of training."""
+        """Return the embeddings of the given nodes or graphs, or of the training data if none are given.
+
+        Args:
+            nodes: The nodes to embed, as in `predict`.
+            edges: Edges among `nodes`, or between them and the training graph, as in `predict`.
+            after_gnn: If false, return the encoder's vector followed by any scaled numeric features. If true,
+                return the GNN's last hidden layer; for edges and links, the node states that the head reads.
+                A whole graph has only its pooled vector, which is returned either way.
+            **options: `graphs`, `graph`, `texts`, `sequences`, `known_ids`, `workers` and `cpus_per_worker`,
+                as in `predict`.
+
+        Returns:
+            An Arrow table with a row for each node or graph: its `id`, and its `embedding` as a fixed-size
+            list of float32.
+
+        Raises:
+            UserError: If the input is invalid, or `after_gnn` is set and the run's best model has no GNN.
+        """
         notes = list[str]()
         tables = self._tables(nodes, edges, options)
         if self.model.config.task == "graph" and tables.graphs is None and not len(tables.nodes):
@@ -156,7 +230,7 @@ class Run:
         return given_tables(self.model.config.data, nodes, edges, *more)
 
     def _request(self, tables: Tables, options: Options, notes: list[str], every_node: bool) -> Request:
-        """With `every_node`, no nodes stand for those of the training graph."""
+        """Build the request for `tables`. With `every_node`, no node table means all training-graph nodes."""
         model, fasta = self.model, options.get("sequences")
         if (known_ids := options.get("known_ids", "same")) not in get_args(KnownIds):
             raise UserError(
@@ -184,6 +258,7 @@ class Run:
     def _answer(
         self, request: Request, answer: Callable[[Group], pa.Table], options: Options, notes: list[str]
     ) -> pa.Table:
+        """Report the notes, call `answer` on a group of workers, and add the notes to its table."""
         display, notes = self.display or ConsoleLog.silent(), list(dict.fromkeys(notes))
         for note in notes:
             self.display.say(note) if self.display else warnings.warn(note, stacklevel=3)
@@ -198,6 +273,7 @@ class Run:
 
     @contextmanager
     def _group(self, encodes: int, options: Options, display: ConsoleLog) -> Iterator[Group]:
+        """Yield the group that will encode `encodes` texts: this process, or new Ray workers."""
         if (workers := options.get("workers")) == 0 or (workers is None and encodes <= MAX_WITHOUT_RAY):
             yield self.here
             return

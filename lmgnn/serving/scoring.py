@@ -1,4 +1,4 @@
-"""A saved model's pass over the nodes of a query, with the jobs that training used."""
+"""A saved model's forward pass over the nodes of a query. It uses the same worker jobs as training."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -30,6 +30,8 @@ def encode(group: Group, texts: pa.Array) -> Array:
 
 
 class Scorer(BlendSteps[Array]):
+    """The embeddings, hidden states and logits of a query's nodes, with a row for each of `query.nodes`."""
+
     def __init__(self, model: NodeModel, query: Query, group: Group) -> None:
         self.model, self.query, self.group = model, query, group
         self.count, config = len(query.nodes), model.config
@@ -37,7 +39,7 @@ class Scorer(BlendSteps[Array]):
 
     @cached_property
     def vectors(self) -> Array:
-        """The query's embeddings. Only those that the model lacks are encoded."""
+        """Return the embeddings [nodes, width]. Only the nodes without a stored one are encoded."""
         query = self.query
         vectors = self.model.nodes.take(EMBEDDING, query.nodes)
         width = vectors.shape[1] - query.features.shape[1]
@@ -50,7 +52,7 @@ class Scorer(BlendSteps[Array]):
         return vectors
 
     def hidden(self) -> ShardedArray:
-        """The GNN's last hidden layer, or the states that a head for pairs reads."""
+        """Return the GNN's last hidden layer, or for edges and links the node states that the head reads."""
         if self.model.config.of_pairs:
             return self.outputs()
         if "gnn" not in self.model.weights:
@@ -58,6 +60,7 @@ class Scorer(BlendSteps[Array]):
         return self._passed(replace(self.gnn, headless=True), None)
 
     def logits(self) -> Array:
+        """Return the final logits [nodes, classes], after the blend if the model has one."""
         own, ensembles, nodes = self.outputs(), self.model.ensembles, np.arange(self.count)
         if ensembles is None:
             return own.take(nodes)
@@ -86,7 +89,7 @@ class Scorer(BlendSteps[Array]):
         return self._smoother.guesses(guesses, reach)
 
     def outputs(self) -> ShardedArray:
-        """Before any blend."""
+        """Return the predictor's outputs before any blend: logits, or node states for edges and links."""
         model, group = self.model, self.group
         if model.predictor == "gnn":
             return self._passed(self.gnn, self._smoother.votes() if model.config.gnn.label_hops else None)
@@ -96,13 +99,13 @@ class Scorer(BlendSteps[Array]):
         return ShardedArray(list(group.map(jobs.linear_head, self._rows.shards, head)), self.count)
 
     def _passed(self, state: GNNState, votes: ShardedArray | None) -> ShardedArray:
-        """The GNN on the query's neighbourhood: each layer computes one hop less of it."""
+        """Run the GNN on the query's neighbourhood. Each layer computes one hop less than the one before."""
         gnn, group = build_backbone(state.shape, self.model.config.gnn), self.group
         if state.headless:
             gnn.remove_head()
         region = self.query.graph.around(self.query.nodes, gnn.depth)
         vectors = np.concatenate([self.vectors, self.model.nodes.take(EMBEDDING, region.nodes[self.count :])])
-        if self._reads_degrees:  # which new edges change for old nodes too
+        if self._reads_degrees:  # new edges change the degrees of old nodes too
             vectors = structure.of_degrees(region.graph.degrees)
         graph, x = group.put(region.graph), ShardedArray.of(vectors, group.put)
         return forward.of_nodes(group, state, graph, x, votes and self._shared(votes), region.within[-2::-1])
@@ -119,7 +122,7 @@ class Scorer(BlendSteps[Array]):
         return Linear(blend[f"{name}.weight"], blend[f"{name}.bias"])
 
     def _shared(self, rows: ShardedArray) -> ShardedArray:
-        """In the store, so that a job does not carry them all."""
+        """Put the shards of `rows` in the object store, so that each job carries only references."""
         shards: list[Ref[Array]] = [self.group.put(shard) for shard in rows]
         return ShardedArray(shards, rows.num_rows)
 

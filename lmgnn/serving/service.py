@@ -1,4 +1,4 @@
-"""A run over HTTP. docs/predicting.md lists the routes, the limits and the errors."""
+"""The HTTP service for a run. docs/predicting.md lists the routes, the limits and the errors."""
 
 import asyncio
 import json
@@ -26,16 +26,18 @@ EXAMPLE = '{"nodes": [{"id": "a", "text": "..."}], "edges": [{"src": "a", "dst":
 
 
 class Refusal(Exception):
-    """Its arguments are the status and the cause."""
+    """An HTTP error. Its arguments are the status code and the message."""
 
 
 class Service:
+    """One replica's request handler, with its own copy of the run."""
+
     def __init__(self, folder: AnyPath, host: str) -> None:
         self.run, self.host = Run(folder, display=ConsoleLog.silent()), host
         self.waiting = self.buffered = 0
 
     async def __call__(self, request: Any) -> tuple[int, dict[str, Any]]:
-        """From Starlette's request to a status and its JSON."""
+        """Answer a Starlette request. Return the status code and the JSON body."""
         try:
             if (route := self._route(request)) == "/health":
                 return 200, {"status": "ok"}
@@ -46,7 +48,10 @@ class Service:
             return 400, {"error": str(error)}
 
     async def _post(self, route: str, request: Any) -> dict[str, Any]:
-        """A body that is slow to arrive holds up no other request: it counts only by its bytes so far."""
+        """Receive the body of a POST request, and compute its answer in a thread.
+
+        A request counts as waiting only once its body is complete, so a slow upload holds up no other.
+        """
         content = bytearray()
         try:
             await self._receive(request, content)
@@ -61,7 +66,10 @@ class Service:
             self.buffered -= len(content)
 
     async def _receive(self, request: Any, content: bytearray) -> None:
-        """A body that is somewhat too large is read to its end, or the client would see no answer."""
+        """Read the request's body into `content`, within the limits on time and size.
+
+        A body of up to 16 times the limit is read to its end, or the client would not see the refusal.
+        """
         size, announced = 0, int(request.headers.get("content-length", 0))
         try:
             async with asyncio.timeout(BODY_SECONDS):
@@ -80,7 +88,7 @@ class Service:
             raise Refusal(413, f"A request may have {MAX_BYTES >> 20} MiB.")
 
     def _route(self, request: Any) -> str:
-        # Or a web page could reach it, through a name of its own that leads to this machine.
+        # Prevents DNS rebinding: a web page could reach the server by its own name for this machine.
         if self.host in LOOPBACK and request.url.hostname not in LOOPBACK:
             raise Refusal(403, "This server answers only under the names localhost and 127.0.0.1.")
         route = str(request.url.path).rstrip("/")
@@ -93,7 +101,7 @@ class Service:
     def _answer(self, route: str, content: bytes) -> dict[str, Any]:
         try:
             body = json.loads(content)
-            json.dumps(body, ensure_ascii=False).encode()  # half of a pair of surrogates is no character
+            json.dumps(body, ensure_ascii=False).encode()  # rejects lone surrogates
         except (ValueError, RecursionError) as error:
             raise UserError(f"The body is not JSON in UTF-8: {str(error)[:200]}.") from None
         if not isinstance(body, dict):
@@ -103,7 +111,7 @@ class Service:
                 f"Unknown key {min(unknown)[:60]!r}. {route} takes {', '.join(sorted(KEYS[route]))}."
             )
         for name, most in MAX_ROWS.items():
-            rows = body.get(name, [])  # never a text, which `predict` would take for a path
+            rows = body.get(name, [])  # never a string, which `predict` would take for a path
             if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
                 raise UserError(f"{name} must be a list of objects, as in {EXAMPLE}.")
             if len(rows) > most:
@@ -124,11 +132,12 @@ class Service:
 
 
 def serve(folder: AnyPath, host: str, port: int, replicas: int, say: Callable[[str], None]) -> None:
+    """Serve the run in `folder` with Ray Serve until the process is interrupted."""
     if not all(map(find_spec, ("fastapi", "uvicorn"))):
         raise UserError("Serving needs Ray Serve: pip install 'lmgnn[serve]'.")
     from lmgnn.distributed.serving import serving
 
-    folder = Run(folder).folder  # a bad one is refused before Ray starts
+    folder = Run(folder).folder  # refuses a bad run before Ray starts
     with serving(partial(Service, folder, host), host, port, replicas):
         warning = "" if host in LOOPBACK else " It has no password: whoever can reach it can ask."
         say(f"Serving {folder} at http://{f'[{host}]' if ':' in host else host}:{port}/predict{warning}")

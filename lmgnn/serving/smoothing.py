@@ -1,4 +1,8 @@
-"""What training spread over the whole graph: as stored for old nodes, from their neighbours for new ones."""
+"""Label votes and label propagation at prediction time.
+
+Training computed them on the whole graph. A node keeps its stored values, unless it is new, edited or has a
+new edge: then they are computed from its neighbours' values.
+"""
 
 from functools import cached_property
 
@@ -15,7 +19,7 @@ from lmgnn.serving.query import Query
 
 
 class Smoother:
-    """Its results have a row for each node of the query. It reads those nodes' neighbours, and no others."""
+    """Label votes and label propagation for a query's nodes. It reads only their direct neighbours."""
 
     def __init__(self, model: NodeModel, query: Query) -> None:
         self.model, self.query, self.count = model, query, len(query.nodes)
@@ -23,6 +27,7 @@ class Smoother:
         self.graph, self.fresh = self.region.into_seeds, torch.from_numpy(np.flatnonzero(query.fresh))
 
     def votes(self) -> ShardedArray:
+        """Return the label votes [nodes, len(gnn.label_hops), width]."""
         hops = self.model.config.gnn.label_hops
         votes = self.model.nodes.take(VOTES, self.query.nodes).reshape(self.count, len(hops), -1)
         passed = self._stored(PASSED_ON).unflatten(1, (len(hops), -1))
@@ -30,12 +35,16 @@ class Smoother:
         return ShardedArray.of(votes)
 
     def labels(self, reach: Reach) -> dict[str, ShardedArray]:
-        """The shares of the known labels around each node."""
+        """Propagate the training labels. Return the class shares [nodes, classes] of each result, by name."""
         gold, nodes = self.model.gold, self.region.nodes
         return self._propagate(gold.filled(nodes), torch.from_numpy(gold.is_gold(nodes)), reach)
 
     def guesses(self, logits: Array, reach: Reach) -> dict[str, ShardedArray]:
-        """The same with guesses for all other nodes: these `logits`, or the stored ones."""
+        """Propagate the training labels together with predictions for the unlabelled nodes.
+
+        The predictions are `logits` [nodes, classes] for the query's fresh nodes, and the stored ones for all
+        others. Return the class shares [nodes, classes] of each result, by name.
+        """
         gold, nodes, guesses = self.model.gold, self.region.nodes, self._stored(GUESSES)
         guesses[self.fresh] = torch.from_numpy(logits)[self.fresh]
         given, is_gold = gold.take(nodes), torch.from_numpy(gold.is_gold(nodes))[:, None]

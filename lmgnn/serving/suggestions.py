@@ -1,4 +1,4 @@
-"""The likeliest new links of some nodes, from a score for every other node."""
+"""Top-k link suggestions, found by scoring every candidate node."""
 
 from dataclasses import dataclass
 
@@ -25,11 +25,14 @@ class Candidates:
     states: Array  # [candidates, width]
     sides: Array | None  # [candidates]
     asking: Array  # the candidates that want suggestions
-    taken: Array  # [2, pairs] that may not be suggested
+    taken: Array  # [2, pairs]: self-loops and existing edges, which are never suggested
 
 
 def suggest_links(scorer: Scorer, count: int) -> pa.Table:
-    """The query's nodes are candidates with their states of now, and all others with those of training."""
+    """Return the `count` likeliest new links of each query node: `src`, `dst`, `rank` and `score`.
+
+    The query's nodes use their newly computed states. All other candidates use their states from training.
+    """
     model, query, group = scorer.model, scorer.query, scorer.group
     own = np.concatenate(list(scorer.outputs()))
     states = model.nodes.take(STATE, np.arange(query.graph.num_nodes))
@@ -59,10 +62,10 @@ def suggest_links(scorer: Scorer, count: int) -> pa.Table:
 
 
 def _sides(scorer: Scorer) -> Array | None:
-    """Return the side of every node, old or new, if the training graph had two.
+    """Return the side of every node, old or new, or None if the training graph is not bipartite.
 
-    A node takes the side opposite to its neighbours. Without any, it takes the side whose mean input is
-    nearer to its own; and if nodes have no text or features, it asks as a source and is never suggested.
+    A new node takes the side opposite to its neighbours. Without any, it takes the side whose mean input is
+    nearer to its own. If nodes have no text or features, it is treated as a source and is never suggested.
     """
     model, query, config = scorer.model, scorer.query, scorer.model.config
     if model.sides is None:
@@ -85,7 +88,10 @@ def _sides(scorer: Scorer) -> Array | None:
 
 
 def _taken(graph: GrownGraph, nodes: Array, either_way: bool) -> Array:
-    """[2, pairs]: each of `nodes` with itself and its targets, and with `either_way` also its sources."""
+    """Return the pairs [2, pairs] that may not be suggested.
+
+    They join each of `nodes` with itself and its targets, and with `either_way` also with its sources.
+    """
     old = np.flatnonzero(np.isin(graph.old.neighbours, nodes))
     added = graph.ends[graph.added.neighbours], graph.ends[graph.added.targets]
     pairs = [
@@ -107,7 +113,7 @@ def _taken(graph: GrownGraph, nodes: Array, either_way: bool) -> Array:
 def _best(
     worker: Worker, shard: range, state: GNNState, shared: Ref[Candidates], count: int
 ) -> tuple[Array, Array]:
-    """The highest logits of each asking node, and their candidates."""
+    """Return the top logits [nodes, count] of the asking nodes in `shard`, and those candidates' indices."""
     given, head, found = shared.get(), worker.gnn(state).pair_head, []
     candidates, count = worker.tensor(given.states), min(count, len(given.states))
     rows, width = (

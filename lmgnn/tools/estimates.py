@@ -1,6 +1,7 @@
-"""What a run will need of memory and storage, from the sizes of its data and the shapes of its models.
+"""Estimates of a run's memory and storage, from the sizes of its data and the shapes of its models.
 
-Stored arrays are counted exactly, but for the length of the texts. The memory of a step is a rule of thumb.
+Stored arrays are counted exactly, except for the length of the texts. The memory of a step is a rule of
+thumb.
 """
 
 import math
@@ -40,7 +41,7 @@ class EncoderSize:
     layers: int = 0
     weights: int = 0
     tuned: int = 0
-    tokens: float = 0  # a node's, on average
+    tokens: float = 0  # per node, on average
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Estimate:
         return (max if where == "each worker" else sum)(self.needs[where].values())
 
     def store(self, machines: int = 1) -> float:
+        """Return the bytes needed in the object store of each of `machines` machines."""
         return self.total("each machine") + self.total("spread") / machines
 
     def memory_on_one_machine(self) -> float:
@@ -79,6 +81,7 @@ class Estimate:
 
 
 def estimate(config: Config) -> Estimate:
+    """Estimate the bytes that a run on nodes needs in memory and on disk, without training."""
     if config.task != "node":
         raise UserError("--dry-run estimates task=node only. lmgnn inspect checks any data.")
     sizes, gnn, workers = dataset_sizes(config), config.gnn, config.workers or 1
@@ -156,7 +159,11 @@ def _encoder_size(config: Config, sizes: Sizes) -> EncoderSize:
 
 
 def _encoder_step(config: Config, encoder: EncoderSize, depth: int) -> float:
-    """The weights; a gradient and two moments for each tuned one; about 20 rows per token and layer."""
+    """Estimate the bytes of one encoder step.
+
+    It counts the weights, a gradient and two moments for each tuned weight, and about 20 rows of activations
+    per token and layer.
+    """
     settings = config.encoder
     texts = min(settings.micro_batch_size, math.ceil(settings.batch_size / (config.workers or 1)))
     texts *= (config.joint.fanout + 1) ** depth if config.method_spec.samples_neighbours else 1

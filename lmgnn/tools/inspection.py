@@ -1,4 +1,4 @@
-"""`lmgnn inspect`: what a graph is like, and a config to start from. No test label is read."""
+"""`lmgnn inspect`: statistics of a dataset, and a starter config. No test label is read."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -44,7 +44,7 @@ class Inspection:
         return "\n".join(f"{name:16}" + f"\n{'':16}".join(lines) for name, lines in sections.items())
 
     def starter(self, folder: Path) -> str:
-        """The given settings, with paths from `folder`, and the usual others as comments."""
+        """Return a YAML config: the given settings, with paths relative to `folder`, and commented hints."""
         settings = {
             key: dict(each) if isinstance(each, dict) else each for key, each in self.settings.items()
         }
@@ -72,7 +72,7 @@ class Inspection:
         ]
 
     def _homophily(self) -> list[str]:
-        """On a sample of the edges among the training and validation nodes."""
+        """Describe the edge homophily, on a sample of the edges among training and validation nodes."""
         graph, parts = self.data.graph, (self.data.train, self.data.valid)
         nodes, rows = np.concatenate([part.rows for part in parts]), np.full(graph.num_nodes, -1)
         rows[nodes] = np.arange(len(nodes))
@@ -99,7 +99,7 @@ class Inspection:
 
     @cached_property
     def _counts(self) -> list[Array]:
-        """Of each class, among the training and among the validation nodes."""
+        """Return the count of each class [classes] in the training split and in the validation split."""
         count, labels = len(self.data.classes), [self.data.train.labels, self.data.valid.labels]
         return [
             ((y > 0).sum(axis=0) if y.ndim == 2 else np.bincount(y, minlength=count))[:count] for y in labels
@@ -143,7 +143,7 @@ class Inspection:
             yield f"{unknown:.0%} of the tokens are unknown to {encoder.name}: choose another encoder.name"
 
     def _repeats(self) -> Iterator[str]:
-        """Letter case and spaces aside."""
+        """Describe duplicate texts, also across splits. Letter case and whitespace are ignored."""
         texts = pc.utf8_lower(
             pc.utf8_trim_whitespace(pc.replace_substring_regex(self.data.texts, r"\s+", " "))
         )

@@ -10,7 +10,7 @@ LENGTH, EPOCHS = 512, 4
 
 
 def passes(inputs: Any) -> Iterator[Any]:
-    """Every pass that a round makes over these texts. The GNN phases and start-up are counted as free."""
+    """Set up every encoder pass that a round makes over the texts. GNN phases and start-up count as free."""
     model = transformers.AutoModel.from_pretrained(inputs.encoder).to(inputs.device)
     tokenizer = transformers.AutoTokenizer.from_pretrained(inputs.encoder)
     length = min(LENGTH, getattr(model.config, "max_position_embeddings", LENGTH))

@@ -21,7 +21,7 @@ def _graph(inputs: Any, ids: torch.dtype) -> Any:
 
 
 def _samplers(inputs: Any) -> Iterator[tuple[str, Any]]:
-    """Functions from seeds to the input nodes and the blocks. DGL lists the seeds' fan-out last."""
+    """Yield labelled functions from seeds to input nodes and blocks. DGL lists the seeds' fan-out last."""
 
     def classic(sampler: Any, graph: Any, seeds: Tensor) -> tuple[Tensor, list[Any]]:
         nodes, _, blocks = sampler.sample(graph, seeds.to(graph.idtype))
@@ -56,7 +56,7 @@ def sample(inputs: Any) -> Iterator[Any]:
 
 
 def propagate(inputs: Any) -> Iterator[Any]:
-    """The sum alone is timed, as if the division by the degrees were free."""
+    """Set up one hop. Only the sum is timed, as if the division by the degrees were free."""
     graph = _graph(inputs, torch.int32)
 
     def read(sums: Tensor) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def propagate(inputs: Any) -> Iterator[Any]:
 
 
 def attention(inputs: Any) -> Iterator[Any]:
-    """From DGL's fused operators. Its EdgeGATConv would build edges x features."""
+    """Set up attention from DGL's fused operators. Its EdgeGATConv would build an [edges, width] tensor."""
     graph = _graph(inputs, torch.int32)
     graph.create_formats_()
     features, upstream = torch.from_numpy(inputs.edge_features).float(), torch.from_numpy(inputs.upstream)

@@ -1,4 +1,4 @@
-"""PyG. Its samplers need pyg-lib."""
+"""PyG's side of the graph benchmarks. Its samplers need pyg-lib."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -18,13 +18,13 @@ VERSION = torch_geometric.__version__
 
 
 def _edge_index(inputs: Any) -> Tensor:
-    """Sorted by target, which PyG is told wherever it can use that."""
+    """Return `edge_index` [2, edges], sorted by target. PyG is told so wherever it can use that."""
     targets = np.repeat(np.arange(len(inputs.offsets) - 1), np.diff(inputs.offsets))
     return torch.from_numpy(np.stack([inputs.neighbours, targets]))
 
 
 def sample(inputs: Any) -> Iterator[Any]:
-    """pyg-lib's operator itself, without a loader around it. It expands a node once, and so draws fewer."""
+    """Set up pyg-lib's sampling operator without a loader. It expands a node once, so it draws less."""
     import pyg_lib
 
     def read(samples: deque[Any]) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def attention(inputs: Any) -> Iterator[Any]:
 
 
 def epoch(inputs: Any) -> Iterator[Any]:
-    """With hierarchical neighbour sampling, which trims each layer to the nodes that it needs."""
+    """Set up an epoch with hierarchical neighbour sampling, which trims each layer to the nodes it needs."""
     import pyg_lib  # noqa: F401
     from torch_sparse import SparseTensor
 

@@ -60,7 +60,7 @@ def glem(inputs: Any) -> Iterator[Any]:
 
 
 def _phases(inputs: Any) -> Iterator[float]:
-    """The validation accuracy after each phase, in the order of PyG's example."""
+    """Train GLEM in the order of PyG's example, and yield the validation accuracy after each phase."""
     torch.manual_seed(0)
     count, train = len(inputs.texts), torch.from_numpy(inputs.train)
     edges = torch.from_numpy(

@@ -44,7 +44,7 @@ def finetune(inputs: Any) -> Iterator[Any]:
 
     class Trainer(transformers.Trainer):
         def _get_train_sampler(self, *_: Any) -> Any:
-            """Grouped by length as widely as the whole dataset would be. A small sample would not be."""
+            """Group by length over as wide a window as the whole dataset would get, not just the sample."""
             reach = min(inputs.all_texts // (4 * inputs.batch_size), 50) or 1
             return get_length_grouped_indices(list(map(len, encoded)), inputs.batch_size, reach)
 

@@ -1,4 +1,4 @@
-"""An explanation as a PNG image, with its first pairs in red."""
+"""Drawing of an explanation as a PNG image, with its highest-scoring edges in red."""
 
 from io import BytesIO
 from typing import Any
@@ -22,6 +22,7 @@ TU_MOLECULES = {
 
 
 def draw(found: Explanation, top: int, title: str, molecule: Any = None) -> bytes:
+    """Return a PNG of `found` with its `top` edges highlighted, as a molecule if an RDKit one is given."""
     figure = Figure(figsize=(8, 6), layout="constrained")
     axes = figure.add_subplot()
     axes.set_axis_off()
@@ -35,7 +36,11 @@ def draw(found: Explanation, top: int, title: str, molecule: Any = None) -> byte
 
 
 def molecule_of(name: str | None, smiles: str | None, raw: Raw, number: int, found: Explanation) -> Any:
-    """RDKit's, with its atoms in the order of the nodes. `smiles` is the name of their column."""
+    """Return graph `number` as an RDKit molecule, with its atoms in the order of the nodes.
+
+    `name` is the dataset's, and `smiles` is the name of its SMILES column. Return None if RDKit is not
+    installed or the graph is not a known molecule.
+    """
     try:
         from rdkit import Chem
     except ImportError:
@@ -70,7 +75,7 @@ def _skeleton(found: Explanation, top: int, molecule: Any) -> bytes:
 
 
 def _network(found: Explanation, top: int, axes: Any) -> None:
-    """Of a large neighbourhood, only the pairs with the highest scores."""
+    """Draw the explanation as a network. Of a large neighbourhood, draw only the highest-scoring edges."""
     shown = found.ends[: max(MAX_PAIRS, top)].tolist()
     graph = nx.Graph(shown)
     graph.add_nodes_from(range(found.seeds or min(len(found.nodes), MAX_PAIRS)))

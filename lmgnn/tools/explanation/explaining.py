@@ -1,4 +1,4 @@
-"""What the command does: draw one explanation, or score many against the true motifs."""
+"""The two modes of `lmgnn explain`: draw one explanation, or score many against the true motifs."""
 
 from collections.abc import Iterator, Sequence
 from statistics import mean
@@ -31,7 +31,10 @@ AS_TABLES = "Give the graph by --graphs, or by --nodes and --edges."
 def explain(
     run: Run, ids: Sequence[str], files: Sequence[list[str] | None], top: int | None, out: AnyPath
 ) -> Iterator[str]:
-    """`files` are new nodes, edges and graphs. Without any, the ids are those of training."""
+    """Explain the prediction for a node, a pair or a graph. Draw it in `out`, and yield the lines to print.
+
+    `files` holds the paths of new node, edge and graph tables. Without any, `ids` refer to the training data.
+    """
     molecule = None
     if isinstance(run.model, NodeModel):
         if any(files):
@@ -60,7 +63,10 @@ def explain(
 
 
 def score_explanations(run: Run, count: int, display: ConsoleLog) -> Iterator[str]:
-    """On the first test graphs that have edges both in a motif and outside it."""
+    """Score explanations against the true motifs, and yield the lines to print.
+
+    It explains the first `count` test graphs with a motif, and scores those that also have edges outside it.
+    """
     if isinstance(run.model, NodeModel) or (raw := _training_graphs(run)[1]).motifs is None:
         raise UserError(
             "The true motifs are known for spmotif-struc, spmotif-mixed, house-star and tu/Mutagenicity."
@@ -83,7 +89,7 @@ def score_explanations(run: Run, count: int, display: ConsoleLog) -> Iterator[st
 
 
 def share_of_top(scores: Array, truth: Array) -> float:
-    """How many of the truth.sum() highest are true. Those that tie for the last places share them."""
+    """Return the precision of the top `truth.sum()` of `scores`. Ties at the cutoff are averaged."""
     count = int(truth.sum())
     last = np.sort(scores)[-count]
     above = truth[scores > last]
@@ -91,9 +97,9 @@ def share_of_top(scores: Array, truth: Array) -> float:
 
 
 def _training_graphs(run: Run) -> tuple[Config, Raw]:
-    """A run does not store them, so they are read again."""
+    """Return the run's config and its training graphs. A run does not store them, so they are read again."""
     with wrap_io_errors("read", file := run_files(run.folder) / "config.yaml"):
-        config = validate({"format": 1} | yaml.safe_load(file.read_bytes()))  # format 1 did not name itself
+        config = validate({"format": 1} | yaml.safe_load(file.read_bytes()))  # format 1 has no `format` key
     if config.data.name == "python":
         raise UserError(f"{run.folder} was trained on tables that were passed in Python. {AS_TABLES}")
     raw = read_source(config)

@@ -19,7 +19,11 @@ NODES, ENTROPY = 10**18, 0.0
 
 
 class Masked(torch.nn.Module):
-    """The explainer hands its mask to PyG's layers. This has one for that alone, and passes the mask on."""
+    """A wrapper that lets GNNExplainer explain any function of an edge mask.
+
+    The explainer sets its mask on PyG's `MessagePassing` layers. This module has a dummy layer to receive the
+    mask, and passes it on to `outputs`.
+    """
 
     def __init__(self, outputs: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -31,9 +35,9 @@ class Masked(torch.nn.Module):
 
 
 def learn_mask(outputs: Callable[[Tensor], Tensor], edges: Tensor, task: TargetType) -> Array:
-    """For `edges` [2, count], the weights from 0 to 1 that are few and keep the prediction, [1, width].
+    """Learn a sparse mask [count] from 0 to 1 over `edges` [2, count] that preserves the prediction.
 
-    The two directions of an edge share one.
+    `outputs` maps a mask to logits [1, width]. The two directions of an edge share one weight.
     """
     if not edges.shape[1]:
         return np.empty(0)

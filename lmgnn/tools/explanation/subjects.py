@@ -1,4 +1,4 @@
-"""A score for each edge of a graph, or of the neighbourhood of a node or a pair."""
+"""Edge scores that explain the prediction for a whole graph, a node or a pair of nodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +33,9 @@ MAX_EDGES = 1_000_000  # in a neighbourhood
 
 @dataclass(frozen=True)
 class Explanation:
-    nodes: Array  # their numbers in the whole
+    """A prediction, and a score for each edge of the graph or neighbourhood behind it."""
+
+    nodes: Array  # their numbers in the whole dataset
     ids: pa.Array
     ends: Array  # [pairs, 2], by position among the nodes. The two directions of an edge are one pair.
     scores: Array  # [pairs], descending
@@ -42,7 +44,10 @@ class Explanation:
     seeds: int = 0  # the first nodes, which were asked about
 
     def of_edges(self, edges: Tensor, scores: Array, chosen: Array | None = None) -> "Explanation":
-        """A pair has the higher score of its two directions."""
+        """Return a copy with the `scores` [edges] of `edges` [2, edges], merged into pairs and sorted.
+
+        A pair has the higher score of its two directions. `chosen` is a mask of the edges that CIGA selected.
+        """
         order = np.argsort(-scores, kind="stable")
         ends = edges.cpu().numpy().T[order]
         firsts = np.sort(np.unique(pair_numbers(*ends.T), return_index=True)[1])
@@ -64,6 +69,7 @@ class WholeGraphs:
         return int(number)
 
     def explain(self, number: int) -> Explanation:
+        """Explain graph `number`, by CIGA's edge scores if the model has them, or else by GNNExplainer."""
         assert self.inputs.ptr is not None
         network, batch = self.network, batch_of(self.worker, self.inputs, self.x, np.array([number]))
         nodes = np.arange(*self.inputs.ptr.get()[number : number + 2])
@@ -81,7 +87,7 @@ class WholeGraphs:
         return blank.of_edges(edges, learn_mask(outputs, edges, self.model.task))
 
     def in_motif(self, found: Explanation) -> Array | None:
-        """For each of its pairs, where the data knows."""
+        """Return a mask [pairs] of the pairs in the true motif, or None if the data has no motifs."""
         if self.raw.motifs is None:
             return None
         return np.isin(pair_numbers(*found.nodes[found.ends].T), self._motifs)
@@ -93,7 +99,7 @@ class WholeGraphs:
 
 
 def explain_nodes(model: NodeModel, ids: Sequence[str], group: InProcess) -> Explanation:
-    """Of the GNN's own prediction for a node of the training graph, or for a pair of them."""
+    """Explain the GNN's prediction, before any blend, for one node of the training graph or for a pair."""
     if model.predictor != "gnn":
         raise UserError("This run's best model passes no messages, so no edge is behind its predictions.")
     if len(set(ids)) != len(ids) or len(ids) != 1 + model.config.of_pairs:
@@ -135,7 +141,7 @@ def explain_nodes(model: NodeModel, ids: Sequence[str], group: InProcess) -> Exp
 
 
 def _without_the_link(graph: Graph) -> Graph:
-    """Between the first two nodes. As in training, a link is no evidence for itself."""
+    """Remove the edge between nodes 0 and 1. As in training, a link may not be evidence for itself."""
     own = graph.neighbours + graph.targets == 1
     degrees = graph.degrees - np.bincount(graph.targets[own], minlength=graph.num_nodes)
     return replace(graph.only(~own), whole_degrees=degrees)
