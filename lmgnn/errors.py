@@ -1,23 +1,23 @@
-"""The errors that are shown without a traceback."""
+"""The exceptions of lmgnn, and a helper that suggests a name in an error message."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class UserError(Exception):
-    """A problem with the config, the input or the machine. Its message names the cause."""
+    """A problem with the config, the input or the machine. Its message is shown without a traceback."""
 
 
 class WorkerLost(Exception):
-    """A worker or its machine is gone, with the arrays that it held. The run can go on with a new group."""
+    """The loss of a worker or its machine, and of its arrays. The run can resume with a new group."""
 
 
 class RoomToGrow(Exception):
-    """A group that is short of workers has just saved a checkpoint, and the missing ones could now start."""
+    """A signal to restart with more workers: a checkpoint was just saved, and missing ones can now start."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or lists them when none is near."""
+    """Return a sentence that suggests the name in `known` nearest to `word`, or lists all if none is near."""
     known = list(known)
     if nearest := get_close_matches(word, known, n=1):
         return f"Did you mean {nearest[0]!r}?"

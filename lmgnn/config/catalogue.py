@@ -1,4 +1,4 @@
-"""The datasets that `data.name` can be, one entry each, with what is known of them before they are read."""
+"""The catalogue of datasets: one entry for each value of `data.name`, with what is known before reading."""
 
 import re
 from collections.abc import Mapping
@@ -18,19 +18,21 @@ AMAZON = (
 
 @dataclass(frozen=True)
 class Source:
-    """One file of a published dataset. `io.hashes` has its SHA-256, where that is known."""
+    """One file of a published dataset. `lmgnn.io.hashes` has its SHA-256, where that is known."""
 
     name: str
     origin: str  # the URL of its folder, or where to fetch it by hand
     unpacked: tuple[str, ...] = ()  # other names under which PyG, ogb or the user may have it
     by_hand: bool = False
-    holds: str = "."  # what tells its unpacked folder from another of that name
+    holds: str = "."  # a path that its unpacked folder must contain, to tell it from others of that name
 
 
 @dataclass(frozen=True)
 class DatasetSpec:
-    loader: str  # the path of a function from the `Config` and the files' paths to a `Raw` or a `Dataset`
-    tasks: tuple[str, ...] = ("graph",)  # the usual one first
+    """One dataset: its loader, tasks, files, metric and default settings."""
+
+    loader: str  # import path of a function that takes the `Config` and file paths, giving `Raw` or `Dataset`
+    tasks: tuple[str, ...] = ("graph",)  # the default task comes first
     files: tuple[Source, ...] = ()
     text_files: tuple[Source, ...] = ()  # needed only with an encoder
     has_text: bool = False
@@ -122,7 +124,7 @@ DATASETS: dict[str, DatasetSpec] = {
 
 
 def find_dataset(name: object) -> DatasetSpec | None:
-    """Return the entry of a `data.name`, or None if there is none. No name stands for the user's tables."""
+    """Return the entry for a `data.name`, or None if it is unknown. The name None means the user's tables."""
     if re.fullmatch(r"tu/\w[\w.-]*", str(name)):
         short = str(name).removeprefix("tu/")
         file = Source(f"{short}.zip", "https://www.chrsmrrs.com/graphkerneldatasets", (short,))

@@ -1,4 +1,4 @@
-"""Settings that are each valid, and do not fit together."""
+"""Checks for settings that are each valid but cannot be combined."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def incompatibilities(config: Config) -> Iterator[str]:
+    """Yield a message for each conflict among the settings."""
     for check in (_of_the_encoder, _of_the_task, _of_the_gnn, _of_the_data, _of_shift):
         yield from check(config)
 
@@ -68,7 +69,7 @@ def _of_the_data(config: Config) -> Iterator[str]:
         yield "no edge joins two graphs, so task=graph needs no data.inductive"
     if data.inductive and config.gnn.label_hops:
         yield "in an inductive split no label reaches a held-out node, so gnn.label_hops would mislead"
-    inputs = {  # those in the table that has the labels
+    inputs = {  # the input columns of the table that has the labels
         "node": {"text": data.text, "node_features": data.node_features},
         "edge": {"edge_features": data.edge_features},
         "graph": {} if data.graphs else {"text": data.text, "node_features": data.node_features},

@@ -1,4 +1,4 @@
-"""The section `data`."""
+"""The config section `data`."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -34,7 +34,7 @@ def _cell(value: Any) -> Any:
 
 
 def _cells(value: Any) -> Any:
-    """Parse one cell or several. Here `none` is a cell like any other, and so is `null` in a list."""
+    """Parse one cell value or several. `none`, and `null` within a list, are ordinary values here."""
     if value is None:
         return None
     listed = _listed(value)
@@ -131,7 +131,7 @@ class DataConfig(Section):
             hint = suggest(str(self.name), [*DATASETS, "tu/NAME"])
             raise ValueError(f"data.name cannot be {self.name!r}. {hint}".rstrip("."))
         for file in (*each_path(self.nodes), *each_path(self.edges), *each_path(self.graphs)):
-            if file_kind(file) in GRAPH_FORMATS:  # it stands for both tables, so the other is seldom given
+            if file_kind(file) in GRAPH_FORMATS:  # checked first: such a file replaces both tables
                 check_readable(file)
         if self.name is None and not (self.graphs if self.smiles else self.edges):
             raise ValueError("data.edges is required, usually with data.nodes; or data.graphs with SMILES")

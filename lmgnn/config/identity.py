@@ -1,4 +1,4 @@
-"""Which settings decide what a run learns, and so whether two runs are the same but for their seed."""
+"""The settings that determine what a run learns, used to tell whether two runs differ only in their seed."""
 
 from pathlib import PurePath
 
@@ -6,19 +6,20 @@ from lmgnn.config.recipes import Settings, flatten
 from lmgnn.config.unread import unread_settings
 from lmgnn.config.versions import FORMAT_1_SETTINGS
 
-# Where a run takes place and how it saves memory and time.
+# Settings that do not change what is learned: where a run executes, and how it saves memory and time.
 INCIDENTAL = {
     *("output", "overwrite", "cache", "checkpoint_seconds", "wait_seconds", "data.root", "data.mirror"),
     *("report", "trackers", "tune"),
     *("workers", "cpus_per_worker", "gpus_per_worker"),
     *("encoder.micro_batch_size", "encoder.checkpointing", "gnn.checkpointing"),
 }
-# Their folder changes with the machine, and with each upload of a Ray job. Digests watch their content.
+# Paths that are compared by file name only, because their folder changes with the machine and with each
+# upload of a Ray job. Digests check their content.
 FILES = {"data.nodes", "data.edges", "data.graphs", "data.sequences", "encoder.name"}
 
 
 def identity_settings(settings: Settings) -> Settings:
-    """From a config as config.yaml holds it, to those settings by their dotted keys."""
+    """Return the settings that determine what a run learns, by dotted key, from those in config.yaml."""
     values = upgraded(dict(flatten(settings)))
     unread = unread_settings(values)
     return {
@@ -29,14 +30,14 @@ def identity_settings(settings: Settings) -> Settings:
 
 
 def upgraded(values: Settings) -> Settings:
-    """Give the dotted settings of a format-1 run the values that stand for that format's defaults."""
+    """Add to a format-1 run's dotted settings the values that reproduce that format's behaviour."""
     if values.get("format", 1) != 1:
         return values
     return {"format": 1, "data.positive": None, **dict(flatten(FORMAT_1_SETTINGS)), **values}
 
 
 def differences(earlier: Settings, now: Settings) -> list[str]:
-    """The keys whose values differ. A metric left to its default is the one that the other run chose."""
+    """Return the shared keys whose values differ. An unset `metric` matches any metric."""
     unset = {"metric"} if None in (earlier.get("metric"), now.get("metric")) else set()
     return [key for key in earlier if key not in unset and key in now and earlier[key] != now[key]]
 

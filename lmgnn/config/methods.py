@@ -1,4 +1,4 @@
-"""The sections of the methods, and of the search over settings."""
+"""The config sections of the training methods, link prediction, debiasing and the hyperparameter search."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -99,7 +99,7 @@ class TuneConfig(Section):
     @field_validator("space", mode="before")
     @classmethod
     def _by_dotted_key(cls, given: Any) -> Any:
-        """Keys may be nested, as an override leaves them, or dotted."""
+        """Flatten `tune.space` to dotted keys. An override gives them nested."""
         if given is None:
             return None
         if not given or not isinstance(given, dict):

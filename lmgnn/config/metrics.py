@@ -1,4 +1,4 @@
-"""The names of the metrics, and which way each points."""
+"""The names of the metrics, and whether higher or lower is better for each."""
 
 import re
 from typing import Annotated
@@ -22,7 +22,7 @@ SCORES = (
 
 
 def direction(metric: str | None) -> int:
-    """1 where higher is better, and -1 where lower is."""
+    """Return 1 if a higher value of `metric` is better, and -1 if a lower one is."""
     return -1 if metric in ERRORS else 1
 
 

@@ -1,4 +1,4 @@
-"""The sections `encoder` and `gnn`."""
+"""The config sections `encoder` and `gnn`."""
 
 from typing import Annotated, Any, Literal, Self
 

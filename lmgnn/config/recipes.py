@@ -1,4 +1,4 @@
-"""From a YAML file or a packaged recipe, and `key=value` overrides, to a `Config`."""
+"""Loading of a `Config` from a YAML file or a packaged recipe, with `key=value` overrides."""
 
 from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
@@ -31,7 +31,7 @@ LOST_SEPARATOR = (
 
 
 class TextLoader(yaml.BaseLoader):
-    """Leaves every value as text for its field to parse, so a column called `no` or `007` stays so."""
+    """A YAML loader that leaves values as text for pydantic, so a column `no` or `007` keeps its name."""
 
     def construct_scalar(self, node: Any) -> Any:
         return None if not node.style and node.value in ("", "~", "null") else node.value
@@ -74,7 +74,10 @@ def read_settings(source: str | Path, overrides: Sequence[str] = ()) -> Settings
 
 
 def with_overrides(settings: Settings, overrides: Sequence[str], folder: Path = Path()) -> Settings:
-    """Apply `key=value` overrides, and make paths absolute. Those of `settings` may start from `folder`."""
+    """Apply `key=value` overrides and make input paths absolute.
+
+    A relative path in `settings` is looked up in `folder` and in the current folder.
+    """
     values = list(map(_parse, overrides))
     merged, overridden = _with_values(settings, values), {key for key, _ in values}
     for section, key in INPUT_PATHS:
@@ -101,7 +104,7 @@ def validate(settings: Settings) -> Config:
 
 
 def changed(settings: Settings, values: Settings) -> Config:
-    """With these values, by dotted key. Defaults that depend on them follow."""
+    """Return the `Config` with `values` set by dotted key. Defaults that depend on them are recomputed."""
     return validate(_with_values(settings, list(values.items())))
 
 
@@ -112,7 +115,7 @@ def flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def without(settings: Settings, keys: Collection[str], prefix: str = "") -> Settings:
-    """Return a copy that lacks these dotted keys."""
+    """Return a copy of `settings` without these dotted keys."""
     return {
         key: without(value, keys, f"{prefix}{key}.") if isinstance(value, dict) else value
         for key, value in settings.items()
@@ -121,14 +124,14 @@ def without(settings: Settings, keys: Collection[str], prefix: str = "") -> Sett
 
 
 def unread_by(config: Config) -> dict[str, str]:
-    """Return the keys that this run does not read, each with the choice that is the cause."""
+    """Return the keys that this run does not read, each with its cause, such as `method=frozen`."""
     return unread_settings(dict(flatten(config.model_dump())))
 
 
 def ignored_settings(settings: Settings) -> dict[str, str]:
-    """Return the unread keys that `settings` moves from their defaults, each with the cause."""
+    """Return the keys that have a non-default value but are not read, each with its cause."""
     config = validate(settings)
-    if config.format == 1:  # which accepted them
+    if config.format == 1:  # format 1 accepted unread settings
         return {}
     unread = {key: cause for key, cause in unread_by(config).items() if key not in TOLERATED}
     given = dict(flatten(config.model_dump()))
@@ -137,6 +140,7 @@ def ignored_settings(settings: Settings) -> dict[str, str]:
 
 
 def check_all_read(settings: Settings) -> Settings:
+    """Return `settings`, or raise `UserError` if one has a non-default value that the run would ignore."""
     for key, cause in ignored_settings(settings).items():
         raise no_effect(key, cause)
     return settings
@@ -147,7 +151,7 @@ def no_effect(key: str, cause: str) -> UserError:
 
 
 def _without_superseded(recipe: Settings, merged: Settings, overridden: Collection[str]) -> Settings:
-    """Drop what belongs to a choice that an override has replaced, as `ld.alpha` after `method=frozen`."""
+    """Drop the recipe's settings that an override made unread, such as `ld.alpha` after `method=frozen`."""
     try:
         never_read = unread_by(validate(recipe | {"data": merged.get("data", {})}))
     except UserError:  # the recipe is complete only with its overrides
@@ -192,7 +196,7 @@ def _set(settings: Settings, key: str, value: Any) -> None:
 
 
 def _locate(name: Any, folder: Path) -> Any:
-    """The full path of `name`, or of each in a list, if it exists in `folder` or in the current folder."""
+    """Return the absolute path of `name`, or of each in a list, if it is in `folder` or the current one."""
     if isinstance(name, list):
         return [_locate(each, folder) for each in name]
     if not isinstance(name, str) or "://" in name:

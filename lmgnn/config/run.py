@@ -83,12 +83,15 @@ class Config(Section):
 
     @property
     def precomputes_hops(self) -> bool:
-        """For training. Pairs are sampled instead, since a link must be hidden from its own prediction."""
+        """Whether training reads precomputed hop features.
+
+        Pair tasks sample instead, because a link must be hidden from its own prediction.
+        """
         return self.gnn.reads_hops and self.task_spec.unit == "nodes"
 
     @property
     def unweighted_epochs(self) -> int:
-        """StableGNN's first ones. None of them can be the best epoch."""
+        """The number of epochs before StableGNN weights the examples. None of them can be the best epoch."""
         return (
             int(self.debias.unweighted * self.gnn.epochs)
             if "debias.unweighted" in self.debias.spec.settings
@@ -97,12 +100,12 @@ class Config(Section):
 
     @property
     def reads_edge_features(self) -> bool:
-        """In its messages."""
+        """Whether the GNN uses edge features in its messages."""
         return self.task_spec.unit == "graphs" or self.gnn.spec.reads_edge_features
 
     @property
     def search_space(self) -> dict[str, Range | tuple[Any, ...]]:
-        """`tune.space`, or those of the usual keys that this method reads."""
+        """`tune.space`, or by default the entries of `USUAL_SPACE` that this method reads."""
         read = self.method_spec.settings + (TUNING if self.method_spec.tunes_encoder else ())
         return self.tune.space or {
             key: Range(**each) for key, each in USUAL_SPACE.items() if key in read or key.startswith("gnn.")
@@ -139,7 +142,7 @@ class Config(Section):
             if task.unit != "nodes" or is_true(data.get("inductive")):
                 usual_gnn["label_hops"] = ()
             if usual_gnn.get("head") == "dot" and is_true({**dataset.defaults, **data}.get("directed")):
-                usual_gnn["head"] = "bilinear"  # a dot product cannot tell a direction
+                usual_gnn["head"] = "bilinear"  # a dot product is symmetric, so it ignores direction
             given["gnn"] = usual_gnn | gnn
         return with_format_1_defaults(given) if str(given.get("format")) == "1" else given
 

@@ -1,4 +1,4 @@
-"""What all sections of a config share."""
+"""The base class and the field types of the config sections."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -37,12 +37,12 @@ class Section(BaseModel):
 
 
 def is_true(value: object) -> bool:
-    """Before its field has parsed it."""
+    """Return whether a raw setting means true, before pydantic has parsed it."""
     return str(value).lower() in ("true", "t", "yes", "y", "on", "1")
 
 
 def one_of(table: Mapping[str, object]) -> BeforeValidator:
-    """Accept the keys of `table`, with the message that a `Literal` of them would give."""
+    """Return a validator that accepts the keys of `table`, with the error message of a `Literal`."""
 
     def check(name: object) -> object:
         if not isinstance(name, str) or name not in table:

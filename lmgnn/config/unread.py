@@ -7,8 +7,9 @@ from lmgnn.config.variants import BACKBONES, DEBIASERS, METHODS, TASKS, TUNING
 
 EMBEDDING = "revision pooling prompt max_length windows precision"
 
-# These are refused only if varied. Texts and features describe the data, whichever model is tried on it; the
-# pooling is that of StableGNN's baseline; and the report of any method draws inverse labels over `ld.hops`.
+# These may be set even when unread, and are refused only if an experiment varies them. Texts and features
+# describe the data, whichever model is tried on it. `gnn.pooling` is the readout of StableGNN's baseline.
+# The report of any method draws inverse labels over `ld.hops`.
 TOLERATED = {"data.edge_features", "data.text", "data.sequences", "gnn.pooling", "ld.hops"}
 
 CLUSTERS = ["gnn.clusters", "gnn.cluster_loss"]
@@ -21,7 +22,7 @@ CHOICES: dict[str, Mapping[str, Any]] = {
 
 
 def unread_settings(values: dict[str, Any]) -> dict[str, str]:
-    """From every setting by its dotted key, return the unread ones, each with the choice behind that."""
+    """Map each unread key to its cause, such as `method=frozen`. `values` has all settings by dotted key."""
     causes = {
         key: choice
         for choice, table in CHOICES.items()

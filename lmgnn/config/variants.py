@@ -1,7 +1,7 @@
 """The tasks, methods, backbones and debiasers, one entry each. docs/extending.md shows how to add one.
 
-An entry holds what a config is checked against, and names its class as text, so that checking a config
-imports no torch. A setting that some entry lists in `settings` is refused with the entries that do not.
+An entry holds what a config is checked against, and names its class as text, so that checking a config does
+not import torch. A key in one entry's `settings` is refused when an entry that does not list it is chosen.
 """
 
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ def resolve(path: str) -> Any:
 
 @dataclass(frozen=True)
 class TaskSpec:
-    path: str  # of a `Task`
+    path: str  # import path of a `Task`
     unit: Unit  # what one example is
     labelled: bool = True  # whether a column holds the labels; otherwise the edges themselves are predicted
     targets: tuple[str, ...] = ()  # the values of `data.targets`
@@ -31,9 +31,9 @@ class TaskSpec:
 class MethodSpec:
     objectives: Mapping[Unit, str] = field(
         default_factory=dict
-    )  # each an `EncoderObjective`; none to tune nothing
+    )  # import path of an `EncoderObjective` for each unit; empty if the encoder stays frozen
     starts_with_gnn: bool = True  # whether a GNN phase comes before the first encoder phase
-    pseudo_labelled: tuple[Literal["encoder", "gnn"], ...] = ()  # the phases that learn from the one before
+    pseudo_labelled: tuple[Literal["encoder", "gnn"], ...] = ()  # the phases that train on pseudo-labels
     settings: tuple[str, ...] = ()
     samples_neighbours: bool = False  # whether an encoder step encodes its nodes' neighbourhoods too
 
@@ -42,16 +42,17 @@ class MethodSpec:
         return bool(self.objectives)
 
     def fits(self, unit: Unit) -> bool:
+        """Return whether this method can train on examples of this unit."""
         return unit in self.objectives or not self.tunes_encoder
 
 
 @dataclass(frozen=True)
 class BackboneSpec:
-    path: str | None  # of a `Backbone`, for nodes and pairs
+    path: str | None  # import path of a `Backbone`, for nodes and pairs
     loader: Literal["neighbours", "full graph", "hops"] = "neighbours"  # what a training step reads
     settings: tuple[str, ...] = ()
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of the section `gnn`
-    graph_layer: str | None = None  # the path of its layer for whole graphs
+    graph_layer: str | None = None  # import path of its layer for graph tasks
     reads_edge_features: bool = False
     head_groups: int = 0  # with attention, `gnn.hidden` is cut into this many times `gnn.heads` parts
     hidden_at_depth_1: bool = True  # whether it has a hidden layer even with `gnn.layers=1`
@@ -60,11 +61,11 @@ class BackboneSpec:
 
 @dataclass(frozen=True)
 class DebiasSpec:
-    path: str | None  # of a `Debiaser`
+    path: str | None  # import path of a `Debiaser`
     units: tuple[Unit, ...] = ("nodes", "graphs")
     settings: tuple[str, ...] = ()
     reads_hidden: bool = False  # whether it needs a node backbone's last hidden layer
-    network: str = "nn.graphs.network:GraphNetwork"  # for whole graphs
+    network: str = "nn.graphs.network:GraphNetwork"  # import path of the network for graph tasks
 
 
 def _keys(section: str, names: str) -> tuple[str, ...]:

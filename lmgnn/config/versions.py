@@ -1,10 +1,10 @@
-"""The versions of what a run stores, and the settings that stand for an earlier version's defaults."""
+"""The format version of a saved run, and the settings that reproduce an earlier format's behaviour."""
 
 from typing import Any
 
 FORMAT = 2
 
-# Format 1 had none of these settings, and behaved as these values do. data/format1.py has its splits.
+# Format 1 had none of these settings, and behaved as these values do. data/splits/format1.py has its splits.
 FORMAT_1_SETTINGS: dict[str, dict[str, Any]] = {
     "data": {
         "header": [],
@@ -30,7 +30,7 @@ def with_format_1_defaults(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_format_1_run_config(settings: dict[str, Any]) -> bool:
-    """Tell a format-1 run's config.yaml, which lists every setting of that format, from other configs."""
+    """Return whether `settings` is a format-1 run's config.yaml, which lists every setting of that format."""
     data = settings.get("data")
     if "format" in settings or not isinstance(data, dict) or "unlabelled" in data:
         return False

@@ -1,1 +1,1 @@
-"""From tables to a `Dataset`: labels, splits, features, targets and metrics."""
+"""The conversion of tables to a `Dataset`: labels, splits, features, targets and metrics."""

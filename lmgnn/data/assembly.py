@@ -1,4 +1,4 @@
-"""From what a reader found to a `Dataset` for the task: its labels, its split, and who may see what."""
+"""Assembly of a `Dataset` from a reader's `Raw`: its labels, its split, and what each split may see."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -39,10 +39,13 @@ def assemble(raw: Raw, config: Config) -> Dataset:
 
 
 def _as_read(raw: Raw, config: Config) -> Config:
+    """Return `config` with the `data` settings that the reader chose."""
     return config.model_copy(update={"data": config.data.model_copy(update=raw.columns)})
 
 
 class Builder:
+    """A builder of the `Dataset`, with one method for each task: `nodes`, `edges`, `links` and `graphs`."""
+
     def __init__(self, raw: Raw, config: Config) -> None:
         self.raw, self.config, self.notes = raw, config, list(raw.notes)
         self.view = Visibility(raw, config, self.notes)
@@ -97,7 +100,7 @@ class Builder:
         return replace(self._labelled(raw.edges, labels, split), pairs=pairs, messages=messages)
 
     def links(self) -> Dataset:
-        """Both directions of a pair share the earliest split that any of its rows has."""
+        """Build the link dataset. Both directions of a pair share the earliest split of any of its rows."""
         raw, view, inductive = self.raw, self.view, self.config.data.inductive
         assert raw.edges is not None
         if inductive and self.by_time:
@@ -148,6 +151,7 @@ class Builder:
         return self._shifted(data, raw.graphs, labels, split, splitter.in_distribution())
 
     def digest(self) -> str:
+        """Return a digest of the data, labels and declared split as read, before any random split."""
         return digest(self.raw.digest(), *self._given)
 
     def _splitter(self, table: Table, sizes: Array | None = None) -> Splitter:
@@ -186,7 +190,7 @@ class Builder:
         return self.view.dataset(classes, parts)
 
     def _selected(self, labels: Labels, is_free: Array) -> tuple[Array, Array]:
-        """Two draws from the labelled nodes that are not held out."""
+        """Draw the training nodes, and an in-distribution test set, from the labelled nodes in `is_free`."""
         if not isinstance(labels, LabelColumn) or labels.multilabel:
             raise UserError("data.selection_bias and data.labels_per_class need one class for each node.")
         names = labels.names.filter(free := is_free[labels.rows])
@@ -197,7 +201,7 @@ class Builder:
         return train, others
 
     def _shifted(self, data: Dataset, table: Table, labels: Labels, split: Split, familiar: Array) -> Dataset:
-        """With any environments, and any `familiar` examples: held out, within the training distribution."""
+        """Add the training environments, if any, and the `familiar` rows as the in-distribution test set."""
         if column := self.config.data.environment:
             groups = read_groups(table, column, "data.environment", split.train)
             self._given.append(groups)
@@ -211,12 +215,12 @@ class Builder:
         return data
 
     def _watch(self, table: Table) -> None:
-        """Count its split column in the digest."""
+        """Include the table's split column in the digest."""
         if self.config.data.split and self.config.data.split in table:
             self._given.append(table.text(self.config.data.split))
 
     def _split(self, splitter: Splitter, labels: Labels, given: Split | None = None) -> Split:
-        """Of the examples that have a label."""
+        """Split the labelled examples, or restrict the `given` split to them."""
         whole = given or splitter(np.unique(labels.rows))
         split, kind = with_labels(whole, labels), f"{self.config.task}s"
         if unlabelled := sum(map(len, whole)) - sum(map(len, split)):

@@ -18,7 +18,7 @@ ATTRIBUTES = pa.schema({"id": TEXT, "text": TEXT})
 
 
 def join_by_id(ids: pa.Array, parts: Sequence[pa.Table], source: str, notes: list[str]) -> pa.Array:
-    """The text of each of `ids`, from tables of `id` and `text`. A node that they lack gets ""."""
+    """Return the text of each of `ids`, from tables with columns `id` and `text`. A missing id gets ""."""
     attributes, ids = pa.concat_tables(parts), ids.cast(TEXT)
     rows = pc.index_in(ids, attributes["id"])
     if rows.null_count == len(ids):
@@ -31,7 +31,10 @@ def join_by_id(ids: pa.Array, parts: Sequence[pa.Table], source: str, notes: lis
 
 
 def read_fasta(path: AnyPath) -> pa.Table:
-    """A record's id is the first word of its header. UniProt's `sp|P12345|NAME` also answers to `P12345`."""
+    """Read a FASTA file as a table of `id` and `text`.
+
+    A record's id is the first word of its header. UniProt's `sp|P12345|NAME` is also listed as `P12345`.
+    """
     try:
         with open_stream(path) as stream:
             content = stream.read().decode("utf-8-sig").strip()
@@ -52,7 +55,7 @@ def read_fasta(path: AnyPath) -> pa.Table:
 
 
 def read_titles_and_abstracts(path: Path) -> pa.Table:
-    """Lines of paper id, title and abstract between tabs, without quoting: plain, gzipped or in a tar."""
+    """Read unquoted, tab-separated lines of paper id, title and abstract from a plain, gzip or tar file."""
     if tarfile.is_tarfile(path):
         with tarfile.open(path) as archive:
             content = b"\n".join(file.read() for file in map(archive.extractfile, archive) if file)
@@ -65,7 +68,7 @@ def read_titles_and_abstracts(path: Path) -> pa.Table:
 
 
 def read_products(gzipped: IO[bytes]) -> pa.Table:
-    """Amazon-3M's JSON lines. An ASIN stays text, with its leading zeros."""
+    """Read Amazon-3M's JSON lines as a table of `id` and `text`. An ASIN keeps its leading zeros."""
     schema = pa.schema({"uid": pa.string(), "title": pa.string(), "content": pa.string()})
     options = json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     table = json.read_json(gzip.open(gzipped), json.ReadOptions(block_size=64 << 20), options)

@@ -1,4 +1,4 @@
-"""A graph, with labels on its nodes, on pairs of them, or on the small graphs that it is made of."""
+"""`Dataset`: a graph with labels on its nodes, on pairs of nodes, or on the small graphs that it contains."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,11 +16,12 @@ from lmgnn.io.tables.table import is_empty
 
 @dataclass(frozen=True)
 class Examples:
-    """The examples of one split, by their ascending numbers, and their labels.
+    """The examples of one split: their indices in ascending order, and their labels.
 
-    `labels` is [examples] of class numbers; or [examples, classes] of booleans, or of int8 with -1 where
-    one is missing; or [examples, targets] of floats, with NaN there. `Dataset.classes` come first.
-    Later ones never occur in training: they can be scored, but not predicted.
+    `labels` is [examples] of class numbers; or [examples, classes] of booleans, or of int8 with -1 for a
+    missing label; or [examples, targets] of floats, with NaN for a missing one. The classes of
+    `Dataset.classes` are numbered first. Any further class never occurs in training, so it is scored but
+    never predicted.
     """
 
     rows: Array
@@ -30,16 +31,16 @@ class Examples:
         return len(self.rows)
 
     def sample(self, most: int) -> "Examples":
-        """The same examples in every run."""
+        """Return a random subset of at most `most` examples, which is the same in every run."""
         kept = np.sort(np.random.default_rng(0).permutation(len(self))[:most])
         return Examples(self.rows[kept], self.labels[kept])
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """The examples of an edge or link task. A split has its links, then each one's negatives."""
+    """The node pairs of an edge or link task. For links, a split has its positives, then their negatives."""
 
-    ends: Array  # [pairs, 2], of nodes
+    ends: Array  # [pairs, 2] node indices
     features: Array | None = None  # [pairs, width] float16
     periods: Array | None = None  # [pairs]: which of `Dataset.messages` each is predicted from, by position
 
@@ -49,48 +50,51 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A graph with its inputs, and the training, validation and test examples of one task."""
+
     ids: pa.Array  # the user's own, in the order of the node numbers
     texts: pa.Array | None  # None when there is no encoder
-    graph: Graph  # all that is known, which a saved model keeps
+    graph: Graph  # every known edge; a saved model keeps this graph
     classes: pa.Array  # the user's names of the classes that occur in training, or of the targets
-    train: Examples  # of links, none: they are the edges that pass messages in training
+    train: Examples  # empty for links, whose positives are the edges that pass messages in training
     valid: Examples
     test: Examples  # stays on the driver, for the final score alone
     notes: list[str] = field(default_factory=list)  # what the reader filled in or left out
     node_features: Array | None = None
     node_scaling: Array | None = None  # as in `Features`
     edge_scaling: Array | None = None
-    weight_unit: Array | None = None  # [1]: the given weight that is 1 in the graph
+    weight_unit: Array | None = None  # [1]: the input's edge weights were divided by this
     given: str | None = None  # a digest of the data, before `seed` changed its split
     task: str = "node"
     pairs: Pairs | None = None
     graph_ids: pa.Array | None = None
-    ptr: Array | None = None  # [graphs + 1]: graph i has the nodes from starts[i] to starts[i + 1]
+    ptr: Array | None = None  # [graphs + 1]: graph i has the nodes from ptr[i] to ptr[i + 1]
     messages: dict[str, Graph] = field(default_factory=dict)  # by split or period, if not all of `graph`
     visible: Array | None = None  # the nodes that training may read, in an inductive split or one by time
-    times: Array | None = None  # of the nodes, where `graph` leads only forward in time
-    sides: Array | None = None  # of the nodes, for links in a graph that has two
-    environments: Array | None = None  # of the training examples, numbered from 0
+    times: Array | None = None  # [nodes], if the edges of `graph` lead only forward in time
+    sides: Array | None = None  # [nodes]: each node's side, for links in a bipartite graph
+    environments: Array | None = None  # [training examples]: each one's environment, numbered from 0
     in_distribution: Examples | None = None  # held out, but drawn as the training examples were
-    metric: Metric | None = None  # that a published dataset is scored by
+    metric: Metric | None = None  # the official metric of a published dataset
     columns: dict[str, Any] = field(default_factory=dict)  # the keys of `data` by which new input is read
 
     def with_features(self, nodes: Features | None, edges: Features | None) -> "Dataset":
-        """The values of `edges` are in the graph already."""
+        """Return a copy with the node features and both scalings. Edge features are already in the graph."""
         data = replace(self, edge_scaling=edges.scaling) if edges else self
         return replace(data, node_features=nodes.values, node_scaling=nodes.scaling) if nodes else data
 
     def graph_for(self, split: str) -> Graph:
+        """Return the graph that passes messages for a split or period."""
         return self.messages.get(split, self.graph)
 
     def arrays(self) -> dict[str, Array]:
-        """The graph and its features by name, without any label."""
+        """Return the arrays of the graph and its features by name, without any labels."""
         names = ("node_features", "node_scaling", "edge_scaling", "weight_unit", "sides")
         features = {name: getattr(self, name) for name in names}
         return {name: array for name, array in (vars(self.graph) | features).items() if array is not None}
 
     def digest(self) -> str:
-        """Of the content as it was given, so it is the same for every seed."""
+        """Return a digest of the data as it was given, which is the same for every seed."""
         if self.given:
             return self.given
         # A scaling counts by its centres and scales alone, which is all that format 1 had of it.
@@ -98,7 +102,7 @@ class Dataset:
         return digest(self.ids, self.texts, *arrays, self.split_digest())
 
     def split_digest(self) -> str:
-        """Of the examples and labels of each split. Two runs' scores are paired if it is the same."""
+        """Return a digest of each split's examples and labels. Runs that share it have paired scores."""
         parts = [array for part in (self.train, self.valid, self.test) for array in vars(part).values()]
         return digest(self.classes, *parts, *([self.pairs.ends] if self.pairs else []))
 

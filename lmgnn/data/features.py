@@ -28,13 +28,14 @@ class Features:
 
     @classmethod
     def scale(cls, columns: Sequence[Array], rows: Array | None = None, robust: bool = True) -> "Features":
-        """Standardise each column, so that years and p-values survive float16. Only `rows` decide how."""
+        """Standardise columns with the statistics of `rows`, so that years and p-values survive float16."""
         seen = rows if rows is not None and len(rows) else slice(None)
         scalings = [Scaling.fit(np.asarray(column[seen], np.float64), robust) for column in columns]
         return cls.like(columns, np.ascontiguousarray(np.transpose(scalings), np.float64))
 
     @classmethod
     def like(cls, columns: Sequence[Array], scaling: Array) -> "Features":
+        """Scale columns with a `scaling` [6, width] that was fitted earlier."""
         if len(columns) != scaling.shape[1]:
             raise UserError(f"The input has {len(columns)} features, but training had {scaling.shape[1]}.")
         values = np.empty((len(columns[0]), len(columns)), np.float16)
@@ -46,6 +47,7 @@ class Features:
 
     @classmethod
     def ready(cls, values: Array) -> "Features":
+        """Wrap `values` [rows, width] that need no scaling."""
         return cls(values, np.array(Scaling())[:, None].repeat(values.shape[1], axis=1))
 
 
@@ -58,7 +60,7 @@ def scaled(
 
 
 def read_columns(table: Table, names: Sequence[str], key: str | None) -> list[Array]:
-    """Each name is a column of numbers, or of equally long lists of them."""
+    """Read numeric columns as arrays [rows]. A column of equal-length lists gives one array per position."""
     return (
         [column for name in names for column in _numbers(table, name, key)] if table.cells.num_columns else []
     )
@@ -116,7 +118,7 @@ def _numbers(table: Table, name: str, key: str | None) -> list[Array]:
 
 
 def _split_vectors(cells: pa.Array) -> pa.Array:
-    """Make lists of cells such as "[0.5, 2]" or "0.5 2". Cells that could each be one number stay whole."""
+    """Parse cells such as "[0.5, 2]" or "0.5 2" as lists, unless every cell could be a single number."""
     first = cells[0].as_py() if len(cells) else ""
     items = re.split(BETWEEN_NUMBERS, first.strip(BRACKETS))
     if items == [first] or not all(re.match(NUMBER, item) for item in items):

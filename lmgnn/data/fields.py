@@ -20,6 +20,7 @@ ROUND_NUMBER = r"^[1-9](\.\d{1,4})?e\+(0[5-9]|1[0-4])$"
 
 
 def read_ids(nodes: Table, column: str) -> pa.Array:
+    """Read a column of unique ids. A missing column `id` may fall back to the table's unnamed index."""
     if len(nodes) == 0:
         raise UserError(f"{nodes.name} has no rows.")
     if column == "id" and column not in nodes and nodes.has_index:
@@ -33,7 +34,7 @@ def read_ids(nodes: Table, column: str) -> pa.Array:
 
 
 def read_texts(nodes: Table, ids: pa.Array, config: DataConfig, notes: list[str]) -> pa.Array:
-    """Line breaks are made alike, since some tokenizers tell them apart."""
+    """Return each node's text or sequence. Line breaks are normalised, as some tokenizers tell them apart."""
     if config.sequences is not None:
         return join_by_id(ids, [read_fasta(config.sequences)], str(config.sequences), notes)
     texts = reduce(joined, (nodes.text(column, "data.text") for column in config.text))
@@ -41,7 +42,7 @@ def read_texts(nodes: Table, ids: pa.Array, config: DataConfig, notes: list[str]
 
 
 def read_ends(edges: Table, config: DataConfig) -> dict[str, pa.Array]:
-    """The ids of the sources and of the targets, by their columns' names."""
+    """Return the source ids and the target ids of the edges, keyed by column name."""
     keys = edge_keys(config)
     if edges.cells.num_columns == 0:  # no records, so no names either
         return dict.fromkeys(keys[0], pa.array([], pa.large_string()))
@@ -52,7 +53,7 @@ def read_ends(edges: Table, config: DataConfig) -> dict[str, pa.Array]:
 
 
 def find_ids(cells: pa.Array, ids: pa.Array) -> Array:
-    """Return each cell's position among `ids`, or -1. A 2.0 that is no id finds 2, and a 2 finds 2.0."""
+    """Return each cell's position in `ids`, or -1. Without an exact match, 2.0 and 2 match each other."""
     if cells.type != ids.type:  # say, integers in Parquet and their digits in CSV
         cells, ids = cells.cast(TEXT), ids.cast(TEXT)
     places = pc.index_in(cells, ids)
@@ -71,7 +72,7 @@ def without_point_zero(cells: pa.Array) -> pa.Array:
 
 
 def some_ids(table: Table, column: str, key: str) -> pa.Array:
-    """A column of ids that may repeat."""
+    """Read a column of ids that may repeat. Refuse empty cells, and floats that have lost digits."""
     ids = table.column(column, key)
     if pa.types.is_nested(ids.type):
         hint = " From pandas, save JSON with orient='records'." if pa.types.is_struct(ids.type) else ""

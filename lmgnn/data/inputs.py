@@ -26,7 +26,7 @@ def given_tables(
     graph: Any = None,
     texts: Sequence[str] | None = None,
 ) -> Tables:
-    """A table that is not given is an empty one."""
+    """Convert paths, frames or a PyG graph to `Tables`. Nodes or edges that are not given are empty."""
     if hasattr(nodes, "edge_index") and graph is None:
         raise UserError("Pass a PyG Data as graph=, with its nodes' texts as texts=.")
     if graph is not None or texts is not None:
@@ -48,6 +48,6 @@ def read_given(given: Frame, layout: Layout) -> Table:
 
 
 def is_file(given: Frame) -> bool:
-    """Whether it is a path, or a list of paths."""
+    """Return whether `given` is a path or a list of paths."""
     paths = given if isinstance(given, list | tuple) and given else [given]
     return all(isinstance(each, str | PathLike | BucketPath) for each in paths)

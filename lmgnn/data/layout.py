@@ -26,11 +26,12 @@ def graph_layout(config: DataConfig) -> Layout:
 
 
 def edge_keys(config: DataConfig) -> list[tuple[str, str]]:
+    """List the pairs of column names that may hold an edge's source and target."""
     return USUAL_ENDS if (config.src, config.dst) == USUAL_ENDS[0] else [(config.src, config.dst)]
 
 
 def input_columns(config: DataConfig) -> list[str]:
-    """List the columns that a setting names for another use than as a label."""
+    """List the columns that the settings name for any use other than as labels."""
     single = [config.id, config.graph, config.smiles, config.split, config.environment]
     ends = [name for pair in (*edge_keys(config), ("source", "target")) for name in pair]
     return [*filter(None, single), *ends, *config.text, *config.node_features, *config.edge_features]

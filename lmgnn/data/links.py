@@ -18,7 +18,7 @@ ABSENT = ["0", "0.0", "-1", "false"]
 
 
 def check_all_are_links(edges: Table, label: str) -> None:
-    """Some tables list negatives too."""
+    """Refuse an edge table whose label column marks some rows as negatives."""
     if label in edges and not pa.types.is_nested(edges.column(label).type):
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(edges.text(label)))
         if set(pc.unique(cells).to_pylist()) <= {*ABSENT, "1", "1.0", "true", ""}:
@@ -28,7 +28,7 @@ def check_all_are_links(edges: Table, label: str) -> None:
 
 
 def read_sides(raw: Raw, config: Config, notes: list[str]) -> Array | None:
-    """Return each node's side, if the graph has two and `link.bipartite` does not deny it."""
+    """Return each node's side [nodes], or None if the graph is not bipartite or `link.bipartite` is false."""
     if config.link.bipartite is False:
         return None
     is_edge = raw.src != raw.dst
@@ -55,13 +55,16 @@ def read_sides(raw: Raw, config: Config, notes: list[str]) -> Array | None:
 def held_out_links(
     src: Array, dst: Array, parts: Array, samplers: dict[int, NegativeSampler], config: Config
 ) -> tuple[Pairs, Examples, Examples]:
-    """`parts` has each edge row's split, and `samplers` draw the negatives of validation and of test."""
+    """Draw negatives for the held-out links, and return the pairs with the validation and test examples.
+
+    `parts` [edge rows] has each row's split. `samplers` has the negative sampler for VALID, then for TEST.
+    """
     random, directed, found = np.random.default_rng(config.split_seed), config.data.directed, []
     count = config.link.eval_negatives or (100 if config.metric == "mrr" else 1)
     for part, sampler in samplers.items():
         ends = np.stack([src, dst], axis=1)[(parts == part) & (src != dst)]
         positives = np.unique(ends if directed else np.sort(ends, axis=1), axis=0)
-        if not directed:  # so that either end may be the one that stays
+        if not directed:  # so that a negative may keep either end
             positives = random.permuted(positives, axis=1)
         found.append((positives, sampler.corrupt(positives.repeat(count, axis=0), random)))
     if not len(found[0][0]):
@@ -70,7 +73,7 @@ def held_out_links(
 
 
 def link_examples(*parts: tuple[Array, Array]) -> tuple[Pairs, Examples, Examples]:
-    """From the positives and negatives of validation, and then of test."""
+    """Build the pairs and both splits' examples from (positives, negatives) for validation, then test."""
     labels = [np.repeat([True, False], list(map(len, part)))[:, None] for part in parts]
     rows = np.split(np.arange(sum(map(len, labels))), [len(labels[0])])
     valid, test = map(Examples, rows, labels)

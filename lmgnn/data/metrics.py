@@ -1,4 +1,4 @@
-"""Scores from logits, or from predicted numbers. scikit-learn takes a second to import, so it waits."""
+"""Metrics on logits or predicted numbers. scikit-learn is imported lazily, because that takes a second."""
 
 from collections.abc import Callable, Iterator
 
@@ -16,13 +16,14 @@ CURVE_POINTS = 101
 
 
 def fitting_metrics(data: Dataset) -> list[Metric]:
-    """Those that a run reports."""
+    """List the metrics that a run on this dataset reports."""
     if data.task != "link":
         return list(ERRORS if data.regression else SCORES)
     return [each for each in OF_LINKS if _has_negatives_for(each, data)]
 
 
 def choose_metric(asked: Metric | None, data: Dataset) -> Metric:
+    """Return `asked`, or else the dataset's metric or a default. Raise if it does not fit the labels."""
     usual = "rmse" if data.regression else "roc_auc" if data.multilabel else "accuracy"
     metric, fitting = asked or data.metric or usual, fitting_metrics(data)
     if data.task == "link" and not data.metric and not _has_negatives_for(metric, data):
@@ -37,7 +38,7 @@ def choose_metric(asked: Metric | None, data: Dataset) -> Metric:
 
 
 def score(metric: Metric, outputs: Array, labels: Array) -> float | None:
-    """Of [examples, width] outputs against labels as `Examples` has them. None where it is undefined."""
+    """Score `outputs` [examples, width] against `Examples.labels`. Return None if the metric is undefined."""
     if len(labels) == 0:
         return None
     if metric in ERRORS:
@@ -57,7 +58,7 @@ def score(metric: Metric, outputs: Array, labels: Array) -> float | None:
 
 
 def roc_curve(logits: Array, labels: Array) -> list[float] | None:
-    """The share of positives found at each of 101 even shares of false ones: the mean over the labels."""
+    """Return the true positive rate at 101 evenly spaced false positive rates, averaged over the labels."""
     from sklearn import metrics
 
     steps = np.linspace(0, 1, CURVE_POINTS)
@@ -66,7 +67,7 @@ def roc_curve(logits: Array, labels: Array) -> list[float] | None:
 
 
 def _has_negatives_for(metric: Metric, data: Dataset) -> bool:
-    """With fewer than K, every link is a hit."""
+    """Return whether there are enough negatives for `metric`. With fewer than K, every link is a hit."""
     links = int(data.valid.labels.sum())
     if metric == "mrr":
         return len(data.valid) > 2 * links and not len(data.valid) % links
@@ -75,7 +76,7 @@ def _has_negatives_for(metric: Metric, data: Dataset) -> bool:
 
 
 def _error(metric: Metric, numbers: Array, labels: Array) -> float:
-    """For each target over the examples that have it, and then the mean, as OGB takes it."""
+    """Return RMSE or MAE as OGB does: per target over the examples that have it, then averaged."""
     from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 
     error: Callable[..., float] = root_mean_squared_error if metric == "rmse" else mean_absolute_error
@@ -84,7 +85,7 @@ def _error(metric: Metric, numbers: Array, labels: Array) -> float:
 
 
 def _ranking(metric: Metric, positives: Array, negatives: Array) -> float | None:
-    """Hits@K is against all negatives; MRR against each positive's own, where a tie counts half."""
+    """Return Hits@K against all negatives, or MRR against each positive's own, where a tie counts half."""
     if metric != "mrr":
         most = int(metric.removeprefix("hits@"))
         if len(negatives) >= most:
@@ -114,7 +115,10 @@ def _of_decisions(metric: Metric, predicted: Array, labels: Array, classes: int)
 
 
 def _roc_auc(scores: Array, truth: Array) -> float:
-    """By the Mann-Whitney statistic, for all labels at once: a call per label would slow every epoch."""
+    """Return the mean ROC AUC over labels, by the Mann-Whitney statistic.
+
+    All labels are ranked at once, because one call per label would slow every epoch.
+    """
     from scipy.stats import rankdata
 
     ranks = rankdata(np.where(truth < 0, np.inf, scores.astype(np.float64)), axis=0)
@@ -130,7 +134,7 @@ def _average_precision(scores: Array, truth: Array) -> float:
 
 
 def _ranked(logits: Array, labels: Array) -> tuple[Array, Array]:
-    """Scores and indicators of the labels that can be ranked. Of two classes, that is the second."""
+    """Return scores and indicators [examples, rankable labels]. Of two classes, only the second is kept."""
     if labels.ndim == 1:
         logits = torch.tensor(logits).double().log_softmax(1).numpy()
     scores, truth = _padded(logits, labels), _indicators(labels)
@@ -139,7 +143,7 @@ def _ranked(logits: Array, labels: Array) -> tuple[Array, Array]:
 
 
 def _columns(scores: Array, truth: Array) -> Iterator[tuple[Array, Array]]:
-    """Each label's truth and scores, where it is given."""
+    """Yield each label's truth and scores, over the examples where that label is not missing."""
     return ((y[y >= 0] > 0, z[y >= 0]) for y, z in zip(truth.T, scores.T, strict=True) if (y >= 0).any())
 
 
@@ -153,5 +157,5 @@ def _indicators(labels: Array) -> Array:
 
 
 def _rankable(truth: Array) -> Array:
-    """The labels that have both a positive and a negative example. The others are skipped, as OGB does."""
+    """Mark the labels that have both a positive and a negative example. OGB skips the others too."""
     return np.asarray((truth > 0).any(axis=0) & (truth == 0).any(axis=0))

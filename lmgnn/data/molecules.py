@@ -20,7 +20,7 @@ from lmgnn.io.sharded import Array
 from lmgnn.io.tables.frames import from_records
 from lmgnn.io.tables.table import Table
 
-ATOM_KINDS, BOND_KINDS = (119, 5, 12, 12, 10, 6, 6, 2, 2), (5, 6, 2)  # of each feature
+ATOM_KINDS, BOND_KINDS = (119, 5, 12, 12, 10, 6, 6, 2, 2), (5, 6, 2)  # values per feature
 ROWS_NAMED = 10
 DRUGOOD_SPLITS = {
     "train": "train",
@@ -32,7 +32,7 @@ DRUGOOD_SPLITS = {
 
 
 def from_smiles(table: Table, config: DataConfig) -> Raw:
-    """Without a column of ids, a molecule's SMILES is its id."""
+    """Parse a table of SMILES into graphs. Without a column of ids, a molecule's SMILES is its id."""
     smiles = pc.utf8_trim_whitespace(table.text(str(config.smiles), "data.smiles"))
     ids = read_ids(table, config.id) if config.id in table or config.id != "id" else smiles
     parsed = _parse(smiles.to_pylist())
@@ -65,14 +65,18 @@ def as_raw(
     edges: Array,
     **more: Any,
 ) -> Raw:
-    """`sizes` and `edges` are each molecule's counts. `ends` [2, edges] count from its first atom."""
+    """Build a `Raw` from the concatenated atom and bond features of molecules, in OGB's encoding.
+
+    `sizes` and `edges` [molecules] count each molecule's atoms and edges. `ends` [2, edges] numbers the atoms
+    from 0 within each molecule.
+    """
     src, dst = ends + (sizes.cumsum() - sizes).repeat(edges)
     features = {"node_features": _one_hot(atoms, ATOM_KINDS), "edge_features": _one_hot(bonds, BOND_KINDS)}
     return Raw.of_graphs(table, sizes, src, dst, graph_ids=ids, **features, **more)
 
 
 def read_drugood(file: AnyPath) -> Table:
-    """It is validated and tested on its shifted splits."""
+    """Read a DrugOOD JSON file, using its out-of-distribution splits for validation and test."""
     with wrap_io_errors("read", file), open_stream(file) as stream:
         try:
             splits = json.loads(stream.read())["split"]
@@ -85,7 +89,7 @@ def read_drugood(file: AnyPath) -> Table:
 
 
 def scaffolds(smiles: pa.Array) -> list[str]:
-    """Bemis and Murcko's, with chirality."""
+    """Return each molecule's Bemis-Murcko scaffold as SMILES, with chirality."""
     _need("rdkit")
     from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 

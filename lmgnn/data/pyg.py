@@ -17,7 +17,7 @@ MASKS = {"train_mask": "train", "val_mask": "valid", "valid_mask": "valid", "tes
 
 
 def is_many(graph: Any) -> bool:
-    """Whether it is a list or a dataset of `Data`."""
+    """Return whether `graph` is a list or a dataset of `Data`, rather than a single one."""
     return (
         not hasattr(graph, "to_dict")
         and hasattr(graph, "__len__")
@@ -26,7 +26,7 @@ def is_many(graph: Any) -> bool:
 
 
 def from_pyg(graph: Any, texts: Sequence[str] | None, config: DataConfig) -> list[Table]:
-    """Nodes and edges, and from a list or a dataset of `Data`, graphs. An id is a number from 0."""
+    """Convert a `Data` to tables of nodes and edges, with ids from 0. Several give a table of graphs too."""
     if is_many(graph):
         return _from_pyg_graphs(list(graph), texts, config)
     if getattr(graph, "edge_index", None) is None:
@@ -65,7 +65,7 @@ def _from_pyg_graphs(graphs: list[Any], texts: Sequence[str] | None, config: Dat
 
 
 def _labels(y: Array) -> dict[str, Any]:
-    """NaN is no label, and nor is a negative whole number. Several columns are `label0`, `label1`, ..."""
+    """Convert `y` to a column `label`, or `label0`, `label1`, ... NaN and negative integers are missing."""
     y = y.reshape(len(y), -1)
     columns = [pa.array(each, mask=np.isnan(each) if each.dtype.kind == "f" else each < 0) for each in y.T]
     return {f"label{number if len(columns) > 1 else ''}": each for number, each in enumerate(columns)}

@@ -1,4 +1,4 @@
-"""A dataset as any reader leaves it: not yet split, and with its labels still in a table."""
+"""`Raw`: a dataset as a reader returns it, not yet split and with its labels still in a table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,35 +19,35 @@ class Raw:
     ids: pa.Array  # of the nodes
     src: Array
     dst: Array
-    nodes: Table  # a row for each, as in the next two. The task's own has the labels and the split.
+    nodes: Table  # one row per node. Of these three tables, the task's own has the labels and the split.
     edges: Table | None = None
     graphs: Table | None = None
     texts: pa.Array | None = None
-    node_features: Features | Sequence[Array] = ()  # ready, or columns that are yet to be scaled
+    node_features: Features | Sequence[Array] = ()  # already scaled, or columns to be scaled
     edge_features: Features | Sequence[Array] = ()
     weights: Array | None = None
     graph_ids: pa.Array | None = None
     batch: Array | None = None  # [nodes]: the graph of each node
-    split: pa.Array | None = None  # the part of each row of the table that is split, in place of its own
+    split: pa.Array | None = None  # each row's split name, overriding any split in the table
     node_parts: Array | None = None  # with `split`: where an inductive split puts the nodes without a label
-    motifs: Array | None = None  # [2, edges]: those that are known to decide the label
+    motifs: Array | None = None  # [2, edges]: the ground-truth edges that determine the label
     notes: list[str] = field(default_factory=list)
     metric: Metric | None = None
     columns: dict[str, Any] = field(default_factory=dict)  # keys of `data` that the reader has decided
 
     @classmethod
     def of_graphs(cls, graphs: Table, sizes: Array, src: Array, dst: Array, **more: Any) -> Self:
-        """Graphs that lie side by side. Their nodes have no table, and count from 0 in each."""
+        """Build a disjoint union of graphs with `sizes` [graphs] nodes. Node ids count from 0 in each."""
         batch = np.arange(len(sizes)).repeat(sizes)
         ids = pa.array(np.arange(len(batch)) - (sizes.cumsum() - sizes)[batch])
         more = {"graph_ids": pa.array(np.arange(len(sizes)))} | more
         return cls(ids, src, dst, Table("the nodes", pa.table({})), graphs=graphs, batch=batch, **more)
 
     def in_graph_order(self) -> Self:
-        """With the nodes of each graph side by side."""
+        """Return the data with nodes reordered so that each graph's nodes are contiguous."""
         if self.batch is None or (np.diff(self.batch) >= 0).all():
             return self
-        assert not isinstance(self.node_features, Features)  # the readers that give those keep the order
+        assert not isinstance(self.node_features, Features)  # readers that give `Features` are in order
         order = np.argsort(self.batch, kind="stable")
         places = np.argsort(order)
         return replace(

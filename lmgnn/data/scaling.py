@@ -1,4 +1,4 @@
-"""How one column of numbers is standardised."""
+"""Standardisation of one numeric column, robust to outliers."""
 
 from typing import NamedTuple, Self
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from lmgnn.io.sharded import Array
 
-SAMPLE, FEW_VALUES = 20_000, 10  # rows that place the fences
+SAMPLE, FEW_VALUES = 20_000, 10  # rows sampled to place the fences; with fewer distinct values, use all
 FENCE = 3  # times the distance from the median within which nine in ten distinct values lie
 GAP, BEYOND_GAP = 20, 0.1  # or else outliers are so many times as far out as the rest, and this rare
 LOG_UNITS = 24  # between the fences
@@ -14,7 +14,7 @@ DOMINANCE = 3  # outliers are compressed if they make the standard deviation so 
 
 
 class Scaling(NamedTuple):
-    """(x - centre) / scale, after compressing what lies beyond the fences. The defaults change nothing."""
+    """The map (x - centre) / scale, after compressing values beyond the fences. The defaults do nothing."""
 
     centre: float = 0.0
     scale: float = 1.0
@@ -25,7 +25,10 @@ class Scaling(NamedTuple):
 
     @classmethod
     def fit(cls, values: Array, robust: bool) -> Self:
-        """Leave a column of 0 and 1 as it is. With `robust`, keep outliers from flattening the others."""
+        """Fit the scaling of a column. With `robust`, keep outliers from flattening the other values.
+
+        A column of only 0 and 1 is left as it is.
+        """
         if ((values == 0) | (values == 1)).all():
             return cls(smallest=0, largest=1)
         plain = cls(values.mean(), values.std() or 1, smallest=values.min(), largest=values.max())
@@ -55,7 +58,7 @@ class Scaling(NamedTuple):
 
 
 def from_format_1(stored: Array) -> Array:
-    """Widen format 1's [2, columns] of centres and scales, with a range of four deviations each way."""
+    """Widen format 1's centres and scales [2, columns] to [6, columns], with a range of 4 scales each way."""
     return np.transpose(
         [
             Scaling(centre, scale, smallest=centre - 4 * scale, largest=centre + 4 * scale)
@@ -65,7 +68,7 @@ def from_format_1(stored: Array) -> Array:
 
 
 def _fences(values: Array) -> tuple[float, float]:
-    """Count each distinct value once, so that neither a column's zeros nor a repeated 999999 decide."""
+    """Return the low and high fence, from distinct values so that many zeros or 999999s do not move them."""
     distinct = np.unique(values)
     if len(distinct) < 2:
         return -np.inf, np.inf
@@ -77,7 +80,10 @@ def _fences(values: Array) -> tuple[float, float]:
 
 
 def _fences_at_a_gap(values: Array) -> tuple[float, float] | None:
-    """Find outliers that are few among the rows, though they may be many among the distinct values."""
+    """Return fences that exclude a few rows beyond a wide gap, or None if there is no such gap.
+
+    This finds outliers that are rare among the rows, even if they are many of the distinct values.
+    """
     median = np.quantile(values, 0.5, method="lower")
     distances = np.sort(np.abs(values[values != median] - median))
     farthest = distances[int((1 - BEYOND_GAP) * len(distances)) - 1 :]

@@ -1,4 +1,4 @@
-"""What the edges alone give: targets for graphs without labels, and inputs for nodes without any."""
+"""Values computed from the edges alone: structural targets, and inputs for nodes without text or features."""
 
 from collections.abc import Sequence
 from hashlib import blake2b
@@ -15,11 +15,11 @@ from lmgnn.io.tables.table import TEXT
 
 DAMPING, ITERATIONS = 0.85, 100
 PATHS_AT_ONCE = 2**24
-DEGREES = 16  # that have a column each
+DEGREES = 16  # the width of the one-hot degree encoding
 
 
 def targets(names: Sequence[str], graph: Graph, batch: Array | None) -> Array:
-    """[nodes, names], or [graphs, names] where each node's graph is given."""
+    """Compute the named structural targets: [nodes, names], or [graphs, names] if `batch` is given."""
     from scipy.sparse import csr_array
 
     matrix = csr_array((np.ones(graph.num_edges), graph.neighbours, graph.offsets), (graph.num_nodes,) * 2)
@@ -31,7 +31,11 @@ def targets(names: Sequence[str], graph: Graph, batch: Array | None) -> Array:
 
 
 def stand_ins(task: str, ids: pa.Array, degrees: Array) -> Array:
-    """A pair's model must tell nodes apart, and may not read a degree that counts the pair's own edge."""
+    """Return float16 inputs [nodes, width] for nodes without text or features: degrees, or hashes of ids.
+
+    Pair tasks get the hashes, because their model must tell nodes apart, and must not read a degree that
+    counts the pair's own edge.
+    """
     if TASKS[task].unit == "pairs":
         digests = b"".join(blake2b(each.encode()).digest() for each in ids.cast(TEXT).to_pylist())
         return np.asarray(np.frombuffer(digests, np.int8).reshape(len(ids), 64) / 74, np.float16)
@@ -39,6 +43,7 @@ def stand_ins(task: str, ids: pa.Array, degrees: Array) -> Array:
 
 
 def of_degrees(degrees: Array) -> Array:
+    """Encode degrees as [nodes, 1 + DEGREES]: log(1 + degree), then the clipped degree one-hot."""
     return np.column_stack(
         [np.log1p(degrees), np.eye(DEGREES, dtype=bool)[degrees.clip(max=DEGREES - 1)]]
     ).astype(np.float16)
@@ -50,7 +55,7 @@ def stand_in_note(task: str) -> str:
 
 
 def _pagerank(matrix: Any) -> Array:
-    """Times the number of nodes, so that its mean is 1. A node without outgoing edges leads to all."""
+    """Return PageRank [nodes], scaled to a mean of 1. A node without outgoing edges leads to all nodes."""
     outgoing, ranks = matrix.sum(axis=0), np.ones(matrix.shape[0])
     for _ in range(ITERATIONS):
         ranks = DAMPING * (matrix @ (ranks / outgoing.clip(min=1)))
@@ -64,7 +69,7 @@ def _clustering(matrix: Any) -> Array:
 
 
 def _triangles(matrix: Any) -> Array:
-    """At each node."""
+    """Count the triangles at each node, [nodes]."""
     paths = (matrix @ matrix.sum(axis=1)).cumsum()
     cuts = [0, *(np.flatnonzero(np.diff(paths // PATHS_AT_ONCE)) + 1), matrix.shape[0]]
     return np.concatenate([((matrix[a:b] @ matrix) * matrix[a:b]).sum(axis=1) for a, b in pairwise(cuts)]) / 2

@@ -28,7 +28,7 @@ ROLES = re.compile(r"\b(src|source|from|start|head|parent|sender|follow\w*|frien
 
 
 class Tables(NamedTuple):
-    """A table of SMILES needs neither of the first two."""
+    """The input tables. With a table of SMILES as `graphs`, `nodes` and `edges` may be empty."""
 
     nodes: Table
     edges: Table
@@ -36,6 +36,7 @@ class Tables(NamedTuple):
 
 
 def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
+    """Join the tables by id into a `Raw`. `labelled=False` is for prediction, and skips training's checks."""
     (nodes, edges, graphs), config = tables, run.data
     if config.smiles:
         if graphs is None:
@@ -90,7 +91,7 @@ def _nodes_of_edges(edges: Table, ends: dict[str, pa.Array], config: DataConfig)
 
 
 def _is_no_id(cells: pa.Array, is_first_in_doubt: bool) -> Array:
-    """Mark missing values and comments, and a header's name above numbers."""
+    """Mark cells that are not ids: missing values, comments, and a header name above a column of numbers."""
     distinct = pc.unique(cells)
     is_wrong = pc.or_(
         pc.is_in(distinct, pa.array(["NA", *MISSING], TEXT)), pc.match_substring_regex(distinct, COMMENT)
@@ -163,7 +164,7 @@ def _in_graphs(raw: Raw, graphs: Table | None, config: DataConfig, labelled: boo
 
 
 def _graphs_of_nodes(nodes: Table, names: pa.Array, config: DataConfig, labelled: bool) -> Table:
-    """Each graph's first row. Its other rows must have the same label and split."""
+    """Build the table of graphs from each graph's first node row. Its rows must agree on label and split."""
     firsts = np.asarray(pc.index_in(names, names))
     shared = [*label_columns(nodes, config), config.split, config.environment] if labelled else []
     for column in (each for each in shared if each and each in nodes):
@@ -179,7 +180,11 @@ def _within(graphs: pa.Array, ids: pa.Array) -> pa.Array:
 
 
 def _read_weights(edges: Table, run: Config, notes: list[str]) -> Array | None:
-    """The default column may be absent, or mean something else. One that the user named must hold weights."""
+    """Return the edge weights [edge rows], or None if there are none or all are equal.
+
+    The default column `weight` may be absent or mean something else. A column that the user named must hold
+    weights.
+    """
     is_default = run.data.edge_weight == "auto"
     name = "weight" if is_default else run.data.edge_weight
     if name is None or (is_default and name not in edges):
@@ -197,7 +202,7 @@ def _read_weights(edges: Table, run: Config, notes: list[str]) -> Array | None:
 
 
 def _are_meant_as_weights(cells: pa.Array) -> bool:
-    """Whether most cells are numbers in some spelling, and none is negative."""
+    """Return whether most cells are numbers in some format, and none is negative."""
     if pa.types.is_nested(cells.type):
         return False
     texts = pc.utf8_trim_whitespace(cells.cast(TEXT)).fill_null("")

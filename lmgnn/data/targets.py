@@ -1,4 +1,4 @@
-"""What is predicted of each example, be that a node, a pair of nodes or a graph: classes, or numbers."""
+"""Target types: classification or regression of nodes, pairs or graphs, each with its loss."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -16,7 +16,9 @@ from lmgnn.io.sharded import Array
 
 @dataclass(frozen=True)
 class TargetType(ABC):
-    width: int  # of the logits, as a model's outputs are called in regression too
+    """A kind of label, with its loss and the conversions between labels, targets and logits."""
+
+    width: int  # the number of model outputs, which are called logits in regression too
 
     @property
     def exclusive(self) -> bool:
@@ -25,34 +27,35 @@ class TargetType(ABC):
 
     @property
     def answers(self) -> int:
-        """How many an example's loss is the mean of."""
+        """The number of terms that one example's loss averages over."""
         return 1 if self.exclusive else self.width
 
     @abstractmethod
     def targets(self, labels: Array) -> Tensor:
-        """Labels as [examples, width], with NaN for a missing one."""
+        """Convert `Examples.labels` to float targets [examples, width], with NaN for a missing one."""
 
     @abstractmethod
     def expected(self, logits: Tensor, temperature: float = 1.0) -> Tensor:
-        """The targets that these logits stand for."""
+        """Convert logits [examples, width] to soft targets: probabilities, or standardised numbers."""
 
     @abstractmethod
     def logits(self, expected: Tensor, floor: float) -> Tensor:
-        """The inverse, kept finite by `floor`."""
+        """Convert soft targets [examples, width] to logits. `floor` keeps their logarithms finite."""
 
     @abstractmethod
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """[examples], over the targets that are not missing. Gradients reach the targets too."""
+        """Return the losses [examples] over the targets that are not missing. Gradients reach `targets`."""
 
     def score(self, metric: Metric | None, logits: Array, labels: Array) -> float | None:
         assert metric is not None
         return score(metric, self.in_units(logits), labels)
 
     def merit(self, metric: Metric | None, logits: Array, labels: Array) -> float:
-        """The score, with a sign that makes higher better."""
+        """Return the score, signed so that higher is better, or 0 if it is undefined."""
         return direction(metric) * (self.score(metric, logits, labels) or 0.0)
 
     def in_units(self, logits: Array) -> Array:
+        """Convert regression outputs back to the labels' units. Class logits stay as they are."""
         return logits
 
 
@@ -65,7 +68,7 @@ class Classification(TargetType):
         return not self.multilabel
 
     def targets(self, labels: Array) -> Tensor:
-        """Without the classes that training never saw."""
+        """Return 0/1 targets [examples, width], NaN if missing. Classes unseen in training are dropped."""
         if self.exclusive:
             return torch.tensor(labels[:, None] == np.arange(self.width)).float()
         targets = torch.tensor(labels[:, : self.width]).float()
@@ -88,7 +91,7 @@ class Classification(TargetType):
 
 @dataclass(frozen=True)
 class Regression(TargetType):
-    """Squared error, in standard deviations of the training labels."""
+    """Numeric targets, trained by squared error in standard deviations of the training labels."""
 
     centre: tuple[float, ...]
     scale: tuple[float, ...]

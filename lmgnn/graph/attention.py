@@ -1,4 +1,4 @@
-"""Attention over the edges of a block. Nothing here is larger than edges x heads or nodes x width."""
+"""Attention over the edges of a block. No tensor here is larger than [edges, heads] or [nodes, width]."""
 
 from typing import Any
 
@@ -24,7 +24,10 @@ def attend(block: Block, logits: Tensor, values: Tensor) -> Tensor:
 
 
 class _WeightedSum(torch.autograd.Function):
-    """One sparse product per head. The gradient of a weight is a dot product of two rows, taken in place."""
+    """A weighted sum over edges, as one sparse product per head.
+
+    The gradient of a weight is the dot product of two rows, computed without copying them for each edge.
+    """
 
     @staticmethod
     def forward(ctx: Any, weights: Tensor, values: Tensor, block: Block) -> Tensor:

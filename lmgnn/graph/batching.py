@@ -1,4 +1,4 @@
-"""Batches of small graphs, cut from one graph that holds them side by side."""
+"""Batches of small graphs, cut from the disjoint union of all graphs."""
 
 from dataclasses import dataclass
 
@@ -12,16 +12,21 @@ from lmgnn.io.sharded import Array
 
 @dataclass(frozen=True)
 class GraphBatch:
+    """The disjoint union of several graphs, like PyG's `Batch`."""
+
     x: Tensor  # [nodes, width]
     batch: Tensor  # [nodes]: the graph of each node, ascending
-    count: int  # of graphs
+    count: int  # the number of graphs
     src: Tensor  # [edges]
     dst: Tensor
     edge_features: Tensor | None = None
-    edge_weights: Tensor | None = None  # [edges], on their messages
+    edge_weights: Tensor | None = None  # [edges]: multiplies each edge's message
 
     def only(self, edges: Tensor, weights: Tensor) -> tuple["GraphBatch", Tensor]:
-        """With the edges where `edges` holds, and the nodes that they touch, which it also returns."""
+        """Return the subgraph of the masked edges, and the indices in this batch of the nodes they touch.
+
+        `edges` is a boolean mask [edges]. `weights` [edges] become the subgraph's edge weights.
+        """
         nodes, (src, dst) = torch.stack([self.src[edges], self.dst[edges]]).unique(return_inverse=True)
         features = None if self.edge_features is None else self.edge_features[edges]
         x, batch = self.x.index_select(0, nodes), self.batch[nodes]
@@ -30,7 +35,7 @@ class GraphBatch:
 
 @dataclass(frozen=True)
 class BatchIndex:
-    """Where some graphs lie in the whole, and how they are joined among themselves."""
+    """The indices of a batch's nodes and edges in the whole graph, with its own `batch`, `src`, `dst`."""
 
     nodes: Array
     edges: Array
@@ -40,6 +45,7 @@ class BatchIndex:
 
     @classmethod
     def of(cls, whole: Graph, starts: Array, graphs: Array) -> "BatchIndex":
+        """Index the graphs numbered `graphs`. `starts` [all graphs + 1] is PyG's `ptr` for `whole`."""
         firsts, sizes = starts[graphs], starts[graphs + 1] - starts[graphs]
         nodes, counts = ranges(firsts, sizes), whole.offsets[firsts + sizes] - whole.offsets[firsts]
         edges, shifts = ranges(whole.offsets[firsts], counts), sizes.cumsum() - sizes - firsts

@@ -22,7 +22,7 @@ class Block:
     degrees: Tensor  # [sources] float32, in the whole graph
     edge_features: Tensor | None = None  # [edges, width] float16
     share: Tensor | None = None  # [targets], for BatchNorm: 1/k for a node that k workers have sampled
-    mask: Tensor | None = None  # [edges], on their messages, when a prediction is explained
+    mask: Tensor | None = None  # [edges]: multiplies each message, when a prediction is explained
 
     @classmethod
     def self_loops(cls, count: int, device: torch.device) -> "Block":
@@ -39,24 +39,24 @@ class Block:
 
     @cached_property
     def counts(self) -> Tensor:
-        """[targets]: how many edges of this block reach each target."""
+        """The number of this block's edges into each target, [targets]."""
         return self.offsets.diff()
 
     @cached_property
     def targets(self) -> Tensor:
-        """[edges]: the target of each edge."""
+        """The target of each edge, [edges]."""
         return torch.repeat_interleave(self.counts, output_size=len(self.sources))
 
     @cached_property
     def by_source(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The transpose: offsets [sources + 1], the edges in order of their source, and their targets."""
+        """The transposed block: offsets [sources + 1], edge indices sorted by source, and their targets."""
         sort = _device_sort if self.sources.is_cuda else _host_sort
         offsets, order = sort(self.sources, self.num_sources)
         return offsets, order, self.targets.index_select(0, order)
 
     @cached_property
     def with_self_loops(self) -> "Block":
-        """One more edge into each target, from itself, and no edge features."""
+        """This block with a self-loop added to each target, and without edge features."""
         loops = Block.self_loops(self.num_targets, self.sources.device)
         offsets = self.offsets + loops.offsets
         sources = self.sources.new_empty(len(self.sources) + self.num_targets)
@@ -70,7 +70,7 @@ class Block:
         return Block(offsets, sources, self.degrees, mask=mask)
 
     def sum(self, x: Tensor) -> Tensor:
-        """[sources, width] -> [targets, width]: the sum over each target's edges."""
+        """Sum `x` [sources, width] over each target's edges, giving [targets, width]."""
         if self.mask is not None:
             messages = x.index_select(0, self.sources) * self.mask[:, None]
             return x.new_zeros(self.num_targets, x.shape[1]).index_add(0, self.targets, messages)
@@ -78,19 +78,22 @@ class Block:
         return total
 
     def mean(self, x: Tensor) -> Tensor:
-        """The mean over each target's edges, or zero where it has none."""
+        """Average `x` [sources, width] over each target's edges. A target without edges gets zero."""
         return self.sum(x) / self.counts.clamp(min=1)[:, None]
 
 
 def sum_rows(x: Tensor, rows: Tensor, offsets: Tensor, weights: Tensor | None = None) -> Tensor:
-    """A CSR matrix times `x`. `embedding_bag` is that product, on every device and in half precision too."""
+    """Multiply the CSR matrix (`offsets`, `rows`, `weights`) by `x`, giving [len(offsets) - 1, width].
+
+    `embedding_bag` computes this product on every device, and in half precision too.
+    """
     return embedding_bag(
         rows, x.contiguous(), offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
     )
 
 
 class _Sum(torch.autograd.Function):
-    """Its gradient is the same kernel on the transposed block: no scatter, so it is deterministic."""
+    """A sum over edges. Backward is the same kernel on the transpose: no scatter, so it is deterministic."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, block: Block) -> Tensor:

@@ -1,4 +1,4 @@
-"""The graph, in compressed sparse rows."""
+"""The graph in compressed sparse row (CSR) format."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,21 +8,22 @@ from numba import njit
 
 from lmgnn.io.sharded import Array
 
-# A node's edges: all alike; by their weights; those that were listed towards it; and away from it.
+# Ways to weight a node's edges: equally, by their weights, or keeping only those that the input listed
+# towards the node (incoming) or away from it (outgoing).
 View = Literal["all", "weighted", "incoming", "outgoing"]
 INCOMING, OUTGOING = 1, 2
 
 
 @dataclass(frozen=True)
 class Graph:
-    """Row i lists the nodes with an edge into i: `neighbours[offsets[i]:offsets[i + 1]]`."""
+    """A graph in CSR. Row i, `neighbours[offsets[i]:offsets[i + 1]]`, has the nodes with an edge into i."""
 
     offsets: Array  # [nodes + 1] int64
     neighbours: Array  # [edges] int32
     edge_features: Array | None = None  # [edges, width] float16
     weights: Array | None = None  # [edges] float32, from 0 to 1
     directions: Array | None = None  # [edges] uint8: INCOMING, OUTGOING or their sum
-    whole_degrees: Array | None = None  # [nodes], where this is a part of a larger graph
+    whole_degrees: Array | None = None  # [nodes]: degrees in the full graph, if this is a subgraph
 
     @classmethod
     def from_edges(
@@ -35,7 +36,11 @@ class Graph:
         weights: Array | None = None,
         repeats: Literal["mean", "first"] = "mean",
     ) -> "Graph":
-        """A repeated edge counts once, with its mean values. Self-loops go: layers have a self term."""
+        """Build a graph from an edge list. Unless `directed`, each edge is stored in both directions.
+
+        A repeated edge counts once, with the mean or the first of its features and weights, as `repeats`
+        says. Self-loops are dropped, because the layers have a self term.
+        """
         src, dst = src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False)
         offsets, neighbours = _compress(src, dst, num_nodes, not directed)
         if features is None and weights is None:
@@ -53,7 +58,10 @@ class Graph:
         return cls(offsets, neighbours, *values)
 
     def with_directions(self, src: Array, dst: Array) -> "Graph":
-        """Note how the edges of this undirected graph were listed, unless each was listed both ways."""
+        """Return this undirected graph with `directions` set from its edge list.
+
+        The graph is returned unchanged if every edge was listed both ways.
+        """
         src, dst = src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False)
         directions = np.zeros(self.num_edges, np.uint8)
         for flag, ends in {INCOMING: (src, dst), OUTGOING: (dst, src)}.items():
@@ -62,17 +70,17 @@ class Graph:
         return self if (directions == INCOMING + OUTGOING).all() else replace(self, directions=directions)
 
     def has_edges(self, src: Array, dst: Array) -> Array:
-        """For each pair, whether an edge leads from `src` to `dst`."""
+        """Return a boolean mask [pairs] of the pairs that have an edge from `src` to `dst`."""
         return _has_edges(self.offsets, self.neighbours, src.astype(np.int64), dst.astype(np.int64))
 
     def only(self, kept: Array) -> "Graph":
-        """With the edges where `kept` holds, and their features."""
+        """Return the graph of the edges in the mask `kept`, with features but no weights or directions."""
         features = None if self.edge_features is None else self.edge_features[kept]
         return Graph(np.concatenate([[0], kept.cumsum()])[self.offsets], self.neighbours[kept], features)
 
     @property
     def targets(self) -> Array:
-        """[edges]: the node that each leads into."""
+        """The target node of each edge, [edges]."""
         return np.arange(self.num_nodes, dtype=np.int32).repeat(np.diff(self.offsets))
 
     @property
@@ -85,7 +93,7 @@ class Graph:
         return ["all", *weighted] if self.directions is None else ["all", *weighted, "incoming", "outgoing"]
 
     def edge_weights(self, view: View) -> Array | None:
-        """[edges] float32, or None where all count alike."""
+        """Return the float32 weights [edges] of a view, or None if all edges count equally."""
         if view in ("all", "weighted"):
             return None if view == "all" else self.weights
         assert self.directions is not None
@@ -101,12 +109,12 @@ class Graph:
 
 
 def pair_numbers(src: Array, dst: Array) -> Array:
-    """One number for each pair of nodes, whichever comes first."""
+    """Return one int64 key for each unordered pair of nodes, [pairs]."""
     return np.asarray(np.minimum(src, dst).astype(np.int64) << 32 | np.maximum(src, dst))
 
 
 def ranges(firsts: Array, counts: Array) -> Array:
-    """The numbers from each of `firsts` on, so many of each."""
+    """Concatenate `arange(first, first + count)` for each pair of `firsts` and `counts`."""
     return np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
 
 
@@ -136,7 +144,10 @@ def _first_rows(offsets: Array, neighbours: Array, src: Array, dst: Array, rows:
 
 @njit(cache=True, nogil=True)
 def _compress(src: Array, dst: Array, num_nodes: int, mirror: bool) -> tuple[Array, Array]:
-    """A counting sort by target, then each row sorted, so the order of the edge list does not matter."""
+    """Return the CSR offsets and neighbours of an edge list, without repeats and self-loops.
+
+    It does a counting sort by target and then sorts each row, so the order of the list does not matter.
+    """
     starts = np.zeros(num_nodes + 1, np.int64)
     for edge in range(len(src)):
         starts[dst[edge] + 1] += 1
@@ -167,7 +178,7 @@ def _compress(src: Array, dst: Array, num_nodes: int, mirror: bool) -> tuple[Arr
 
 @njit(cache=True, nogil=True)
 def _find_rows(offsets: Array, neighbours: Array, src: Array, dst: Array, rows: Array) -> None:
-    """Note in `rows`, at each edge's place in the CSR, the first row of the edge list that has it."""
+    """Fill `rows` [edges] with the first row of the edge list that holds each CSR edge."""
     for row in range(len(src) - 1, -1, -1):
         if src[row] != dst[row]:
             first, last = offsets[dst[row]], offsets[dst[row] + 1]

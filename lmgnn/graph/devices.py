@@ -1,4 +1,4 @@
-"""Getting arrays to the device."""
+"""Transfer of NumPy arrays to the device."""
 
 from functools import cache
 
@@ -9,7 +9,7 @@ from lmgnn.io.sharded import Array
 
 
 def to_device(array: Array, device: torch.device) -> Tensor:
-    """On a CPU, a view. A GPU gets it from pinned memory, on a stream beside the one that computes."""
+    """Return `array` as a tensor: a view on a CPU, or a GPU copy made from pinned memory on a side stream."""
     tensor = torch.from_numpy(array)
     if device.type == "cpu":
         return tensor

@@ -1,4 +1,4 @@
-"""A graph with more nodes and edges, and the part of it around a few nodes. The old graph is not copied."""
+"""A graph extended by new nodes and edges without copying it, and its k-hop neighbourhoods."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -13,13 +13,15 @@ EDGE_VALUES = ("edge_features", "weights", "directions")
 
 @dataclass(frozen=True)
 class Region:
+    """The k-hop neighbourhood of some seed nodes."""
+
     nodes: Array  # their numbers in the whole graph: the seeds, then those one hop away, and so on
-    within: list[int]  # how many of them are within 0, 1, ... hops
-    graph: Graph  # by position in `nodes`. The farthest have no edges in it.
+    within: list[int]  # the number of nodes within 0, 1, ... hops
+    graph: Graph  # numbered by position in `nodes`; nodes of the last hop have no incoming edges
 
     @property
     def into_seeds(self) -> Graph:
-        """The seeds' rows alone."""
+        """The graph of only the edges into the seeds, with one row for each seed."""
         offsets = self.graph.offsets[: self.within[0] + 1]
         arrays = {name: getattr(self.graph, name) for name in ("neighbours", *EDGE_VALUES)}
         return Graph(offsets, **{name: a[: offsets[-1]] for name, a in arrays.items() if a is not None})
@@ -27,10 +29,12 @@ class Region:
 
 @dataclass(frozen=True)
 class GrownGraph:
+    """A graph and the edges added to it, stored separately."""
+
     old: Graph
-    num_nodes: int  # the new ones follow the old
+    num_nodes: int  # new nodes are numbered after the old ones
     ends: Array  # the nodes of the new edges, ascending
-    added: Graph  # those edges, by position in `ends`
+    added: Graph  # the new edges, with nodes numbered by position in `ends`
 
     @classmethod
     def of(
@@ -44,7 +48,7 @@ class GrownGraph:
         weights: Array | None = None,
         repeats: Literal["mean", "first"] = "mean",
     ) -> "GrownGraph":
-        """An edge that `old` has stays as it is."""
+        """Add the edges from `src` to `dst` to `old`. An edge that `old` already has keeps its values."""
         new = ~old.has_edges(src, dst)
         ends, places = np.unique(np.concatenate([src[new], dst[new]]), return_inverse=True)
         src, dst = np.split(places, 2)
@@ -56,12 +60,12 @@ class GrownGraph:
         return cls(old, num_nodes, ends, added)
 
     def gained(self, nodes: Array) -> Array:
-        """How many new edges lead into each."""
+        """Return the number of new edges into each of `nodes`."""
         return self._spans(nodes)[1][1]
 
     def around(self, seeds: Array, hops: int) -> Region:
-        """Every node whose messages reach the distinct `seeds` in so many hops."""
-        places = np.zeros(self.num_nodes, np.int32)  # from 1; pages that stay zero cost nothing
+        """Return the region of all nodes whose messages reach the distinct `seeds` within `hops` hops."""
+        places = np.zeros(self.num_nodes, np.int32)  # 1-based; untouched pages take no memory
         places[seeds] = np.arange(1, len(seeds) + 1)
         rings, within, parts = [seeds], [len(seeds)], list[dict[str, Array]]()
         for _ in range(hops):
@@ -78,7 +82,7 @@ class GrownGraph:
         return Region(nodes, within, Graph(offsets, **arrays, whole_degrees=degrees))
 
     def _edges_into(self, nodes: Array) -> dict[str, Array]:
-        """The neighbour and the values of each edge, for one node after another."""
+        """Return the source and the values of every edge into `nodes`, grouped by target in that order."""
         spans = self._spans(nodes)
         old, new = (ranges(*span) for span in spans)
         after = spans[0][1].cumsum().repeat(spans[1][1])  # a node's new edges follow its old ones
@@ -91,7 +95,7 @@ class GrownGraph:
         return edges
 
     def _spans(self, nodes: Array) -> list[tuple[Array, Array]]:
-        """Each node's first edge and number of edges, in `old` and in `added`."""
+        """Return each node's first edge index and edge count, in `old` and then in `added`."""
         old = [np.minimum(each, self.old.num_nodes) for each in (nodes, nodes + 1)]
         added = [np.searchsorted(self.ends, each) for each in (nodes, nodes + 1)]
         return [

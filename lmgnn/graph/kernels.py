@@ -1,4 +1,4 @@
-"""What the numba kernels share: as many threads as torch has, and a hint to the cache."""
+"""Helpers for the numba kernels: running on as many threads as torch uses, and memory prefetching."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from lmgnn.io.sharded import Array
 
-SMALLEST_PART = 10_000  # edges; a thread takes about as long to wake
+SMALLEST_PART = 10_000  # edges; processing this many takes about as long as waking a thread
 _pool = ThreadPoolExecutor(256, "lmgnn")  # it starts a thread only when none is free
 
 
@@ -39,5 +39,5 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-# In a kernel, `prefetch(array, index)` starts to load that place of the flattened array.
+# In a kernel, `prefetch(array, index)` starts to load that element of the flattened array.
 prefetch: Any = intrinsic(_prefetch)

@@ -1,4 +1,4 @@
-"""Pairs of nodes that no edge joins."""
+"""Negative sampling: pairs of nodes that no edge joins."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ ATTEMPTS = 200
 
 
 class NegativeSampler:
-    """Draws uniformly from `among`, or from all nodes. With `sides`, a node is replaced from its own side."""
+    """A sampler of negative pairs that draws uniformly from `among`, or from all nodes.
+
+    With the `sides` of a bipartite graph, a node is replaced by one from the same side.
+    """
 
     def __init__(self, graph: Graph, among: Array | None = None, sides: Array | None = None) -> None:
         self.graph, self.sides = graph, sides
@@ -21,9 +24,9 @@ class NegativeSampler:
             self.pools |= {side: among[sides[among] == side] for side in (SOURCES, TARGETS)}
 
     def corrupt(self, pairs: Array, random: np.random.Generator) -> Array:
-        """For `pairs` [count, 2], return each first node with another second one, to which it has no edge.
+        """Return negatives [count, 2] for `pairs` [count, 2], by replacing each pair's second node.
 
-        Where that node has an edge to nearly every other, both are drawn.
+        If the first node has an edge to nearly every other node, both nodes are replaced.
         """
         if self.sides is None:
             return self._redraw(pairs, UNKNOWN, UNKNOWN, random)

@@ -19,14 +19,14 @@ EDGES_AT_ONCE = 2**30  # the kernel counts in 32 bits
 
 
 def columns_at_once(num_nodes: int, itemsize: int) -> int:
-    """How wide a block one worker propagates: 128, or fewer past 256 MB."""
+    """Return how many columns a worker propagates at once: 128, or fewer if they would exceed 256 MB."""
     return next((width for width in (128, 64, 32, 16, 8) if width * itemsize * num_nodes <= 2**28), 4)
 
 
 class Transition:
-    """P, for values of the type and on the device of `like`. Sums are in float32 whatever the type.
+    """The matrix P, as a function of [nodes, width] tensors with the dtype and device of `like`.
 
-    With `edge_weights`, which need float32, a row is the weighted mean.
+    Sums are in float32 whatever the dtype. With `edge_weights`, which need float32, a row is a weighted mean.
     """
 
     def __init__(self, graph: Graph, like: Tensor, edge_weights: Array | None = None) -> None:
@@ -36,7 +36,7 @@ class Transition:
         degrees = degrees.to(like.device)
         weights = (1 / degrees.clamp(min=1e-30, max=2**24)).to(like.dtype)
         self.isolated = torch.where(degrees == 0)[0]
-        # In float16, 1 / degree keeps all its digits only up to here. Larger rows are corrected afterwards.
+        # In float16, 1 / degree loses precision above this degree. Such rows are corrected afterwards.
         self.hubs = torch.where(degrees > 2**14)[0]
         self.corrections = 1 / (degrees[self.hubs] * weights[self.hubs].float())[:, None]
 
@@ -60,19 +60,22 @@ class Transition:
         return means
 
     def powers(self, x: Tensor, hops: int) -> Iterator[Tensor]:
-        """x, P x, ..., P^hops x, each [nodes, width]."""
+        """Yield x, P x, ..., P^hops x, each [nodes, width]."""
         yield x
         for _ in range(hops):
             yield (x := self(x))
 
 
 def _for_each_edge(values: Tensor, offsets: Tensor) -> Tensor:
-    """With NumPy, since torch would first build an index for every edge."""
+    """Repeat each row's value for its edges. It uses NumPy, since torch would first build an edge index."""
     return torch.from_numpy(values.cpu().numpy().repeat(offsets.diff().cpu().numpy())).to(values.device)
 
 
 def propagate_sampled(blocks: Sequence[Block], x: Tensor) -> Tensor:
-    """The same powers on a sampled subgraph, with gradients: [sources, width] -> [seeds, hops + 1, width]."""
+    """Return x, P x, ..., P^hops x on sampled blocks, one block per hop, with gradients.
+
+    `x` is [sources, width], and the result is [seeds, hops + 1, width].
+    """
     powers = [x]
     for block in blocks:
         count = block.num_targets

@@ -18,7 +18,7 @@ from lmgnn.graph.kernels import over_rows, prefetch
 from lmgnn.io.sharded import Array
 
 EVERY_NEIGHBOUR = 2**31 - 1
-AHEAD = 24  # edges
+AHEAD = 24  # prefetch distance, in edges
 CPU = torch.device("cpu")
 
 
@@ -32,13 +32,13 @@ class Sampler:
     def __init__(self, graph: Graph, device: torch.device = CPU) -> None:
         self.graph = graph
         self.device = device
-        # For each node: its row in a subgraph plus that subgraph's `_base`; and beside it, its degree.
+        # Column 0 marks a sampled node with its row in the subgraph plus `_base`. Column 1 is its degree.
         self._seen = np.zeros((graph.num_nodes, 2), np.uint32)
         self._seen[:, 1] = graph.degrees
         self._base = 1  # above every earlier mark, so that none need be erased
 
     def sample(self, seeds: Array, fanouts: Sequence[int], key: int = 0) -> Subgraph:
-        """The neighbourhood of distinct `seeds`; `fanouts[0]` is the hop next to them."""
+        """Sample the neighbourhood of the distinct `seeds`. `fanouts[0]` is for the hop next to them."""
         graph, nodes, blocks = self.graph, seeds.astype(np.int32), []
         if self._base + graph.num_nodes >= 2**32:
             self._seen[:, 0], self._base = 0, 1
@@ -58,7 +58,7 @@ class Sampler:
         return Subgraph(nodes, blocks[::-1])
 
     def cover(self, targets: range, max_edges: int) -> Iterator[Subgraph]:
-        """One-hop subgraphs with every edge into `targets`, cut so that each has about `max_edges`."""
+        """Yield one-hop subgraphs of about `max_edges` edges that together hold all edges into `targets`."""
         ends = self.graph.offsets[targets.start + 1 : targets.stop + 1] - self.graph.offsets[targets.start]
         cuts = np.flatnonzero(np.diff(ends // max_edges)) + 1
         for seeds in np.split(np.arange(targets.start, targets.stop), cuts):
@@ -67,7 +67,7 @@ class Sampler:
 
 @njit(cache=True, nogil=True, inline="always")
 def _mix(state: np.uint64) -> np.uint64:
-    """One step of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    """Apply one step of SplitMix64 (Steele, Lea and Flood, 2014)."""
     state = state + np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -76,7 +76,7 @@ def _mix(state: np.uint64) -> np.uint64:
 
 @njit(cache=True, nogil=True)
 def _count(graph_offsets: Array, targets: Array, fanout: int) -> tuple[Array, Array]:
-    """The block's offsets, and where each target's edges start and stop in the graph, [targets, 2]."""
+    """Return the block's offsets [targets + 1], and each target's edge range in the graph [targets, 2]."""
     offsets, spans = np.zeros(len(targets) + 1, np.int32), np.empty((len(targets), 2), np.int64)
     for row, node in enumerate(targets):
         spans[row, 0], spans[row, 1] = graph_offsets[np.uint32(node)], graph_offsets[np.uint32(node + 1)]
@@ -128,12 +128,12 @@ def _draw(
 def _relabel(
     targets: Array, degrees: Array, sources: Array, seen: Array, base: np.uint32
 ) -> tuple[Array, Array]:
-    """The distinct nodes, targets first, and their degrees. `sources` become positions among them."""
+    """Return the distinct nodes, targets first, and their degrees. Rewrite `sources` as indices into them."""
     room, count = min(len(targets) + len(sources), len(seen)) + 1, np.uint32(len(targets))
     nodes, all_degrees = np.empty(room, np.int32), np.empty(room, np.float32)
     nodes[:count], all_degrees[:count] = targets, degrees
     last = len(sources) - 1
-    for i in range(len(sources)):  # without a branch, since none could be predicted
+    for i in range(len(sources)):  # branch-free, because the CPU could not predict the branch
         prefetch(seen, 2 * np.int64(sources[min(i + AHEAD, last)]))
         node = np.uint32(sources[i])
         row = min(np.uint32(seen[node, 0] - base), count)  # an old mark wraps around to a large number

@@ -1,4 +1,4 @@
-"""Graphs with two sides, such as customers and products, in which every edge joins one to the other."""
+"""Detection of bipartite graphs, such as customers and products, where every edge joins the two sides."""
 
 import numpy as np
 
@@ -6,13 +6,15 @@ from lmgnn.io.sharded import Array
 
 UNKNOWN, SOURCES, TARGETS = -1, 0, 1
 MIN_CYCLES = 10  # any tree can be given two sides, so only cycles are evidence for them
-MAX_STRAYS, VOTES = 0.02, 3  # edges within a side, as a share of the cycles
+MAX_STRAYS, VOTES = 0.02, 3  # edges allowed within a side, per cycle; rounds of voting
 
 
 def find_sides(src: Array, dst: Array, num_nodes: int, insist: bool = False) -> Array | None:
-    """Return each node's side as int8, or None if the graph has none. A node without edges has `UNKNOWN`.
+    """Return each node's side as int8 [nodes], or None if the graph is not bipartite.
 
-    The edges may all be listed from one side. Otherwise each component's first edge counts as being so.
+    A node without edges gets `UNKNOWN`. If no node is both a source and a target, the edge list gives the
+    sides. Otherwise each component's first edge is taken to lead from `SOURCES` to `TARGETS`, and the largest
+    component needs `MIN_CYCLES` cycles unless `insist` is set.
     """
     sides = np.full(num_nodes, UNKNOWN, np.int8)
     sides[src] = SOURCES
@@ -45,7 +47,10 @@ def find_sides(src: Array, dst: Array, num_nodes: int, insist: bool = False) -> 
 
 
 def nearly_sides(src: Array, dst: Array, num_nodes: int) -> Array | None:
-    """Return sides for the largest component, if all but a few stray edges join one to the other."""
+    """Return sides [nodes] if the graph is bipartite but for a few stray edges, or else None.
+
+    Only the component of the node with the highest degree is examined. Other nodes get `UNKNOWN`.
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import dijkstra
 

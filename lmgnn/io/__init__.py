@@ -1,1 +1,1 @@
-"""Paths, files and arrays: whole writes, locks, digests, the cache, downloads and sharded arrays."""
+"""Paths, files and arrays: atomic writes, locks, digests, the cache, downloads and sharded arrays."""

@@ -1,6 +1,7 @@
-"""Work that runs share: each entry is a folder, named by a digest of all that went into it.
+"""The cache that runs share. Each entry is a folder, named by a digest of all its inputs.
 
-It only saves time: a run that cannot write to it says so and goes on, and a damaged file is made again.
+The cache only saves time. A run that cannot write to it warns and continues, and a damaged file is computed
+again.
 """
 
 import re
@@ -25,7 +26,7 @@ class Cache:
         self.writable, self.saves = True, 0
 
     def probed(self) -> Self:
-        """Find out now, and not after hours of embedding, whether it can be written."""
+        """Test that the folder is writable now, not after hours of embedding, and return the cache."""
         try:
             with wrap_io_errors("write to", self.folder):
                 write_whole(probe := self.folder / f".probe-{uuid4().hex}", b"")
@@ -35,17 +36,18 @@ class Cache:
         return self
 
     def store(self, kind: str, *inputs: object) -> "CacheStore":
+        """Return the store of the entry for these inputs. `kind` is one of `KINDS`."""
         return CacheStore(self.folder / kind / digest(VERSION, *inputs), self)
 
     def entries(self) -> Iterator[tuple[str, AnyPath, int]]:
-        """The kind, folder and bytes of each. Downloads and other people's files are not entries."""
+        """Yield each entry's kind, folder and size in bytes. Downloads and unrelated files are skipped."""
         with wrap_io_errors("read", self.folder):
             for kind in KINDS:
                 for name in filter(ENTRY.fullmatch, names_in(self.folder / kind)):
                     yield kind, self.folder / kind / name, size_of(self.folder / kind / name)
 
     def clear(self) -> int:
-        """Delete every entry, and return their bytes."""
+        """Delete every entry, and return the number of bytes freed."""
         entries = list(self.entries())
         for _, folder, _ in entries:
             with wrap_io_errors("delete", folder):
@@ -53,6 +55,7 @@ class Cache:
         return sum(size for _, _, size in entries)
 
     def give_up(self, error: UserError) -> None:
+        """Stop writing to the cache, and warn once."""
         if self.writable:
             self.say(f"Going on without the cache {self.folder}: {error.__cause__}")
         self.writable = False
@@ -60,6 +63,8 @@ class Cache:
 
 @dataclass(frozen=True)
 class CacheStore(TensorStore):
+    """One cache entry. An unreadable record counts as missing, and a failed write stops further writes."""
+
     cache: Cache
 
     def names(self) -> list[str]:

@@ -15,7 +15,7 @@ def write_checksums(folder: Path) -> None:
 
 
 def verify_checksums(folder: Path) -> set[str]:
-    """Refuse a file that is missing or has changed, and return the names of all that are listed."""
+    """Raise if a file listed in SHA256SUMS is missing or has changed, and return the listed names."""
     listed = [line.partition("  ") for line in (folder / CHECKSUMS).read_text().splitlines()]
     for expected, _, name in listed:
         if not (folder / name).is_file() or sha256(folder / name) != expected:

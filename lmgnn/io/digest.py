@@ -1,4 +1,4 @@
-"""A short name for the content of arrays and plain values."""
+"""Content hashes of arrays and plain values."""
 
 import hashlib
 import json
@@ -8,7 +8,10 @@ import pyarrow as pa
 
 
 def digest(*parts: object) -> str:
-    """Each part is a NumPy array, an Arrow array without nulls, or a value that JSON can hold."""
+    """Return a hash of `parts` as 32 hexadecimal digits.
+
+    Each part is a NumPy array, an Arrow array without nulls, or a value that JSON can hold.
+    """
     total = hashlib.sha256()
     for part in parts:
         for piece in _as_text(part) if isinstance(part, pa.Array) else [part]:
@@ -21,7 +24,7 @@ def digest(*parts: object) -> str:
 
 
 def _as_text(values: pa.Array) -> list[object]:
-    """The type, each value's length and all their bytes, however the array lies in its buffers."""
+    """Return an Arrow array's type, value lengths and bytes, independent of its layout in memory."""
     text = values.cast(pa.large_binary() if "binary" in str(values.type) else pa.large_string())
     _, offsets, content = text.buffers()
     ends = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]

@@ -1,4 +1,4 @@
-"""Downloads that resume, and that get their name only once they are whole."""
+"""Resumable downloads. A file gets its final name only once it is complete and checked."""
 
 import gzip
 import time
@@ -32,6 +32,7 @@ class Download:
     path: Path
 
     def fetch(self, watch: Callable[[float, str], None]) -> None:
+        """Download the file unless it exists. `watch` receives the fraction done and a progress text."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(self._beside(".lock")):
@@ -73,7 +74,7 @@ class Download:
             raise IncompleteRead(b"", coming - received)
 
     def _check_and_rename(self) -> None:
-        """Where no hash is known, an archive's own checksums catch a cut or changed file."""
+        """Check the file's SHA-256, if known, and an archive's own checksums; then give it its final name."""
         part = self._beside(".part")
         if self.path.name in SHA256 and sha256(part) != SHA256[self.path.name]:
             part.unlink()
@@ -101,5 +102,7 @@ class Download:
 
 
 class BucketDownload(Download):
+    """A download from an `s3://` address. Each attempt starts from the beginning."""
+
     def _resume(self, watch: Callable[[float, str], None]) -> None:
         copy_file(to_path(self.url), self._beside(".part"))

@@ -1,4 +1,4 @@
-"""The kind of a table's file, by its name."""
+"""File formats of tables, recognised by suffix."""
 
 from pathlib import PurePath
 
@@ -26,12 +26,13 @@ READABLE = "CSV, TSV, Parquet, JSON or Excel"
 
 
 def file_kind(file: AnyPath) -> str:
-    """Return the suffix in lower case, without that of any compression."""
+    """Return the file's suffix in lower case, ignoring a compression suffix such as .gz."""
     name = PurePath(file.name.lower())
     return name.with_suffix("").suffix if name.suffix in COMPRESSED else name.suffix
 
 
 def check_readable(file: AnyPath) -> None:
+    """Raise a `UserError` if the suffix is that of a known format that lmgnn does not read."""
     kind = file_kind(file)
     if kind in GRAPH_FORMATS:
         raise UserError(

@@ -1,4 +1,4 @@
-"""The SHA-256 of the published files whose bytes are known. A download with another is refused."""
+"""The known SHA-256 hashes of published files. A download with a different hash is refused."""
 
 SHA256 = {
     "ind.citeseer.allx": "2ac30345d95c9ec933a817ee0bdd6a5f077f8c184a20e696910192d534414668",

@@ -1,4 +1,4 @@
-"""One run at a time in a folder. A lock ends with its process, however that ends."""
+"""A lock that allows one run at a time in a folder. It ends with its process, even after a crash."""
 
 import re
 import threading
@@ -18,12 +18,12 @@ LOCK = ".lmgnn-lock"
 LEASE = rf"{re.escape(LOCK)}-[0-9a-f]{{32}}"
 EVICTED = "-evicted"
 BEAT = 5.0  # seconds between a lease's renewals
-SILENT_BEATS = 6  # after which its holder counts as dead
+SILENT_BEATS = 6  # missed renewals after which a lease's holder counts as dead
 
 
 @contextmanager
 def lock(folder: AnyPath) -> Iterator[Callable[[], None]]:
-    """Yield a function to call before writing, which raises if the folder has passed to another run."""
+    """Lock `folder`, and yield a function to call before each write: it raises if the lock was lost."""
     with _file_lock(folder) if isinstance(folder, Path) else _lease(folder) as confirm:
         yield confirm
 
@@ -50,9 +50,11 @@ def _file_lock(folder: Path) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _lease(folder: BucketPath) -> Iterator[Callable[[], None]]:
-    """A bucket has no locks. Each run writes a file of its own, then looks for others, and keeps renewing it.
+    """Hold a lease on a folder in a bucket, which has no file locks.
 
-    Of two runs, the later always sees the earlier. No clocks are compared: a dead lease stays the same.
+    Each run writes a lease file of its own, then looks for other leases, and keeps renewing its own. Of two
+    runs, the later always sees the earlier. No clocks are compared: a lease is dead if its content stops
+    changing.
     """
     mine, ended, evicted = folder / f"{LOCK}-{uuid4().hex}", threading.Event(), list[str]()
 

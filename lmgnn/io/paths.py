@@ -1,4 +1,4 @@
-"""A place is a local path, or an `s3://` address with the few methods of `Path` that lmgnn needs."""
+"""Local paths and `s3://` addresses, and file operations that work on both."""
 
 import os
 import shutil
@@ -20,7 +20,9 @@ COPY_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class BucketPath:
-    key: str  # from the bucket's name on
+    """An `s3://` address, with the few methods of `Path` that lmgnn needs."""
+
+    key: str  # bucket/path, without s3://
 
     def __str__(self) -> str:
         return f"s3://{self.key}"
@@ -53,7 +55,7 @@ class BucketPath:
         return bool(self.filesystem.get_file_info(self.key).type.name == "Directory")
 
     def version(self) -> str | None:
-        """The object's size and date, or None if there is none."""
+        """Return the object's size and modification time as text, or None if there is no such object."""
         found = self.filesystem.get_file_info(self.key)
         return f"{found.size} {found.mtime_ns}" if found.is_file else None
 
@@ -72,11 +74,12 @@ AnyPaths = AnyPath | tuple[AnyPath, ...]  # the parts of one table
 
 
 def at_home(path: str | Path) -> Path:
-    """With ~ expanded. Like a shell, and unlike pathlib, it leaves `~name` if there is no such user."""
+    """Expand ~ in `path`. As in a shell, and unlike in pathlib, `~name` stays if there is no such user."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def to_path(given: object) -> AnyPath:
+    """Parse a local path or an `s3://` address. Raise `ValueError` for anything else."""
     if isinstance(given, BucketPath):
         return given
     if not isinstance(given, str | os.PathLike):
@@ -103,7 +106,7 @@ def each_path(places: AnyPaths | None) -> tuple[AnyPath, ...]:
 
 
 def parse_path(given: object) -> AnyPath:
-    """The same outside a config, where a bad one is the user's error."""
+    """Parse a local path or an `s3://` address given outside a config. Raise `UserError` if it is invalid."""
     try:
         return to_path(given)
     except ValueError as error:
@@ -111,19 +114,19 @@ def parse_path(given: object) -> AnyPath:
 
 
 def local_cache() -> Path:
-    """This machine's folder for downloads and parsed data, and the default of `cache`."""
+    """Return this machine's folder for downloads and parsed data, which is also the default of `cache`."""
     return at_home(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn")
 
 
 def for_arrow(place: AnyPath) -> dict[str, Any]:
-    """The arguments by which pyarrow's Parquet reader finds a file or a folder."""
+    """Return the keyword arguments with which pyarrow's Parquet reader opens a file or a folder."""
     if isinstance(place, Path):
         return {"source": place}
     return {"source": place.key, "filesystem": place.filesystem}
 
 
 def open_stream(place: AnyPath) -> Any:
-    """The file's bytes, decompressed as its suffix says."""
+    """Open a file as a stream of bytes, decompressed according to its suffix."""
     import pyarrow as pa
 
     codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(place.suffix.lower())
@@ -133,7 +136,7 @@ def open_stream(place: AnyPath) -> Any:
 
 
 def names_in(folder: AnyPath) -> list[str]:
-    """Sorted, and empty if there is no such folder."""
+    """Return the sorted names in `folder`, or an empty list if it does not exist."""
     if isinstance(folder, Path):
         return sorted(path.name for path in folder.iterdir()) if folder.exists() else []
     from pyarrow.fs import FileSelector
@@ -143,7 +146,7 @@ def names_in(folder: AnyPath) -> list[str]:
 
 
 def size_of(place: AnyPath) -> int:
-    """The bytes of a file, or of all files under a folder."""
+    """Return the size in bytes of a file, or of all files under a folder."""
     if isinstance(place, Path):
         return sum(path.stat().st_size for path in [place, *place.rglob("*")] if path.is_file())
     from pyarrow.fs import FileSelector
@@ -153,12 +156,13 @@ def size_of(place: AnyPath) -> int:
 
 
 def in_units(size: float) -> str:
+    """Format a number of bytes as MB or GB."""
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
 @contextmanager
 def writing_whole(place: AnyPath) -> Iterator[Path]:
-    """Yield a local path to write. Whatever stops that, `place` is never left with a part of it."""
+    """Yield a temporary local path to write, then move it to `place`, which never holds a partial file."""
     if isinstance(place, BucketPath):
         with TemporaryDirectory(prefix="lmgnn-") as folder:
             yield (aside := Path(folder, place.name))
@@ -175,12 +179,16 @@ def writing_whole(place: AnyPath) -> Iterator[Path]:
 
 
 def write_whole(place: AnyPath, content: bytes) -> None:
+    """Write a file atomically."""
     with writing_whole(place) as aside:
         aside.write_bytes(content)
 
 
 def copy_file(source: AnyPath, target: AnyPath, may_link: bool = False) -> None:
-    """A file or a folder. pyarrow's own `copy_files` hides an upload that fails at its end."""
+    """Copy a file or a folder. With `may_link`, make hard links where possible.
+
+    pyarrow's `copy_files` is not used, because it hides an upload that fails at its end.
+    """
     if source.is_dir():
         if isinstance(target, Path):
             target.mkdir(exist_ok=True)
@@ -193,14 +201,14 @@ def copy_file(source: AnyPath, target: AnyPath, may_link: bool = False) -> None:
     with source.open("rb") as reader, target.open("wb") as writer:
         try:
             shutil.copyfileobj(reader, writer, COPY_BYTES)
-        except BaseException:  # an upload cannot be called off, only completed and deleted
+        except BaseException:  # an upload cannot be cancelled, only completed and deleted
             writer.close()
             remove(target)
             raise
 
 
 def remove(place: AnyPath) -> None:
-    """A file, or a folder with all that it holds. It need not exist."""
+    """Delete a file, or a folder with its contents. A missing path is not an error."""
     if isinstance(place, Path):
         shutil.rmtree(place) if place.is_dir() else place.unlink(missing_ok=True)
     elif place.exists():
@@ -210,7 +218,7 @@ def remove(place: AnyPath) -> None:
 
 @contextmanager
 def wrap_io_errors(action: str, place: AnyPath, advice: str = "") -> Iterator[None]:
-    """Turn a full disk, a missing permission or an unreachable bucket into one message."""
+    """Turn a full disk, a missing permission or an unreachable bucket into a `UserError`."""
     try:
         yield
     except (OSError, SafetensorError) as error:

@@ -1,10 +1,10 @@
-"""Reading the pickles that some published datasets come as, without running what they name."""
+"""A restricted unpickler for published datasets. It loads only arrays, sparse matrices, dicts and lists."""
 
 import pickle
 import warnings
 from typing import IO, Any
 
-# All that arrays, sparse matrices and dicts of lists are made of, under old and new names of their modules.
+# The globals that arrays, sparse matrices and dicts of lists need, under their old and new module names.
 ALLOWED = {
     *(
         (f"numpy.{core}.multiarray", name)
@@ -31,5 +31,5 @@ class DataUnpickler(pickle.Unpickler):
 
 
 def load_data_pickle(stream: IO[bytes]) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # of the modules' old names
+    with warnings.catch_warnings(action="ignore"):  # the old module names cause warnings
         return DataUnpickler(stream, encoding="latin1").load()

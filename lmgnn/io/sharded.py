@@ -1,4 +1,4 @@
-"""Handles on read-only values in the object store, and per-node arrays kept there in row shards."""
+"""References to read-only values in the object store, and per-node arrays stored there in row shards."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ MIN_STRIDED_SHARDS = 8
 
 
 class Ref(Protocol[T_co]):
-    """A cheap handle that can be sent to any worker. The arrays in its value must not be written to."""
+    """A small handle to a value, which can be sent to any worker. The value's arrays are read-only."""
 
     def get(self) -> T_co: ...
 
@@ -28,7 +28,7 @@ class Ref(Protocol[T_co]):
 
 @dataclass(frozen=True, eq=False)
 class LocalRef(Generic[T_co]):
-    """A `Ref` value that lives in this process."""
+    """A `Ref` to a value in this process."""
 
     value: T_co
 
@@ -37,7 +37,7 @@ class LocalRef(Generic[T_co]):
 
 
 def row_shards(num_rows: int) -> list[range]:
-    """Cut the rows into even shards. The cut depends on their number alone, never on the workers."""
+    """Cut the rows into contiguous, even shards. The cut depends only on `num_rows`, not on the workers."""
     spread = 2 ** (max(num_rows // SMALLEST_SHARD, 1).bit_length() - 1)
     count = max(min(spread, ENOUGH_SHARDS), -(-num_rows // LARGEST_SHARD))
     return [range(a, b) for a, b in pairwise(num_rows * i // count for i in range(count + 1))]
@@ -67,6 +67,7 @@ class ShardedArray:
 
     @classmethod
     def of(cls, array: Array, put: Callable[[Array], Ref[Array]] = LocalRef) -> Self:
+        """Cut `array` into shards, and store each with `put`."""
         return cls([put(shard) for shard in split_rows(array, cls.cut(len(array)))], len(array))
 
     @property
@@ -77,7 +78,7 @@ class ShardedArray:
         return (shard.get() for shard in self.shards)
 
     def take(self, nodes: Array) -> Array:
-        """A copy of the rows of `nodes`, in that order."""
+        """Return a copy [len(nodes), ...] of the rows of `nodes`, in that order."""
         if len(nodes) == 0:
             return self.shards[0].get()[:0].copy()
         shard_of, row_of = self._locate(nodes)
@@ -98,10 +99,10 @@ class ShardedArray:
 
 
 class StridedArray(ShardedArray):
-    """Rows that no machine holds whole: worker s % workers keeps shard s, and alone reads it.
+    """A sharded array that no machine holds whole: only worker `s % workers` stores and reads shard s.
 
-    The nodes are dealt to the shards like cards, so that each worker has its part of any range of them.
-    Files often list the training nodes first.
+    Node i is in shard `i % len(shards)`, so any range of nodes is spread over all workers. This matters
+    because files often list the training nodes first.
     """
 
     @staticmethod
@@ -110,7 +111,7 @@ class StridedArray(ShardedArray):
         return [range(first, num_rows, count) for first in range(count)]
 
     def owner_rank(self, nodes: Array, workers: int) -> Array:
-        """The rank that has each node's row."""
+        """Return the rank of the worker that stores each node's row, [len(nodes)]."""
         return self._locate(nodes)[0] % workers
 
     def _locate(self, nodes: Array) -> tuple[Array, Array]:

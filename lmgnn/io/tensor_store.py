@@ -1,4 +1,4 @@
-"""A folder of safetensors files, each written whole and checked when it is read."""
+"""A folder of safetensors files, each written atomically and verified by a checksum when it is read."""
 
 import json
 import zlib
@@ -21,6 +21,8 @@ KEPT = "The checkpoint is kept, and the same command goes on from it."
 
 @dataclass(frozen=True)
 class Record:
+    """The content of one file in a `TensorStore`: named arrays, and metadata."""
+
     arrays: dict[str, Array]
     facts: Any = field(default_factory=dict)  # anything that JSON can hold
 
@@ -42,7 +44,7 @@ class TensorStore:
             save_file(arrays, aside)
 
     def load(self, name: str) -> Record | None:
-        """None, on a shelf that can spare it, for an item that has to be made again."""
+        """Read a record, and raise `UserError` if it is damaged. Only a `CacheStore` returns None instead."""
         with wrap_io_errors("read", self._file(name)):
             content = self._file(name).read_bytes()
         try:
@@ -56,7 +58,7 @@ class TensorStore:
         )
 
     def find(self, name: str) -> Record | None:
-        """`load`, or None if the shelf has no such item."""
+        """Read a record, or return None if the store has none of that name."""
         return self.load(name) if name in self.names() else None
 
     def discard(self, name: str) -> None:
@@ -77,7 +79,7 @@ def _checksum(arrays: dict[str, Array]) -> int:
 
 
 def files_in(folder: Path) -> dict[str, Array]:
-    """The bytes of each file by its path within the folder, as the object store can carry them."""
+    """Read each file under `folder` as a uint8 array for the object store, keyed by its relative path."""
     files = (path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): np.fromfile(path, np.uint8) for path in files}
 

@@ -1,1 +1,1 @@
-"""From columns of labels to classes or numbers, with the checks on them."""
+"""The parsing of label columns into classes or numbers, and the checks on them."""

@@ -13,13 +13,13 @@ from lmgnn.data.fields import without_point_zero
 from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import TEXT, is_empty
 
-# What programs write for a missing value, and nobody calls a class.
+# Markers that programs write for a missing value, and that are not used as class names.
 MISSING = [
     *("NaN", "nan", "NAN", "NULL", "null", "(null)", "\\N", "<NA>", "NaT"),
     *("-nan", "#n/a", "(blank)", "<null>", "[NULL]"),
     *("#N/A", "#NA", "#NULL!", "#VALUE!", "#DIV/0!", "#REF!", "#NAME?", "#NUM!"),
 ]
-# What could be either, in any letter case.
+# Words that could be either a class or a missing value, in any letter case.
 DOUBTFUL = [
     *("na", "n/a", "n.a.", "nan", "null", "nil", "none", "?", "??", "???", "-", "--", "."),
     *("unknown", "unk", "missing", "undefined", "unlabelled", "unlabeled", "tbd", "not available"),
@@ -32,12 +32,12 @@ LIST_ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """Spell cells as they are compared with settings: trimmed, and 1 for 1.0."""
+    """Normalise cells for comparison with settings: as trimmed text, with 1 for 1.0."""
     return without_point_zero(pc.utf8_trim_whitespace(cells.cast(TEXT))).fill_null("")
 
 
 def means_no_label(cells: pa.Array, config: DataConfig) -> Array:
-    """Mark the cells that `data.unlabelled` lists, and unless that is empty, those in `MISSING`."""
+    """Mark the cells listed in `data.unlabelled` or `MISSING`. With `data.unlabelled=[]`, mark none."""
     if config.unlabelled == ():
         return np.zeros(len(cells), bool)
     distinct = pc.unique(cells)
@@ -50,7 +50,7 @@ def is_doubtful_word(cells: pa.Array) -> Array:
 
 
 def with_one_spelling(names: pa.Array) -> pa.Array:
-    """Merge names that differ only as 1 and 1.0 do, in outer spaces, or in how Unicode composes an accent."""
+    """Merge names that differ only by a final .0, by outer spaces, or in how Unicode composes an accent."""
     if names.type != TEXT:
         return names
     distinct = pc.unique(names)
@@ -64,7 +64,7 @@ def parse_lists(cells: pa.Array) -> pa.Array:
     texts = pc.utf8_trim_whitespace(distinct).fill_null("")
     is_list = np.asarray(pc.match_substring_regex(texts, LIST))
     is_marker = is_doubtful_word(texts) | np.asarray(pc.is_in(texts, pa.array(["", *MISSING], TEXT)))
-    is_from_r = pc.any(pc.starts_with(texts, 'c("')).as_py()  # which writes a single item bare
+    is_from_r = pc.any(pc.starts_with(texts, 'c("')).as_py()  # R writes a single item without c()
     if not is_list.any() or not (is_from_r or (is_list | is_marker).all()):
         return cells
     lists = [
@@ -78,7 +78,7 @@ def parse_lists(cells: pa.Array) -> pa.Array:
 
 
 def _are_intervals(lists: list[list[str]]) -> bool:
-    """Whether they are bins that follow each other, such as [0, 10] and [11, 20]."""
+    """Return whether the lists are consecutive bins, such as [0, 10] and [11, 20]."""
     if not all(len(each) == 2 and all(re.match(NUMBER, item) for item in each) for each in lists):
         return False
     bounds = np.array(sorted([float(low), float(high)] for low, high in lists))
@@ -95,7 +95,7 @@ def _items(text: str) -> list[str]:
 
 
 def far_sentinels(values: Array) -> list[str]:
-    """List the extreme numbers, such as -999 or 999999, that lie farther out than the others are spread."""
+    """List extreme values such as -999 or 999999 that lie farther from the others than the others' range."""
     distinct = np.unique(values[~np.isnan(values)])
     nines = {value: f"{value:.0f}" for value in (*distinct[:2], *distinct[-2:])}
     nines = {value: text for value, text in nines.items() if re.fullmatch("-?99+", text) and value % 1 == 0}
@@ -106,7 +106,7 @@ def far_sentinels(values: Array) -> list[str]:
 
 
 def is_measured(cells: pa.Array, config: DataConfig, exact: bool) -> bool | None:
-    """Tell numbers to predict (True) from the names of classes (False). None means either could be."""
+    """Return True if the cells are regression targets, False if they are classes, and None if unclear."""
     if pa.types.is_nested(cells.type):
         return False
     tally = pc.value_counts(cells.filter(~is_empty(cells) & ~means_no_label(cells, config)))
@@ -125,7 +125,9 @@ def is_measured(cells: pa.Array, config: DataConfig, exact: bool) -> bool | None
 
 
 def _are_measurements(values: Array, counts: Array) -> bool | None:
-    """Judge distinct whole numbers, in ascending order, by how often each occurs.
+    """Return whether whole numbers are measurements (True), classes (False) or unclear (None).
+
+    `values` are distinct and ascending, and `counts` says how often each occurs.
 
     Classes are numbered from 0 or 1, or are codes far apart that each recur. Measurements seldom recur, or
     fill their range, with neighbouring values about equally common.
@@ -150,7 +152,7 @@ def _are_measurements(values: Array, counts: Array) -> bool | None:
 
 
 def _is_smooth(counts: Array) -> bool:
-    """Whether each count is like the next, other than by being sorted, as classes often are."""
+    """Return whether neighbouring counts are similar. Sorted counts are excluded: classes often have them."""
     changes = np.diff(np.log(counts))
     is_sorted = (changes <= 0).all() or (changes >= 0).all()
     return not is_sorted and bool(changes.var() < 0.5 * np.log(counts).var())

@@ -1,4 +1,4 @@
-"""Labels that would train without an error and give a wrong result. Each refusal names its remedy."""
+"""Checks for labels that would train without an error but give a wrong result. Each error names its fix."""
 
 import json
 from collections import Counter
@@ -16,7 +16,7 @@ from lmgnn.errors import UserError
 from lmgnn.io.sharded import Array
 
 MAX_CLASSES = 20_000
-MIN_EXAMPLES, MIN_HELD_OUT = 8, 4  # from which a share says something
+MIN_EXAMPLES, MIN_HELD_OUT = 8, 4  # the fewest examples for which a proportion is meaningful
 NEARLY_ALL = 0.8
 SEPARATORS = ";|,:+/ "
 AS_WRITTEN = "If each cell really is one class, set data.exact_labels=true."
@@ -103,7 +103,7 @@ def _joined_example(classes: list[str], separator: str) -> str | None:
     if not joined:
         return None
     labels, alone = set().union(*parts.values()), set(classes)
-    # The other separators also stand within names, as in "very good".
+    # The other separators also occur within names, as in "very good".
     is_usual = separator in ";|," or all(name.startswith(separator) for name in classes)
     if len(labels) * (1 if is_usual else 2) < len(classes) and len(set(map(len, parts.values()))) > 1:
         return joined[0]

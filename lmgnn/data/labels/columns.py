@@ -1,4 +1,4 @@
-"""From columns of labels to class numbers, or to the numbers that are to be predicted."""
+"""The conversion of label columns to class numbers or to regression targets."""
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -35,7 +35,7 @@ YES_AND_NO = [("y", "n"), ("t", "f"), ("pos", "neg")]  # too short to mean yes b
 
 @dataclass(frozen=True)
 class LabelColumn:
-    """Every (row, label name) pair of the column."""
+    """One column of class labels, stored as (row, label name) pairs. A multilabel row has several."""
 
     rows: Array
     names: pa.Array
@@ -120,7 +120,7 @@ class LabelColumn:
 
 @dataclass(frozen=True)
 class LabelMatrix:
-    """A column for each target: of floats with NaN for a missing one, or of 0 and 1 with -1 for it."""
+    """Labels with one column per target: floats with NaN for missing, or 0 and 1 with -1 for missing."""
 
     names: pa.Array
     values: Array
@@ -163,12 +163,12 @@ Labels = LabelColumn | LabelMatrix
 
 
 def takes_labels_as_written(config: DataConfig) -> bool:
-    """Published and generated datasets are known to be as they seem."""
+    """Return whether labels are read literally: with `data.exact_labels`, or in a built-in dataset."""
     return config.exact_labels or config.name not in (None, "python")
 
 
 def label_columns(table: Table, config: DataConfig) -> list[str]:
-    """A name with * is a pattern, for every column that it matches and that has no other use."""
+    """List the label columns. A name with * matches every column that has no other use."""
     if not any("*" in each for each in config.label):
         return list(config.label)
     used = {"", *map(plain, input_columns(config))}
@@ -238,7 +238,7 @@ def _is_regression(table: Table, names: list[str], run: Config, notes: list[str]
 
 
 def _positive_class(classes: pa.Array, trained: pa.Array, chosen: str | None) -> int:
-    """Return 0 or 1: the class that `chosen` names, else one that says yes, else the rarer in training."""
+    """Return the positive class, 0 or 1: `chosen`, else one that means yes, else the rarer in training."""
     written, names = classes.cast(TEXT).to_pylist(), as_text(classes).to_pylist()
     lower = [name.lower() for name in names]
     if chosen is not None:
@@ -256,7 +256,7 @@ def _positive_class(classes: pa.Array, trained: pa.Array, chosen: str | None) ->
 
 
 def _numbers(table: Table, name: str, regression: bool, config: DataConfig) -> Array:
-    """Among numbers, a word such as NA can only mean a missing one."""
+    """Read a label column as floats [rows], with NaN for missing. A word such as NA is always missing."""
     written = table.text(name)
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(written))
     for word, digit in {"true": "1", "false": "0"}.items():

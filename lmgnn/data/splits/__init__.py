@@ -1,1 +1,1 @@
-"""Which examples train, validate and test, and what each of them may see."""
+"""Training, validation and test splits, and the nodes and edges that each may see."""

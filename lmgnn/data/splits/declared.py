@@ -23,9 +23,9 @@ SPELLINGS = {
     "test": ["test", "testing"],
     "none": ["none", "", "na", *map(str.lower, MISSING), *IN_DISTRIBUTION],
 }
-PART_NAMES = pa.array([*Split._fields, "none", IN_DISTRIBUTION[0]], TEXT)  # by the numbers in `shares`
+PART_NAMES = pa.array([*Split._fields, "none", IN_DISTRIBUTION[0]], TEXT)  # indexed by TRAIN, VALID, etc.
 TRUE, FALSE = ["1", "true", "t", "yes", "y"], ["0", "false", "f", "no", "n", "", "na", "nan", "null"]
-MASK_WORDS = {"mask", "is", "in", "set", "split"}  # that may stand beside a part's name
+MASK_WORDS = {"mask", "is", "in", "set", "split"}  # words allowed beside a split's name
 FILE_WORDS = ["train|training", "valid|val|validation|dev|eval|evaluation", "test|testing|holdout|heldout"]
 FIRST_ROWS = 100
 ELSEWHERE = "data.split_by=random ignores it."
@@ -87,7 +87,10 @@ def mask_columns(table: Table, config: DataConfig) -> dict[str, str]:
 
 
 def _parts_by_masks(table: Table, masks: dict[str, str]) -> Array:
-    """Rows in no mask train if no mask says which do, and test if that is the only mask."""
+    """Return each row's split [rows] from the mask columns.
+
+    A row in no mask trains if there is no training mask, and tests if the training mask is the only one.
+    """
     others = TRAIN if "train" not in masks else TEST if len(masks) == 1 else NO_SPLIT
     parts, is_taken = np.full(len(table), others), np.zeros(len(table), bool)
     for part, name in masks.items():
@@ -115,7 +118,11 @@ def _columns_of_parts(table: Table, config: DataConfig) -> list[str]:
 
 
 def _parts_by_files(table: Table) -> Array | None:
-    """A file whose path names no part trains, unless another does. What all paths share does not count."""
+    """Return each row's split [rows] from its file's path, or None if the paths give fewer than two.
+
+    A file whose path names no split trains, unless another is named for training. The prefix that all paths
+    share is ignored.
+    """
     paths = [words(name) for name, _ in table.origins]
     shared = sum(1 for _ in takewhile(lambda each: len(set(each)) == 1, zip(*paths, strict=False)))
     parts = []
@@ -138,7 +145,7 @@ def _free_columns(table: Table, config: DataConfig) -> list[str]:
 
 
 def _is_flag(table: Table, name: str) -> bool:
-    """Whether the column has both true and false, and nothing else."""
+    """Return whether the column has both true and false, and nothing else."""
     if pa.types.is_nested(table.column(name).type):
         return False
     is_true, is_false = (is_spelled(table.text(name), each) for each in (TRUE, FALSE))

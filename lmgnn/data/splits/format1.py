@@ -1,6 +1,6 @@
-"""The migration of format 1's data: the split and the positive class that it chose, made explicit.
+"""The migration of format-1 runs: it reconstructs the split and the positive class that they used.
 
-Format 1 stored neither. They are worked out here once, and go on as a split column and as `data.positive`.
+Format 1 stored neither. They are computed here once, and passed on as a split column and as `data.positive`.
 """
 
 from dataclasses import replace
@@ -24,7 +24,7 @@ NOTE = "The settings are of format 1, so the split and the defaults of that rele
 
 
 class ShuffledSplitter(Splitter):
-    """Format 1 shuffled the rows, read no masks or file names, and took any number for a time."""
+    """Format 1's splitter: it shuffles rows, ignores masks and file names, and takes any number as a time."""
 
     implied = None
 
@@ -37,7 +37,7 @@ class ShuffledSplitter(Splitter):
         return read_groups(self.table, str(self.config.data.split), "data.split", rows)[rows]
 
     def at_random(self, rows: Array, keys: Array, valid: float, test: float, draw: int = 0) -> Split:
-        """Whole groups, in a random order, fill the test split and then the validation split."""
+        """Fill the test split and then the validation split with whole groups, in a random order."""
         _, numbers, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         order = np.random.default_rng(self.config.split_seed).permutation(len(sizes))
         ends = np.concatenate([[0], sizes[order].cumsum()])
@@ -51,6 +51,7 @@ class ShuffledSplitter(Splitter):
 
 
 def migrate(raw: Raw, config: Config) -> Raw:
+    """Return `raw` with the split and the positive class that format 1 would have chosen."""
     data, notes = config.data, [*raw.notes, NOTE]
     of_edges = config.of_pairs and not data.inductive
     table = raw.edges if of_edges else raw.graphs if config.task == "graph" else raw.nodes

@@ -1,4 +1,4 @@
-"""Training labels that are few, or chosen with a bias (Fan et al., 2022). No held-out label is read."""
+"""Selection of few or biased training labels (Fan et al., 2022). No held-out label is read."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ USUAL_COUNT = 20
 
 
 def disagreement(graph: Graph, pool: Array, classes: Array) -> Array:
-    """For each node of the pool: the share of its neighbours in the pool that have another class, or 0."""
+    """Return, for each node of `pool`, the fraction of its neighbours in `pool` with another class, or 0."""
     labels = np.full(graph.num_nodes, -1)
     labels[pool] = classes
     own, other = labels[targets := graph.targets], labels[graph.neighbours]
@@ -23,13 +23,13 @@ def disagreement(graph: Graph, pool: Array, classes: Array) -> Array:
 
 
 def select(graph: Graph, pool: Array, classes: Array, config: DataConfig, seed: int) -> tuple[Array, Array]:
-    """The training nodes, and as many others that are drawn likewise from the rest.
+    """Draw the training nodes of each class from `pool`, and a second set of up to as many from the rest.
 
-    With a bias, nodes that mostly disagree with their neighbours are the likelier to be drawn.
+    With a selection bias, nodes that mostly disagree with their neighbours are more likely to be drawn.
     """
     leaning, count = LEANINGS[config.selection_bias], config.labels_per_class or USUAL_COUNT
     weights = np.where(disagreement(graph, pool, classes) >= 0.5, leaning, 1 - leaning)
-    # In the order of these waiting times, they are a weighted draw without replacement.
+    # Sorting by exponential waiting times gives a weighted draw without replacement.
     order = np.lexsort((np.random.default_rng(seed).exponential(1 / weights), classes))
     ranks = np.arange(len(pool)) - np.searchsorted(classes[order], classes[order])
     return np.sort(pool[order[ranks < count]]), np.sort(pool[order[(count <= ranks) & (ranks < 2 * count)]])

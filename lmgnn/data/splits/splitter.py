@@ -1,4 +1,4 @@
-"""Which rows of a table train, validate and test. No split looks at the value of a label."""
+"""`Splitter`, which assigns a table's rows to training, validation and test. It reads no label values."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import Table, is_empty
 
 HELD_OUT, LINK_SHARES, SHARES = 0.2, (0.05, 0.1), {"scaffold": (0.1, 0.1)}  # of validation and of test
-SMALL, LARGE, SMALL_HELD_OUT = 0.5, 0.9, 0.1  # quantiles of size, and the share of the small that validates
+SMALL, LARGE, SMALL_HELD_OUT = 0.5, 0.9, 0.1  # size quantiles; validation share of the small graphs
 AT_RANDOM = "Set data.split_by=random."
 
 
@@ -36,12 +36,12 @@ class Splitter:
     table: Table
     config: Config
     notes: list[str]
-    keys: Callable[[Array], Array]  # from rows to the hashes by which a random split places them
-    sizes: Array | None = None  # of graphs, in nodes
-    given: pa.Array | None = None  # the name of each row's part, in place of any in the table
+    keys: Callable[[Array], Array]  # maps rows to the hashes that a random split uses
+    sizes: Array | None = None  # [graphs]: the number of nodes in each
+    given: pa.Array | None = None  # each row's split name, overriding any split in the table
 
     def __call__(self, candidates: Array) -> Split:
-        """A column may put any row in a split. The other ways share out the `candidates`."""
+        """Split the rows. A split column may assign any row; the other methods divide the `candidates`."""
         data, name, how = self.config.data, self.table.name, self.how
         if how in ("column", "size") and data.split_shares:
             raise UserError(f"{name} is split by {how}, which leaves data.split_shares no say. {AT_RANDOM}")
@@ -64,7 +64,10 @@ class Splitter:
 
     @property
     def how(self) -> str:
-        """Only the default column may be absent: one that the user named must exist."""
+        """The split method: `data.split_by`, or else "column", "scaffold" or "random".
+
+        Only the default split column may be absent. One that the user named must exist.
+        """
         data = self.config.data
         is_named = data.split is not None and (data.split != "split" or data.split in self.table)
         has_column = is_named or self.implied is not None
@@ -72,7 +75,7 @@ class Splitter:
 
     @cached_property
     def implied(self) -> pa.Array | None:
-        """The name of each row's part, by masks or by files, unless a setting or a column decides."""
+        """Each row's split name from `implied_split`, or None if a setting or a `split` column decides."""
         data = self.config.data
         is_open = data.split == "split" and data.split not in self.table and data.split_by in (None, "column")
         return implied_split(self.table, data, self.notes) if is_open and self.given is None else None
@@ -82,13 +85,13 @@ class Splitter:
         return read_times(self.table, str(self.config.data.split))
 
     def in_distribution(self) -> Array:
-        """The rows that are held out, but are like those of training."""
+        """Return the rows that the split column marks as an in-distribution test set."""
         if self.how != "column":
             return np.empty(0, np.int64)
         return np.flatnonzero(is_spelled(self._column, IN_DISTRIBUTION))
 
     def parts_of_all(self, split: Split) -> Array:
-        """As `Split.parts`, where rows without a label also go by their column, their time or their group."""
+        """Return the split of every row [rows], placing unlabelled rows by their column, time or group."""
         table, column, parts = self.table, str(self.config.data.split), split.parts(len(self.table))
         others = parts.copy()
         if self.how == "column":
@@ -105,6 +108,7 @@ class Splitter:
         return np.where(parts == NO_SPLIT, others, parts)
 
     def with_validation(self, split: Split) -> Split:
+        """Return `split`, with a random part of training held out for validation if it has none."""
         if len(split.train) == 0:
             raise UserError(f"No labelled row of {self.table.name} is in the split 'train'.")
         if len(split.valid):
@@ -119,7 +123,7 @@ class Splitter:
         return Split(train, valid, split.test)
 
     def at_random(self, rows: Array, keys: Array, valid: float, test: float, draw: int = 0) -> Split:
-        """Each `draw` is independent of the others, so that a part can be split again."""
+        """Split `rows` at random by `keys`. Each `draw` is independent, so a part can be split again."""
         return at_random(rows, keys, valid, test, [self.config.split_seed, draw])
 
     def group_keys(self, rows: Array) -> Array:
@@ -144,7 +148,7 @@ class Splitter:
         )
 
     def _by_size(self, rows: Array) -> Split:
-        """Bevilacqua et al. (2021): the small half trains and validates, and the largest tenth tests."""
+        """Split as Bevilacqua et al. (2021): the smaller half trains and validates, the top tenth tests."""
         assert self.sizes is not None
         sizes = self.sizes[rows]
         small, large = np.quantile(sizes, [SMALL, LARGE])
@@ -157,7 +161,7 @@ class Splitter:
 
 
 def read_groups(table: Table, column: str, key: str, rows: Array) -> Array:
-    """For each row of the table, the first one with its value. Those of `rows` must have one."""
+    """Number each row's group by the first row with the same value. Each of `rows` must have a value."""
     cells = _filled(table, column, key, rows)
     return np.asarray(pc.index_in(cells, cells))
 

@@ -1,4 +1,4 @@
-"""Ways to share out rows among the splits. `valid` and `test` are the shares that they aim at."""
+"""Random, time and scaffold splits. The arguments `valid` and `test` are the target fractions of the rows."""
 
 import zlib
 from typing import NamedTuple
@@ -9,11 +9,11 @@ import pyarrow as pa
 from lmgnn.errors import UserError
 from lmgnn.io.sharded import Array
 
-TRAIN, VALID, TEST, NO_SPLIT, FAMILIAR = range(5)  # the last is held out within the training distribution
+TRAIN, VALID, TEST, NO_SPLIT, FAMILIAR = range(5)  # FAMILIAR is the in-distribution test set
 
 
 class Split(NamedTuple):
-    """Ascending numbers of rows."""
+    """The row indices of each split, in ascending order."""
 
     train: Array
     valid: Array
@@ -28,7 +28,7 @@ class Split(NamedTuple):
         return np.concatenate([self.valid, self.test])
 
     def parts(self, count: int) -> Array:
-        """For each row: TRAIN, VALID, TEST or NO_SPLIT."""
+        """Return TRAIN, VALID, TEST or NO_SPLIT for each row, as int8 [count]."""
         parts = np.full(count, NO_SPLIT, np.int8)
         for number, rows in enumerate(self):
             parts[rows] = number
@@ -42,14 +42,14 @@ def hash_ids(ids: pa.Array) -> Array:
 
 
 def hash_pairs(src: Array, dst: Array) -> Array:
-    """Combine the hashes of two ids, whichever comes first."""
+    """Combine the hashes of two ids into one key that does not depend on their order."""
     return np.asarray(np.minimum(src, dst) << np.uint64(32) | np.maximum(src, dst))
 
 
 def at_random(rows: Array, keys: Array, valid: float, test: float, seed: list[int]) -> Split:
-    """Split by a number from 0 to 1 that depends on each row's key and on the seed, and on no other row.
+    """Split `rows` by a number in [0, 1] that depends only on each row's key and on the seed.
 
-    The one exception keeps a tiny table from leaving a part empty: it then takes the nearest key.
+    The one exception is a tiny table: a split that would be empty takes the nearest key.
     """
     draws, places = np.unique(_uniform(keys, seed), return_inverse=True)
 
@@ -71,7 +71,7 @@ def _uniform(keys: Array, seed: list[int]) -> Array:
 
 
 def by_time(rows: Array, times: Array, valid: float, test: float) -> Split:
-    """The earliest train. Rows of one time stay together, so the shares are the nearest that allow that."""
+    """Split `rows` by time; the earliest train. Equal times stay together, so the shares are approximate."""
     _, places, sizes = np.unique(times, return_inverse=True, return_counts=True)
     if len(sizes) < 2 + (test > 0):
         raise UserError(
@@ -84,7 +84,7 @@ def by_time(rows: Array, times: Array, valid: float, test: float) -> Split:
 
 
 def by_scaffold(rows: Array, scaffolds: list[str], valid: float, test: float) -> Split:
-    """As OGB does: the largest groups first, each into the first split that has room for it."""
+    """Split by scaffold as OGB does: largest groups first, each into the first split that has room for it."""
     _, firsts, groups, sizes = np.unique(scaffolds, True, True, True)
     parts, filled = np.empty(len(sizes), int), [0, 0, 0]
     for group in np.lexsort((firsts, sizes))[::-1]:

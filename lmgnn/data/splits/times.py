@@ -1,4 +1,4 @@
-"""Times of nodes and edges, and the edges that let nothing later reach a score."""
+"""Times of nodes and edges, and the edge filters that keep the future from leaking into a score."""
 
 import warnings
 
@@ -27,7 +27,8 @@ TRAINING_PERIODS, FIRST_ROWS = 5, 100
 def read_times(table: Table, column: str, key: str = "data.split", is_whole: bool = True) -> Array:
     """Return each row's time as a float, and infinity where it has none.
 
-    Only a whole table shows whether its numbers are dates in disguise; a few rows may look so by chance.
+    With `is_whole`, numbers that look like dates and would sort wrongly, such as 31122020, are refused. That
+    needs the whole table, because a few rows may look so by chance.
     """
     cells = pc.utf8_trim_whitespace(table.text(column, key))
     cells = pc.if_else(pc.is_in(cells, pa.array(["NA", *MISSING], TEXT)), "", cells)
@@ -79,7 +80,7 @@ def _refuse_dates_as_numbers(table: Table, column: str, cells: pa.Array) -> None
 
 
 def edge_time_column(edges: Table, config: DataConfig) -> str | None:
-    """Name the edges' own times, where the nodes are split by time."""
+    """Return the name of the edges' time column, or None, for a split of the nodes by time."""
     if config.edge_time != "auto":
         return config.edge_time
     return next((name for name in (str(config.split), *USUAL_TIMES) if name in edges), None)
@@ -100,7 +101,7 @@ def check_edges_have_no_times(edges: Table, config: DataConfig) -> None:
 
 
 def with_first_edges(node_times: Array, src: Array, dst: Array, edge_times: Array) -> Array:
-    """Give each node without a time that of its first edge."""
+    """Return `node_times` [nodes], with each missing time replaced by that of the node's earliest edge."""
     firsts = np.full(len(node_times), np.inf)
     for ends in (src, dst):
         np.minimum.at(firsts, ends, edge_times)
@@ -110,9 +111,10 @@ def with_first_edges(node_times: Array, src: Array, dst: Array, edge_times: Arra
 def forward_in_time(
     src: Array, dst: Array, src_times: Array, dst_times: Array, edge_times: Array | None, directed: bool
 ) -> tuple[Array, Array, Array]:
-    """Return the directed edges whose source and own time are not after their target, and each one's row.
+    """Return the source, target and input row of each directed edge that leads forward in time.
 
-    Along these, nothing later reaches a node in any number of hops.
+    Neither the edge nor its source may be later than its target. So nothing later reaches a node along these
+    edges, in any number of hops.
     """
     since = (
         np.maximum(src_times, dst_times)
@@ -125,7 +127,7 @@ def forward_in_time(
 
 
 def period_starts(times: Array, train: Array, valid: Array, test: Array) -> dict[str, float]:
-    """Cut timed edges into periods: several for training, then one each for validation and test.
+    """Return the start time of each period of the edges: several for training, then validation and test.
 
     An edge is predicted from the graph as it was when its period began, so training sees what scoring will.
     """

@@ -25,29 +25,33 @@ from lmgnn.io.sharded import Array
 
 
 def spare_edges(loops: int, repeats: int) -> list[str]:
+    """Return notes on the edge rows that add no edge: self-loops and repeats."""
     kinds = {"join a node to itself": loops, "repeat an edge": repeats}
     return [f"{count:,} edge rows {kind}; they add no edge." for kind, count in kinds.items() if count > 0]
 
 
 class Visibility:
-    """Begins with everything. A split narrows it, and then it builds the graphs and scales the features."""
+    """The nodes and edges that training may read, and the graphs and scaled features built from them.
+
+    Everything is visible at first. A split narrows that before any graph is built or feature scaled.
+    """
 
     def __init__(self, raw: Raw, config: Config, notes: list[str]) -> None:
         self.raw, self.config, self.notes = raw, config, notes
-        self.nodes = np.ones(len(raw.ids), bool)  # those that training may read
-        self.edges = np.ones(len(raw.src), bool)  # the same of the edge rows
+        self.nodes = np.ones(len(raw.ids), bool)  # the nodes that training may read
+        self.edges = np.ones(len(raw.src), bool)  # the edge rows that training may read
         self.kept = np.ones(len(raw.src), bool)  # the edge rows that do not cross an inductive split
-        self.parts: Array | None = None  # of the nodes, in an inductive split
+        self.parts: Array | None = None  # [nodes]: each node's split, in an inductive split
         self.node_times: Array | None = None
         self.edge_times: Array | None = None
 
     def train_within(self, nodes: Array) -> None:
-        """Let training read only the nodes where `nodes` holds, and the edges among them."""
+        """Restrict training to the nodes in the mask `nodes`, and to the edges among them."""
         self.nodes &= nodes
         self.edges &= nodes[self.raw.src] & nodes[self.raw.dst]
 
     def train_on(self, rows: Array, only_their_ends: bool = True) -> None:
-        """Let training read only the edges where `rows` holds."""
+        """Restrict training to the edges in the mask `rows`, and with `only_their_ends`, to their nodes."""
         self.edges &= rows
         if only_their_ends:
             self.nodes &= self.ends_of(rows)
@@ -59,7 +63,7 @@ class Visibility:
         return touched
 
     def cut_between(self, parts: Array) -> Array:
-        """Drop the edges between two parts, and return the parts. Nodes in none stay with training."""
+        """Drop the edges between splits, and return each node's split. A node in no split joins training."""
         self.parts = parts = np.where(parts == NO_SPLIT, TRAIN, parts)
         self.kept = parts[self.raw.src] == parts[self.raw.dst]
         self.train_within(parts == TRAIN)
@@ -89,7 +93,7 @@ class Visibility:
             self.notes.append(f"{untimed:,} nodes have no time, so they count as the latest.")
 
     def graph(self, rows: Array, with_values: bool = True) -> Graph:
-        """Build the graph of the edge rows where `rows` holds. Its values are scaled by what is visible."""
+        """Build the graph of the edge rows in the mask `rows`. Features are scaled by the training edges."""
         raw, directed = self.raw, self.config.data.directed
         src, dst = raw.src[rows], raw.dst[rows]
         features = self.edge_features.values[rows] if with_values and self.edge_features else None

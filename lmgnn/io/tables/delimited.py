@@ -1,4 +1,4 @@
-"""CSV and TSV, read without changing a value. Rows are numbered as a spreadsheet shows them."""
+"""The reader of CSV and TSV. Cells stay text, and rows are numbered as a spreadsheet shows them."""
 
 import csv as strict_csv
 import re
@@ -20,7 +20,7 @@ from lmgnn.io.tables.limits import LONGEST_ROW, check_size
 from lmgnn.io.tables.table import TEXT, Table, is_empty, plain
 
 Opener = Callable[[], Any]  # gives a new stream of the file's bytes
-HEAD_BYTES, HEAD_ROWS = 1 << 20, 100  # the header is within both
+HEAD_BYTES, HEAD_ROWS = 1 << 20, 100  # the header must lie within both limits
 SEPARATORS = "\t;,|"
 COMMENT = re.compile(r"[#%]")
 NOT_UTF8 = "the text is not UTF-8. Save the file as UTF-8."
@@ -33,7 +33,7 @@ BACKSLASH = (
 
 @dataclass(frozen=True)
 class Head:
-    """How a file begins."""
+    """The header of a delimited file, with its separator and the position of its data."""
 
     skipped: int  # lines before the first row of data
     names: list[str]
@@ -57,7 +57,7 @@ def read_delimited(name: str, opened: Opener, layout: Layout) -> Table:
 
 
 class BadQuoting(Exception):
-    """Rows that do not parse, which quotes of another dialect can cause."""
+    """An error for rows that do not parse, possibly because the file uses another quoting dialect."""
 
 
 def _read_cells(name: str, opened: Opener, head: Head, notes: list[str]) -> tuple[pa.Table, list[int]]:
@@ -100,6 +100,7 @@ def _read_cells(name: str, opened: Opener, head: Head, notes: list[str]) -> tupl
 
 
 def read_head(name: str, start: bytes, layout: Layout) -> Head:
+    """Find the header and the separator in `start`, the first bytes of a file."""
     raw_lines = start.removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)[:HEAD_ROWS]
     lines = [line.decode(errors="replace").rstrip("\r\n") for line in raw_lines]
     filled = [number for number, line in enumerate(lines) if line.strip(" ")]
@@ -137,17 +138,21 @@ def read_head(name: str, start: bytes, layout: Layout) -> Head:
 
 
 def _is_tagged_row(line: str, layout: Layout) -> bool:
-    """Whether a line of a file without a header is a row that begins with #, as a hashtag does."""
+    """Return whether a line that starts with # or % is data, such as a hashtag, in a headerless file."""
     return bool(re.match(r"[#%]\w", line)) and any(
         len(_split(line, each)) == len(layout.header) for each in SEPARATORS
     )
 
 
 def _find_header(lines: list[str], filled: list[int], first: int, layout: Layout) -> tuple[int, str]:
-    """Return the first line that names the keys, with the separators under which it does; or `first`."""
+    """Return the first line that names the key columns, and the separators that fit it; or (first, "")."""
 
     def fits(number: int, separator: str) -> bool:
-        """A title has fewer cells than its header, so a cell "id" in the data is no header."""
+        """Return whether this line is the header when it is split at `separator`.
+
+        Only a title, which has fewer cells, may lie above a header. So a cell "id" in the data is not taken
+        for one.
+        """
         cells = _split(lines[number], separator)
         above, own = (sum(map(bool, each)) for each in (_split(lines[first], separator), cells))
         if separator == " ":  # any title has spaces, so the data must have them too
@@ -166,7 +171,7 @@ def _find_header(lines: list[str], filled: list[int], first: int, layout: Layout
 
 
 def _is_aligned(lines: list[str]) -> bool:
-    """Whether a line has as many cells as the first only if spare spaces and tabs are not counted."""
+    """Return whether the columns are aligned: some full row has tabs or extra spaces."""
     width = len(_split(lines[0], " "))
     return any(re.search(r"^ | $|  |\t", line) and len(_split(line, " ")) == width for line in lines)
 
@@ -190,7 +195,7 @@ def _sniff(header: str, candidates: str) -> str:
 
 
 def _single_spaced(name: str, opened: Opener) -> Opener:
-    """Make each run of spaces and tabs one space, and drop those at the ends of a line."""
+    """Return an opener of the text with each line trimmed and each run of spaces and tabs made one space."""
     content = bytearray()
     with TextIOWrapper(opened(), "utf-8-sig", "surrogateescape") as text:
         for line in text:
@@ -205,7 +210,7 @@ def _holds(opened: Opener, part: bytes) -> bool:
 
 
 def _unspaced(table: Table) -> Table:
-    """Drop the space after each separator, where the header has it too, or every cell has."""
+    """Strip leading spaces from each column whose name starts with a space, or whose cells all do."""
     cells = table.cells
     for number, name in enumerate(cells.column_names):
         if name.startswith(" ") or (number and pc.all(pc.starts_with(cells.column(number), " ")).as_py()):
@@ -217,7 +222,7 @@ def _unspaced(table: Table) -> Table:
 
 
 def _without_filler(table: Table, first_row: int, skipped: list[int]) -> Table:
-    """Spreadsheets write an empty row as a line of commas, and joined files repeat their header."""
+    """Drop empty rows, which spreadsheets write as commas, and headers repeated by joining files."""
     cells, notes = table.cells, list(table.notes)
     blank = np.logical_and.reduce([is_empty(column) for column in cells.columns])
     repeats = np.ones(len(cells), bool)
@@ -257,7 +262,10 @@ def _explain(path: str, error: Exception, ragged: list[csv.InvalidRow], separato
 
 
 def _check_quotes(path: str, opened: Opener, head: Head) -> list[str]:
-    """pyarrow lets a stray quote pass, though it changes its cell or swallows rows. Returns notes."""
+    """Raise `BadQuoting` for a stray quote, and return notes on quoted cells that may have one.
+
+    pyarrow accepts a stray quote, although it changes its cell or swallows rows.
+    """
     strict_csv.field_size_limit(2 * LONGEST_ROW)
     above, separator = head.skipped, head.separator
     with TextIOWrapper(opened(), "utf-8-sig", "replace", newline="") as text:
@@ -285,7 +293,7 @@ def _check_quotes(path: str, opened: Opener, head: Head) -> list[str]:
 
 
 def _looks_like_rows(cell: str, separator: str, columns: int, place: int) -> bool:
-    """Whether each of its lines has the separators that it would have if the quotes were not there."""
+    """Return whether a quoted cell's lines have the separators that rows would have without the quotes."""
     counts = [line.count(separator) for line in re.split(r"\r\n?|\n", cell)]
     if separator == "\t":
         return sum(counts) >= max(columns - 1, 1)

@@ -1,4 +1,4 @@
-"""A table from one file, or from the parts that a list, a folder or a pattern names."""
+"""The reader of a table from one file, or from the parts that a list, a folder or a pattern names."""
 
 import json
 import re
@@ -48,7 +48,7 @@ def read_table(places: AnyPaths, layout: Layout = EVERY_COLUMN) -> Table:
 
 
 def read_column_names(file: AnyPath, layout: Layout) -> list[str]:
-    """Read no more of one file than its column names need."""
+    """Return the column names of one file, reading as little of it as possible."""
     try:
         if _is_parquet(file):
             with parquet.ParquetFile(**for_arrow(file)) as reader:
@@ -63,7 +63,7 @@ def read_column_names(file: AnyPath, layout: Layout) -> list[str]:
 
 
 def _files(place: AnyPath) -> list[AnyPath]:
-    """Names that start with . or _ are other tools' notes, such as Spark's _SUCCESS."""
+    """List the files that a path, folder or pattern names. Skip names starting with . or _, like _SUCCESS."""
     if place.exists() and not place.is_dir():
         return [place]
     if not place.exists() and "*" not in place.name:
@@ -76,7 +76,7 @@ def _files(place: AnyPath) -> list[AnyPath]:
 
 
 def _with_partitions(table: Table, path: str) -> Table:
-    """Folders named like `split=train` give a column, of text."""
+    """Add a text column for each Hive partition folder in `path`, such as `split=train`."""
     cells = table.cells
     for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", path):
         value = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
@@ -121,7 +121,7 @@ def _read_parquet(file: AnyPath) -> Table:
 
 
 def _concatenate(name: str, parts: list[Table], layout: Layout) -> Table:
-    """Columns are matched by name. Those whose types differ between the parts become text, if they can."""
+    """Concatenate tables, matching columns by name. A column whose types differ becomes text if it can."""
     parts, columns = [part for part in parts if len(part)] or parts[:1], dict[str, pa.ChunkedArray]()
     notes = [note for part in parts for note in part.notes]
     names = {plain(each): each for part in parts[::-1] for each in part.cells.column_names if plain(each)}

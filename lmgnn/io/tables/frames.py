@@ -1,4 +1,4 @@
-"""Tables from what a Python program holds: frames, columns and records."""
+"""Readers of tables in memory: data frames, dicts of columns and lists of records."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,7 +15,10 @@ from lmgnn.io.tables.table import TEXT, Table, plain
 
 
 def from_frame(frame: Any, name: str, layout: Layout = EVERY_COLUMN) -> Table:
-    """From pandas, where a named index is a column too; Arrow; a dict of columns; or a list of rows."""
+    """Build a table from a pandas or Arrow-compatible frame, a dict of columns or a list of rows.
+
+    A named pandas index becomes a column.
+    """
     if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
         indices = [each for each in frame.index.names if each is not None and each not in frame.columns]
         return _from_columns(list((frame.reset_index(indices) if indices else frame).items()), name)
@@ -32,9 +35,10 @@ def from_frame(frame: Any, name: str, layout: Layout = EVERY_COLUMN) -> Table:
 
 
 def from_records(records: Iterable[Mapping[str, Any]], name: str, layout: Layout = EVERY_COLUMN) -> Table:
-    """A missing key is an empty cell. Keys match in any letter case, unless one record has both.
+    """Build a table from one mapping per row. A missing key is an empty cell.
 
-    A key that `layout` does not read keeps only its name, or each would take memory in every row.
+    Keys match in any letter case, unless one record has both spellings. A key that `layout` does not read
+    keeps only its name, because its values would take memory in every row.
     """
     columns, spellings, unread = dict[str, list[Any]](), dict[str, str](), set[str]()
     count = 0
@@ -79,7 +83,7 @@ def _from_columns(columns: list[tuple[Any, Any]], name: str) -> Table:
 
 
 def _column(cells: Any) -> pa.Array:
-    """Cells of several types, and numbers past 64 bits, become text."""
+    """Convert one column to Arrow. Cells of mixed types, and integers beyond 64 bits, become text."""
     if isinstance(cells, str):
         raise TypeError("one is a single text")
     cells = as_array(cells) if isinstance(cells, torch.Tensor) else cells

@@ -1,4 +1,4 @@
-"""JSON Lines, or a JSON array of objects. Python's parser keeps long numbers, and guesses no dates."""
+"""The reader of JSON Lines and JSON arrays. Python's parser keeps long numbers exact and guesses no dates."""
 
 import json
 from collections.abc import Iterator
@@ -60,7 +60,7 @@ def _record(line: bytes, where: str) -> dict[str, Any]:
         raise UserError(f"{where} is longer than the limit of {LONGEST_ROW >> 20} MiB.")
     try:
         record = json.loads(line.decode("utf-8-sig"))
-        if b"\\ud" in line.lower():  # half of a pair of surrogates is no character
+        if b"\\ud" in line.lower():  # a lone surrogate is not valid Unicode
             json.dumps(record, ensure_ascii=False).encode()
     except UnicodeError:
         raise UserError(f"{where}: {NOT_UTF8}") from None

@@ -1,4 +1,4 @@
-"""What a reader knows of a table before it reads it: how to find its header, and which columns matter."""
+"""What a reader knows about a table in advance: how to find its header, and which columns to read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ USUAL_ENDS = [
 @dataclass(frozen=True)
 class Layout:
     role: str = "table"  # nodes, edges, graphs or pairs
-    keys: Sequence[Sequence[str]] = ()  # the header has all the names of one of these
-    header: Sequence[str] = ()  # the names of the columns, for a file that has no such header
-    columns: Sequence[str] = ("*",)  # names or patterns of those that may be read
+    keys: Sequence[Sequence[str]] = ()  # a header contains all the names of one of these groups
+    header: Sequence[str] = ()  # column names for a file without a header row
+    columns: Sequence[str] = ("*",)  # names or patterns of the columns to read
 
     def is_header(self, cells: Sequence[str]) -> bool:
         names = set(map(bare, cells))

@@ -1,4 +1,4 @@
-"""How large a table may be. docs/data.md lists the limits."""
+"""Limits on the size of a table. docs/data.md lists them."""
 
 import psutil
 
@@ -13,7 +13,7 @@ MAX_BYTES = psutil.virtual_memory().total // 2
 
 
 def check_size(name: object, rows: int = 0, columns: int = 0, size: int = 0) -> None:
-    """A reader calls this with what it knows beforehand, and again as it goes."""
+    """Raise if a table has too many rows, columns or bytes. Readers call this before and while reading."""
     for count, limit, kind in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns")):
         if count > limit:
             raise UserError(f"{name} has more than {limit:,} {kind}, which is the limit.")
@@ -24,6 +24,6 @@ def check_size(name: object, rows: int = 0, columns: int = 0, size: int = 0) -> 
 
 
 def check_cells(name: object, cells: int) -> None:
-    """For records, where a key takes memory also in the rows that lack it."""
+    """Raise if this many cells would exceed the memory limit. A key that a record lacks is a cell too."""
     if cells * BYTES_OF_A_CELL > MAX_BYTES:
         check_size(name, size=cells * BYTES_OF_A_CELL)

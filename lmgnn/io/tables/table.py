@@ -1,4 +1,4 @@
-"""A table's columns by name, and messages that name a row."""
+"""`Table`: Arrow columns that are found by name, with error messages that give the file and the row."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ HINTS: dict[str | None, str] = {
 class Table:
     name: str  # for messages
     cells: pa.Table
-    origins: Sequence[tuple[str, range | Array]] = ()  # each file, with the numbers that its rows have there
+    origins: Sequence[tuple[str, range | Array]] = ()  # each source file, with its row numbers
     notes: Sequence[str] = ()  # what the reader left out
     has_header_row: bool = False  # whether the names were a row like any other, as in CSV
 
@@ -43,7 +43,7 @@ class Table:
         return self.cells.column_names[:1] in ([""], ["Unnamed: 0"])
 
     def column(self, column: str, key: str | None = None) -> pa.Array:
-        """The column of that name, in any letter case. `key` is the setting that names it."""
+        """Return the column of that name, in any letter case. `key` names its setting in error messages."""
         matches = self._matches(column)
         if len(matches) > 1:
             raise UserError(f"{self.name} has {len(matches)} columns called {column!r}.")
@@ -68,7 +68,7 @@ class Table:
         return bool(pa.types.is_dictionary(self.cells.column(self._matches(column)[0]).type))
 
     def text(self, column: str, key: str | None = None) -> pa.Array:
-        """The column as strings, with "" for a missing value."""
+        """Return the column as strings, with "" for a missing value."""
         values = self.column(column, key)
         try:
             return pc.if_else(is_empty(values), "", values.cast(TEXT))
@@ -76,14 +76,14 @@ class Table:
             raise UserError(f"Column {column!r} of {self.name} holds {values.type}, not text.") from error
 
     def refuse(self, wrong: Array, values: pa.Array, problem: str) -> None:
-        """Raise an error about the first row where `wrong` holds. `problem` has {} for its value."""
+        """Raise an error about the first row where `wrong` is true. Its value replaces {} in `problem`."""
         if len(rows := np.flatnonzero(wrong)):
             others = f" {len(rows) - 1:,} more rows have the same problem." if len(rows) > 1 else ""
             value = repr(values[rows[0]].as_py())[:200]
             raise UserError(f"{self.where(rows[0])}: {problem.replace('{}', value)}{others}")
 
     def take(self, indices: Array) -> "Table":
-        """These rows, in ascending order. Messages still give their numbers in the file."""
+        """Return the rows at the ascending `indices`. Messages still give their row numbers in the file."""
         origins, start = [], 0
         for name, numbers in self.origins or [(self.name, range(1, len(self) + 1))]:
             inside = indices[(start <= indices) & (indices < start + len(numbers))]
@@ -92,6 +92,7 @@ class Table:
         return Table(self.name, self.cells.take(indices), origins, self.notes)
 
     def where(self, index: int) -> str:
+        """Return the file and row number of a row, as text for a message."""
         for name, numbers in self.origins:
             if index < len(numbers):
                 return f"{name}, row {numbers[index]}"
@@ -107,12 +108,12 @@ class Table:
 
 
 def plain(column: str) -> str:
-    """A column's name as it is compared."""
+    """Normalise a column name for comparison: trimmed and in lower case."""
     return column.strip().lower()
 
 
 def bare(column: str) -> str:
-    """The same without the # that makes a header a comment."""
+    """Normalise a column name as `plain` does, and drop the leading # of a header written as a comment."""
     return plain(column).removeprefix("#").strip() or plain(column)
 
 
@@ -122,7 +123,7 @@ def words(name: str) -> list[str]:
 
 
 def is_empty(values: pa.Array) -> Array:
-    """Which cells hold nothing: null, NaN or blank text."""
+    """Return a boolean mask of the cells that are null, NaN or blank text."""
     empty = pc.is_null(values, nan_is_null=True)
     if pa.types.is_large_string(values.type):
         empty = pc.or_kleene(empty, pc.equal(pc.utf8_trim_whitespace(values), ""))
@@ -130,7 +131,7 @@ def is_empty(values: pa.Array) -> Array:
 
 
 def joined(first: pa.Array, second: pa.Array) -> pa.Array:
-    """Two texts as one, with a full stop between them where both have something."""
+    """Join two text columns row by row, with ". " between them where neither is empty."""
     first, second = pc.utf8_trim_whitespace(first), pc.utf8_trim_whitespace(second)
     stop = pc.if_else(is_empty(first) | is_empty(second), "", ". ").cast(TEXT)
     return pc.binary_join_element_wise(first, second, stop)

@@ -37,7 +37,7 @@ def read_workbook(file: AnyPath, layout: Layout) -> Table:
 
 
 def _cells(book: CalamineWorkbook, name: str, merges: bool) -> Sheet:
-    """A cell that is merged down a column holds its value for each of those rows."""
+    """Return a sheet's cells as text. A cell merged down a column repeats its value in each row."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
     rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
     for (top, left), (bottom, right) in (sheet.merged_cell_ranges or []) if merges else []:
@@ -61,5 +61,5 @@ def _choose(file: AnyPath, sheets: dict[str, Sheet], layout: Layout) -> Sheet:
 
 
 def _text(cell: object) -> str:
-    """A workbook holds every number as a float, so the id 7 comes as 7.0."""
+    """Convert a cell to text without a final .0: a workbook stores the id 7 as the float 7.0."""
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
