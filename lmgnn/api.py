@@ -9,7 +9,7 @@ from typing import Any
 from lmgnn.artifacts.outputs import with_output
 from lmgnn.config import GNNConfig
 from lmgnn.config.recipes import Settings, check_all_read, flatten, overridden, read_settings, validate
-from lmgnn.data.inputs import Frame, given_tables, is_file
+from lmgnn.data.inputs import Frame, is_file, read_inputs
 from lmgnn.data.pyg import is_many
 from lmgnn.errors import UserError
 from lmgnn.graph.block import Block
@@ -89,7 +89,7 @@ def train(
 
     run = validate(check_all_read(overridden(read_settings(Path(config)) if config else {}, values)))
     run = with_output(run, Path(config).stem if config else "run", None)
-    tables = given_tables(run.data, nodes, edges, graphs, graph, texts) if in_memory else None
+    tables = read_inputs(run.data, nodes, edges, graphs, graph, texts) if in_memory else None
     driver.train(run, ConsoleLog.silent() if quiet else ConsoleLog(), tables=tables)
     return Run(run.output, backbone)
 
@@ -118,7 +118,9 @@ def _implied(
     if graphs is not None:
         return {"task": "graph"} | ({"data.smiles": "smiles"} if nodes is None else {})
     if graph is None and nodes is None:  # edges alone
-        task: Settings = {} if given.get("data.targets") else {"task": "link"}
+        task: Settings = (
+            {} if given.get("data.targets") else {"task": "edge" if given.get("data.label") else "link"}
+        )
         return task if given.get("data.sequences") else task | {"encoder.name": None}
     if graph is None:
         return {}

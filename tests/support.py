@@ -14,7 +14,7 @@ import lmgnn
 from lmgnn.artifacts.checkpoint import Checkpoint
 from lmgnn.config import variants
 from lmgnn.config.recipes import validate
-from lmgnn.data.inputs import given_tables
+from lmgnn.data.inputs import read_inputs
 from lmgnn.datasets.sources import load_dataset
 from lmgnn.graph.batching import GraphBatch
 from lmgnn.graph.csr import Graph
@@ -82,7 +82,7 @@ def rows(columns, chosen):
 
 def dataset_of(nodes, edges, task="node", **data):
     config = validate({"task": task, "encoder": None, "data": {"name": "python"} | data})
-    return load_dataset(config, given_tables(config.data, nodes, edges))
+    return load_dataset(config, read_inputs(config.data, nodes, edges))
 
 
 def write_tables(folder, nodes, edges, suffix="csv"):

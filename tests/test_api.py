@@ -112,3 +112,11 @@ def test_a_backbone_of_ones_own(recipe, own, name, workers):
 def test_no_file_can_name_a_backbone(recipe):
     with pytest.raises(lmgnn.UserError, match=r"gnn\.backbone cannot be"):
         load_config(recipe, ["gnn.name=own", "gnn.backbone=os.system"])
+
+
+def test_edges_in_memory_with_a_label_are_an_edge_task(tmp_path):
+    edges = {"src": np.arange(60), "dst": (np.arange(60) + 1) % 60, "stars": np.arange(60) % 3}
+    run = lmgnn.train(
+        edges=edges, data={"label": "stars"}, gnn={"epochs": 1}, workers=0, report=False, output=tmp_path
+    )
+    assert (run.model.config.task, run.model.classes.to_pylist()) == ("edge", [0, 1, 2])

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from lmgnn.config import Config
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.fields import read_ends
-from lmgnn.data.inputs import given_tables
+from lmgnn.data.inputs import read_inputs
 from lmgnn.data.metrics import score
 from lmgnn.data.tables import Tables
 from lmgnn.datasets.sources import load_dataset
@@ -30,7 +30,7 @@ REQUEST, REQUESTS = 100, 5
 def benchmark(config: Config, display: ConsoleLog) -> dict[str, Any]:
     if not config.data.nodes or config.task != "node":
         raise UserError("predict needs a node task with data.nodes and data.edges.")
-    nodes, edges, _ = tables = given_tables(config.data, config.data.nodes, config.data.edges)
+    nodes, edges, _ = tables = read_inputs(config.data, config.data.nodes, config.data.edges)
     data = load_dataset(config, tables)
     if data.regression or not len(data.test) or not config.data.split or config.data.split not in nodes:
         raise UserError("predict needs classes, and a split column with test nodes.")

@@ -12,7 +12,7 @@ import psutil
 
 from lmgnn.config.identity import identity_settings
 from lmgnn.config.recipes import load_config
-from lmgnn.distributed.start import cluster_given
+from lmgnn.distributed.start import has_cluster
 from lmgnn.errors import UserError
 from lmgnn.io.digest import digest
 from lmgnn.io.paths import AnyPath, remove, wrap_io_errors, write_whole
@@ -79,7 +79,7 @@ def measure(recipe: str, overrides: Sequence[str], point: Point, output: AnyPath
             ]
             seconds, peak = _watch(command)
             metrics = json.loads((run / "metrics.json").read_bytes())
-            peak_bytes = None if cluster_given() else peak
+            peak_bytes = None if has_cluster() else peak
             result = Measurement(
                 point.workers, nodes, edges, seconds, peak_bytes, metrics["valid"], metrics["stages"]
             )

@@ -17,7 +17,7 @@ from lmgnn.data.splits import format1
 from lmgnn.data.splits.declared import implied_split
 from lmgnn.data.splits.selection import select
 from lmgnn.data.splits.splitter import Splitter, read_groups
-from lmgnn.data.splits.splitters import FAMILIAR, NO_SPLIT, TEST, TRAIN, VALID, Split, hash_ids, hash_pairs
+from lmgnn.data.splits.splitters import IID_TEST, NO_SPLIT, TEST, TRAIN, VALID, Split, hash_ids, hash_pairs
 from lmgnn.data.splits.times import period_starts
 from lmgnn.data.splits.visibility import Visibility
 from lmgnn.errors import UserError
@@ -33,8 +33,8 @@ def assemble(raw: Raw, config: Config) -> Dataset:
     if config.format == 1:
         raw = format1.migrate(raw, _as_read(raw, config))
     builder = Builder(raw, _as_read(raw, config))
-    levels = {"node": builder.nodes, "edge": builder.edges, "link": builder.links, "graph": builder.graphs}
-    data = levels[config.task]()
+    builders = {"node": builder.nodes, "edge": builder.edges, "link": builder.links, "graph": builder.graphs}
+    data = builders[config.task]()
     return replace(data, task=config.task, metric=raw.metric, columns=raw.columns, given=builder.digest())
 
 
@@ -56,20 +56,20 @@ class Builder:
         config, raw, view = self.config.data, self.raw, self.view
         splitter = self._splitter(raw.nodes)
         labels = self._labels(raw.nodes)
-        split, familiar = self._split(splitter, labels), splitter.in_distribution()
-        is_visible = ~np.isin(np.arange(len(raw.ids)), np.r_[split.held_out, familiar])
+        split, iid_test = self._split(splitter, labels), splitter.in_distribution()
+        is_visible = ~np.isin(np.arange(len(raw.ids)), np.r_[split.held_out, iid_test])
         if self.by_time:
             view.follow_node_times(splitter.times, split.train)
         if config.selection_bias or config.labels_per_class:
             train, others = self._selected(labels, is_visible)
-            split, familiar = split._replace(train=train), familiar if len(familiar) else others
+            split, iid_test = split._replace(train=train), iid_test if len(iid_test) else others
         if config.inductive:
             parts = splitter.parts_of_all(split)
             if raw.node_parts is not None:
                 parts = np.where(parts == NO_SPLIT, raw.node_parts, parts)
-            parts[familiar] = FAMILIAR
+            parts[iid_test] = IID_TEST
             view.cut_between(parts)
-        data = self._shifted(self._labelled(raw.nodes, labels, split), raw.nodes, labels, split, familiar)
+        data = self._shifted(self._labelled(raw.nodes, labels, split), raw.nodes, labels, split, iid_test)
         if config.isolate_held_out:
             is_visible &= view.nodes
             apart = view.graph(is_visible[raw.src] & is_visible[raw.dst])
@@ -200,17 +200,17 @@ class Builder:
         self.notes.append(f"{len(train):,} training labels are drawn from {len(names):,}.")
         return train, others
 
-    def _shifted(self, data: Dataset, table: Table, labels: Labels, split: Split, familiar: Array) -> Dataset:
-        """Add the training environments, if any, and the `familiar` rows as the in-distribution test set."""
+    def _shifted(self, data: Dataset, table: Table, labels: Labels, split: Split, iid_test: Array) -> Dataset:
+        """Add the training environments, if any, and the `iid_test` rows as the in-distribution test set."""
         if column := self.config.data.environment:
             groups = read_groups(table, column, "data.environment", split.train)
             self._given.append(groups)
             names, environments = np.unique(groups[split.train], return_inverse=True)
             self.notes.append(f"Environments among the training examples: {len(names):,}.")
             data = replace(data, environments=environments)
-        familiar = np.intersect1d(familiar, labels.rows)
-        if len(familiar):
-            parts = labels.encode(split._replace(test=familiar), self.config.data.positive)[1]
+        iid_test = np.intersect1d(iid_test, labels.rows)
+        if len(iid_test):
+            parts = labels.encode(split._replace(test=iid_test), self.config.data.positive)[1]
             return replace(data, in_distribution=parts[TEST])
         return data
 

@@ -18,7 +18,7 @@ from lmgnn.io.tables.table import Table
 Frame: TypeAlias = Any  # paths; a frame of pandas, Polars or Arrow; a dict of columns; or a list of rows
 
 
-def given_tables(
+def read_inputs(
     config: DataConfig,
     nodes: Frame,
     edges: Frame,
@@ -34,13 +34,13 @@ def given_tables(
             raise UserError("Pass either tables, or a PyG graph and its texts.")
         return Tables(*from_pyg(graph, texts, config))
     return Tables(
-        read_given([] if nodes is None else nodes, node_layout(config)),
-        read_given([] if edges is None else edges, edge_layout(config)),
-        None if graphs is None else read_given(graphs, graph_layout(config)),
+        read_input([] if nodes is None else nodes, node_layout(config)),
+        read_input([] if edges is None else edges, edge_layout(config)),
+        None if graphs is None else read_input(graphs, graph_layout(config)),
     )
 
 
-def read_given(given: Frame, layout: Layout) -> Table:
+def read_input(given: Frame, layout: Layout) -> Table:
     if not is_file(given):
         return from_frame(given, layout.role, layout)
     paths = given if isinstance(given, list | tuple) else [given]

@@ -7,7 +7,7 @@ from lmgnn.config import Config
 from lmgnn.config.variants import resolve
 from lmgnn.data.assembly import assemble
 from lmgnn.data.dataset import Dataset
-from lmgnn.data.inputs import given_tables
+from lmgnn.data.inputs import read_inputs
 from lmgnn.data.molecules import from_smiles, read_drugood
 from lmgnn.data.raw import Raw
 from lmgnn.data.tables import Tables, from_tables
@@ -41,7 +41,7 @@ def read_tables(config: Config, paths: list[Path]) -> Raw:
     data = config.data
     if data.name == "python":
         raise UserError("Those tables were passed in Python. Set data.name=null, data.nodes and data.edges.")
-    return from_tables(given_tables(data, data.nodes, data.edges, data.graphs), config)
+    return from_tables(read_inputs(data, data.nodes, data.edges, data.graphs), config)
 
 
 def read_stdlib(config: Config, paths: list[Path]) -> Raw:

@@ -32,7 +32,7 @@ LOST = (exceptions.RayActorError, exceptions.ObjectLostError, exceptions.ActorUn
 
 
 @contextmanager
-def given_cluster(config: Config) -> Iterator[Config]:
+def join_cluster(config: Config) -> Iterator[Config]:
     """Join the user's cluster, and yield the config with its resources filled in. The cluster stays up."""
     with ExitStack() as stack:
         if not ray.is_initialized():

@@ -20,10 +20,10 @@ GroupFactory = Callable[[bool], AbstractContextManager[Group]]
 
 @contextmanager
 def connect(config: Config, make_worker: WorkerFactory) -> Iterator[GroupFactory]:
-    if config.workers != 0 and cluster_given():
-        from lmgnn.distributed.cluster import form_group, given_cluster
+    if config.workers != 0 and has_cluster():
+        from lmgnn.distributed.cluster import form_group, join_cluster
 
-        with given_cluster(config) as allotted:
+        with join_cluster(config) as allotted:
             yield partial(form_group, allotted, make_worker, None)
         return
 
@@ -40,7 +40,7 @@ def connect(config: Config, make_worker: WorkerFactory) -> Iterator[GroupFactory
         yield partial(form_group, config, make_worker, home)
 
 
-def cluster_given() -> bool:
+def has_cluster() -> bool:
     """Return whether RAY_ADDRESS names a cluster, as it does in a Ray job, or the caller has started Ray."""
     ray = sys.modules.get("ray")
     return os.environ.get("RAY_ADDRESS", "") not in ("", "local") or bool(ray and ray.is_initialized())

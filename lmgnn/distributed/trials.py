@@ -10,7 +10,8 @@ import torch
 
 from lmgnn.config import Config
 from lmgnn.distributed.loopback import private_ray, restore_home
-from lmgnn.distributed.start import cluster_given
+from lmgnn.distributed.resources import divide
+from lmgnn.distributed.start import has_cluster
 from lmgnn.errors import UserError
 
 T = TypeVar("T")
@@ -28,10 +29,7 @@ class TrialResources:
     @classmethod
     def of(cls, config: Config, runs: int, cpus: int, gpus: int) -> "TrialResources":
         workers = config.workers or 1
-        gpus_each = int(gpus >= workers) if config.gpus_per_worker is None else config.gpus_per_worker
-        most = min(runs, gpus // workers) if gpus_each else runs
-        cpus_each = config.cpus_per_worker or max(cpus // max(most * workers, 1), 1)
-        return cls(workers, cpus_each, gpus_each, max(min(most, cpus // (workers * cpus_each)), 1))
+        return cls(workers, *divide(config, workers, cpus, gpus, runs))
 
     @property
     def resources(self) -> dict[str, int]:
@@ -53,10 +51,10 @@ class TrialResources:
 @contextmanager
 def ray_for(configs: Sequence[Config]) -> Iterator[None]:
     """Join the user's cluster, or start a private Ray instance with room for the largest run."""
-    if cluster_given():
-        from lmgnn.distributed.cluster import given_cluster
+    if has_cluster():
+        from lmgnn.distributed.cluster import join_cluster
 
-        with given_cluster(configs[0]):
+        with join_cluster(configs[0]):
             yield
         return
     if any((each.workers or 1) * (each.gpus_per_worker or 0) > torch.cuda.device_count() for each in configs):

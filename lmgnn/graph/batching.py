@@ -44,9 +44,9 @@ class BatchIndex:
     dst: Array
 
     @classmethod
-    def of(cls, whole: Graph, starts: Array, graphs: Array) -> "BatchIndex":
-        """Index the graphs numbered `graphs`. `starts` [all graphs + 1] is PyG's `ptr` for `whole`."""
-        firsts, sizes = starts[graphs], starts[graphs + 1] - starts[graphs]
+    def of(cls, whole: Graph, ptr: Array, graphs: Array) -> "BatchIndex":
+        """Index the graphs numbered `graphs`. `ptr` [all graphs + 1] is PyG's `ptr` for `whole`."""
+        firsts, sizes = ptr[graphs], ptr[graphs + 1] - ptr[graphs]
         nodes, counts = ranges(firsts, sizes), whole.offsets[firsts + sizes] - whole.offsets[firsts]
         edges, shifts = ranges(whole.offsets[firsts], counts), sizes.cumsum() - sizes - firsts
         dst = np.arange(len(nodes)).repeat(whole.offsets[nodes + 1] - whole.offsets[nodes])

@@ -74,10 +74,10 @@ class CacheStore(TensorStore):
             self.cache.give_up(error)
             return []
 
-    def save(self, name: str, item: Record) -> None:
+    def save(self, name: str, record: Record) -> None:
         try:
             if self.cache.writable:
-                super().save(name, item)
+                super().save(name, record)
                 self.cache.saves += 1
         except UserError as error:
             self.cache.give_up(error)

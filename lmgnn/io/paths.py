@@ -99,10 +99,10 @@ def to_paths(given: object) -> AnyPaths:
     return tuple(map(to_path, given)) if len(given) > 1 else to_path(given[0])
 
 
-def each_path(places: AnyPaths | None) -> tuple[AnyPath, ...]:
-    if places is None:
+def each_path(paths: AnyPaths | None) -> tuple[AnyPath, ...]:
+    if paths is None:
         return ()
-    return places if isinstance(places, tuple) else (places,)
+    return paths if isinstance(paths, tuple) else (paths,)
 
 
 def parse_path(given: object) -> AnyPath:
@@ -118,41 +118,41 @@ def local_cache() -> Path:
     return at_home(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn")
 
 
-def for_arrow(place: AnyPath) -> dict[str, Any]:
+def for_arrow(path: AnyPath) -> dict[str, Any]:
     """Return the keyword arguments with which pyarrow's Parquet reader opens a file or a folder."""
-    if isinstance(place, Path):
-        return {"source": place}
-    return {"source": place.key, "filesystem": place.filesystem}
+    if isinstance(path, Path):
+        return {"source": path}
+    return {"source": path.key, "filesystem": path.filesystem}
 
 
-def open_stream(place: AnyPath) -> Any:
+def open_stream(path: AnyPath) -> Any:
     """Open a file as a stream of bytes, decompressed according to its suffix."""
     import pyarrow as pa
 
-    codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(place.suffix.lower())
-    if isinstance(place, Path):
-        return pa.input_stream(place, codec)
-    return place.filesystem.open_input_stream(place.key, codec)
+    codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(path.suffix.lower())
+    if isinstance(path, Path):
+        return pa.input_stream(path, codec)
+    return path.filesystem.open_input_stream(path.key, codec)
 
 
 def names_in(folder: AnyPath) -> list[str]:
     """Return the sorted names in `folder`, or an empty list if it does not exist."""
     if isinstance(folder, Path):
-        return sorted(path.name for path in folder.iterdir()) if folder.exists() else []
+        return sorted(each.name for each in folder.iterdir()) if folder.exists() else []
     from pyarrow.fs import FileSelector
 
     entries = folder.filesystem.get_file_info(FileSelector(folder.key, allow_not_found=True))
     return sorted(entry.base_name for entry in entries)
 
 
-def size_of(place: AnyPath) -> int:
+def size_of(path: AnyPath) -> int:
     """Return the size in bytes of a file, or of all files under a folder."""
-    if isinstance(place, Path):
-        return sum(path.stat().st_size for path in [place, *place.rglob("*")] if path.is_file())
+    if isinstance(path, Path):
+        return sum(each.stat().st_size for each in [path, *path.rglob("*")] if each.is_file())
     from pyarrow.fs import FileSelector
 
-    wanted = FileSelector(place.key, recursive=True) if place.is_dir() else [place.key]
-    return sum(entry.size or 0 for entry in place.filesystem.get_file_info(wanted))
+    wanted = FileSelector(path.key, recursive=True) if path.is_dir() else [path.key]
+    return sum(entry.size or 0 for entry in path.filesystem.get_file_info(wanted))
 
 
 def in_units(size: float) -> str:
@@ -161,26 +161,26 @@ def in_units(size: float) -> str:
 
 
 @contextmanager
-def writing_whole(place: AnyPath) -> Iterator[Path]:
-    """Yield a temporary local path to write, then move it to `place`, which never holds a partial file."""
-    if isinstance(place, BucketPath):
+def writing_whole(path: AnyPath) -> Iterator[Path]:
+    """Yield a temporary local path to write, then move it to `path`, which never holds a partial file."""
+    if isinstance(path, BucketPath):
         with TemporaryDirectory(prefix="lmgnn-") as folder:
-            yield (aside := Path(folder, place.name))
-            copy_file(aside, place)  # an object appears only once its upload is complete
+            yield (aside := Path(folder, path.name))
+            copy_file(aside, path)  # an object appears only once its upload is complete
         return
-    place.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        yield (aside := place.with_name(f".{place.name}.{uuid4().hex}"))
+        yield (aside := path.with_name(f".{path.name}.{uuid4().hex}"))
         with aside.open("rb") as file:
             os.fsync(file.fileno())
-        aside.replace(place)
+        aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
 
 
-def write_whole(place: AnyPath, content: bytes) -> None:
+def write_whole(path: AnyPath, content: bytes) -> None:
     """Write a file atomically."""
-    with writing_whole(place) as aside:
+    with writing_whole(path) as aside:
         aside.write_bytes(content)
 
 
@@ -207,24 +207,24 @@ def copy_file(source: AnyPath, target: AnyPath, may_link: bool = False) -> None:
             raise
 
 
-def remove(place: AnyPath) -> None:
+def remove(path: AnyPath) -> None:
     """Delete a file, or a folder with its contents. A missing path is not an error."""
-    if isinstance(place, Path):
-        shutil.rmtree(place) if place.is_dir() else place.unlink(missing_ok=True)
-    elif place.exists():
-        system = place.filesystem
-        (system.delete_file if system.get_file_info(place.key).is_file else system.delete_dir)(place.key)
+    if isinstance(path, Path):
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    elif path.exists():
+        system = path.filesystem
+        (system.delete_file if system.get_file_info(path.key).is_file else system.delete_dir)(path.key)
 
 
 @contextmanager
-def wrap_io_errors(action: str, place: AnyPath, advice: str = "") -> Iterator[None]:
+def wrap_io_errors(action: str, path: AnyPath, advice: str = "") -> Iterator[None]:
     """Turn a full disk, a missing permission or an unreachable bucket into a `UserError`."""
     try:
         yield
     except (OSError, SafetensorError) as error:
         number = getattr(error, "errno", None)
         cause = os.strerror(number) if number else str(error).rstrip(".")
-        raise UserError(f"Cannot {action} {place}: {cause}. {advice}".strip()) from error
+        raise UserError(f"Cannot {action} {path}: {cause}. {advice}".strip()) from error
 
 
 @cache

@@ -36,9 +36,9 @@ class TensorStore:
             files = names_in(self.folder)
         return [name.removesuffix(SUFFIX) for name in files if name.endswith(SUFFIX)]
 
-    def save(self, name: str, item: Record) -> None:
-        arrays = {key: np.asarray(array, order="C") for key, array in item.arrays.items()}
-        arrays[FACTS] = np.frombuffer(json.dumps(item.facts).encode(), np.uint8)
+    def save(self, name: str, record: Record) -> None:
+        arrays = {key: np.asarray(array, order="C") for key, array in record.arrays.items()}
+        arrays[FACTS] = np.frombuffer(json.dumps(record.facts).encode(), np.uint8)
         arrays[CHECKSUM] = np.array([_checksum(arrays)], np.uint32)
         with wrap_io_errors("write", self._file(name), KEPT), writing_whole(self._file(name)) as aside:
             save_file(arrays, aside)

@@ -137,8 +137,8 @@ class Arrays:
 
     def _tokenize(self, texts: pa.Array) -> Ref[Tokens]:
         store, name = self._shared("tokens", self._tokens_key), "phase0-tokens"
-        if item := store.find(name):
-            tokens = Tokens(item.arrays["ids"], item.arrays["offsets"], item.facts["truncated"])
+        if record := store.find(name):
+            tokens = Tokens(record.arrays["ids"], record.arrays["offsets"], record.facts["truncated"])
         else:
             with self.stage("tokenize"):
                 parts = self.text_shards()
@@ -178,8 +178,8 @@ class Arrays:
         if present := set(names) & set(store.names()):
             with self.display.stage(f"{stage} (loaded)") as watch:
                 for number, each in enumerate(names):
-                    if each in present and (item := store.load(each)):
-                        shards[number] = self.group.place(number, item.arrays["rows"])
+                    if each in present and (record := store.load(each)):
+                        shards[number] = self.group.place(number, record.arrays["rows"])
                     watch((number + 1) / len(names), "")
         if missing := [number for number in range(len(names)) if number not in shards]:
             with self.stage(stage):

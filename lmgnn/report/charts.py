@@ -118,10 +118,10 @@ def _figure(panels: int, height: float) -> tuple[Figure, list[Any]]:
     return figure, made
 
 
-def _address(figure: Figure, wrap_io_errors: Any = None) -> str:
+def _address(figure: Figure, legend_axes: Any = None) -> str:
     """Return the figure as a `data:` URL for an <img>, with the legend of the given axes, if any."""
-    if wrap_io_errors:
-        figure.legend(*wrap_io_errors.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    if legend_axes:
+        figure.legend(*legend_axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "lmgnn"}):
         figure.savefig(image := BytesIO(), format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}"

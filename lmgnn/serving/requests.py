@@ -132,8 +132,8 @@ class OfGraphs(Request):
             if each is not None
         ]
         x = np.concatenate(parts, axis=1) if parts else structure.stand_ins("graph", raw.ids, graph.degrees)
-        starts = np.r_[0, np.bincount(raw.batch).cumsum()]
-        return Inputs(group.put(graph), ptr=group.put(starts)), ShardedArray.of(x, group.put)
+        ptr = np.r_[0, np.bincount(raw.batch).cumsum()]
+        return Inputs(group.put(graph), ptr=group.put(ptr)), ShardedArray.of(x, group.put)
 
     def _outputs(self, group: Group, headless: bool) -> ShardedArray:
         state = GNNState(self.model.shape, group.put(self.model.weights["gnn"]), headless)

@@ -18,7 +18,7 @@ from pyarrow import parquet
 from lmgnn.artifacts.folder import run_files
 from lmgnn.artifacts.saved import NodeModel, SavedModel
 from lmgnn.data.features import read_like
-from lmgnn.data.inputs import Frame, given_tables, read_given
+from lmgnn.data.inputs import Frame, read_input, read_inputs
 from lmgnn.data.layout import edge_layout
 from lmgnn.data.tables import Tables, from_tables
 from lmgnn.distributed.group import Group, InProcess
@@ -165,7 +165,7 @@ class Run:
             asked = (
                 tables.edges
                 if pairs is None
-                else read_given(pairs, edge_layout(self.model.config.data, "pairs"))
+                else read_input(pairs, edge_layout(self.model.config.data, "pairs"))
             )
             if not len(asked):
                 raise UserError(f"There are no {'edges' if pairs is None else 'pairs'} to score.")
@@ -227,7 +227,7 @@ class Run:
                 f"A table of graphs is for task=graph, and this run has task={self.model.config.task}."
             )
         more = options.get("graphs"), options.get("graph"), options.get("texts")
-        return given_tables(self.model.config.data, nodes, edges, *more)
+        return read_inputs(self.model.config.data, nodes, edges, *more)
 
     def _request(self, tables: Tables, options: Options, notes: list[str], every_node: bool) -> Request:
         """Build the request for `tables`. With `every_node`, no node table means all training-graph nodes."""

@@ -69,7 +69,7 @@ class LoopConfig:
     rate: Callable[[int, int], float] = lambda step, steps: 1.0  # the factor on each learning rate
     clip: float | None = None
     patience: int | None = None
-    moments: int = 0  # the most `LogEntry` records to write
+    trace_points: int = 0  # the most `LogEntry` records to write
     preparation: int = 0  # epochs after which the optimiser's state and the best score are reset
     lr_key: str = "gnn.lr"  # the setting to name if training diverges
 
@@ -142,7 +142,7 @@ def fit(
                 group["lr"] = rate * loop.rate(step, steps)
             loop.optimizer.step()
             at.step, at.loss, pause = step + 1, at.loss + loss.item(), bool(due)
-            _trace(at, objective, loss.item(), loop.moments, steps)
+            _trace(at, objective, loss.item(), loop.trace_points, steps)
             worker.report(at.step / steps, _note(epoch, at.loss / (at.step - first), at.valid))
 
         judge(epoch + 1)
@@ -175,9 +175,9 @@ def _gradient_buffer(parameters: list[Tensor]) -> Tensor:
     return buffer
 
 
-def _trace(at: TrainerState, objective: Objective, loss: float, moments: int, steps: int) -> None:
+def _trace(at: TrainerState, objective: Objective, loss: float, trace_points: int, steps: int) -> None:
     at.untraced += loss
-    if at.step * moments // steps > (at.step - 1) * moments // steps:
+    if at.step * trace_points // steps > (at.step - 1) * trace_points // steps:
         count = at.step - (at.trace[-1].step if at.trace else 0)
         at.trace = [*at.trace, LogEntry(at.step, at.untraced / count, objective.hop_weights())]
         at.untraced = 0.0

@@ -83,6 +83,6 @@ def tune_encoder(
 
     optimizer = torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True)
     loop = LoopConfig(
-        job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0, moments=25, lr_key="encoder.lr"
+        job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0, trace_points=25, lr_key="encoder.lr"
     )
     return fit(worker, objective, loop, start.get() if start else None)

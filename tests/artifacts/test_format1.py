@@ -14,7 +14,7 @@ import lmgnn
 from lmgnn.artifacts.outputs import with_output
 from lmgnn.artifacts.summary import summarize
 from lmgnn.config.recipes import load_config, validate
-from lmgnn.data.inputs import given_tables
+from lmgnn.data.inputs import read_inputs
 from lmgnn.datasets.sources import load_dataset
 from lmgnn.experiments.seeds import train_seeds
 from lmgnn.pipeline.driver import train
@@ -157,6 +157,6 @@ def test_an_inductive_split_makes_no_examples_of_unlabelled_nodes():
     nodes = {"id": range(30), "label": ["a;b", "b", ""] * 10, "day": range(30)}
     data = {"name": "python", "split": "day", "split_by": "time", "inductive": True, "label_separator": ";"}
     config = validate({"format": 1, "encoder": None, "data": data})
-    data = load_dataset(config, given_tables(config.data, nodes, {"src": [0, 1], "dst": [2, 29]}))
+    data = load_dataset(config, read_inputs(config.data, nodes, {"src": [0, 1], "dst": [2, 29]}))
     assert list(map(len, (data.train, data.valid, data.test))) == [12, 4, 4]
     assert data.graph.neighbours.tolist() == [2, 0]

@@ -14,7 +14,7 @@ from lmgnn.data.labels.columns import LabelColumn, read_labels, with_labels
 from lmgnn.data.raw import Raw
 from lmgnn.data.splits.declared import PART_NAMES
 from lmgnn.data.splits.splitter import Splitter, read_groups
-from lmgnn.data.splits.splitters import FAMILIAR, TEST, Split
+from lmgnn.data.splits.splitters import IID_TEST, TEST, Split
 from lmgnn.data.splits.times import parse_times
 from lmgnn.graph.csr import pair_numbers
 from lmgnn.io.sharded import Array
@@ -71,7 +71,7 @@ def migrate(raw: Raw, config: Config) -> Raw:
     parts = split.parts(len(table))
     if config.task == "node" and data.inductive:
         raw = replace(raw, node_parts=splitter.parts_of_all(split))
-    parts[splitter.in_distribution()] = FAMILIAR
+    parts[splitter.in_distribution()] = IID_TEST
 
     columns: dict[str, object] = {"split_by": "column", "split_shares": None}
     if isinstance(labels, LabelColumn) and not labels.multilabel and data.positive is None:

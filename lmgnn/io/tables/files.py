@@ -32,12 +32,12 @@ from lmgnn.io.tables.workbooks import read_workbook
 PARQUET_MAGIC = b"PAR1"  # its first and its last bytes
 
 
-def read_table(places: AnyPaths, layout: Layout = EVERY_COLUMN) -> Table:
-    name = " and ".join(map(str, each_path(places)))
+def read_table(paths: AnyPaths, layout: Layout = EVERY_COLUMN) -> Table:
+    name = " and ".join(map(str, each_path(paths)))
     files: dict[AnyPath, str] = {}  # each with its path within the given folder
-    for place in each_path(places):
-        with wrap_io_errors("read", place):
-            files |= {file: str(file).removeprefix(str(place)) for file in _files(place)}
+    for path in each_path(paths):
+        with wrap_io_errors("read", path):
+            files |= {file: str(file).removeprefix(str(path)) for file in _files(path)}
             check_size(name, size=sum(size_of(file) for file in files if file_kind(file) not in PARQUET))
     parts: list[Table] = []
     for file, within in files.items():
@@ -62,23 +62,23 @@ def read_column_names(file: AnyPath, layout: Layout) -> list[str]:
         raise UserError(f"Cannot read {file}: {error}") from error
 
 
-def _files(place: AnyPath) -> list[AnyPath]:
+def _files(path: AnyPath) -> list[AnyPath]:
     """List the files that a path, folder or pattern names. Skip names starting with . or _, like _SUCCESS."""
-    if place.exists() and not place.is_dir():
-        return [place]
-    if not place.exists() and "*" not in place.name:
-        raise UserError(f"{place} does not exist.")
-    folder, pattern = (place, "*") if place.exists() else (place.parent, place.name)
+    if path.exists() and not path.is_dir():
+        return [path]
+    if not path.exists() and "*" not in path.name:
+        raise UserError(f"{path} does not exist.")
+    folder, pattern = (path, "*") if path.exists() else (path.parent, path.name)
     files = [folder / name for name in names_in(folder) if name[0] not in "._" and fnmatchcase(name, pattern)]
     if not files:
-        raise UserError(f"{place} holds no file.")
+        raise UserError(f"{path} holds no file.")
     return [file for each in files if size_of(each) for file in _files(each)] or files[:1]
 
 
-def _with_partitions(table: Table, path: str) -> Table:
+def _with_partitions(table: Table, within: str) -> Table:
     """Add a text column for each Hive partition folder in `path`, such as `split=train`."""
     cells = table.cells
-    for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", path):
+    for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", within):
         value = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         if name not in table:
             cells = cells.append_column(name, pa.repeat(pa.scalar(value, TEXT), len(cells)))

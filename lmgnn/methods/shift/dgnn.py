@@ -22,8 +22,10 @@ def decorrelation(hidden: Tensor, weights: Tensor, importance: Tensor | None = N
     """
     weighted = hidden * weights[:, None] / len(hidden)
     means = weighted.sum(dim=0)
-    moments = (weighted.T @ hidden - means.outer(means)) * (1 - torch.eye(len(means), device=means.device))
-    return (moments if importance is None else moments.abs() @ importance).square().sum()
+    trace_points = (weighted.T @ hidden - means.outer(means)) * (
+        1 - torch.eye(len(means), device=means.device)
+    )
+    return (trace_points if importance is None else trace_points.abs() @ importance).square().sum()
 
 
 def importance_of(output: Tensor) -> Tensor:

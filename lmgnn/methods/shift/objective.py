@@ -40,5 +40,7 @@ def debiased_loss(
     parts = dict(zip(outputs, whole[gold].split(widths, dim=1), strict=True))
     places = torch.tensor(np.searchsorted(job.labels.gold.get().rows, batch[gold]), device=whole.device)
     targets = job.labels.take(batch[gold]).to(whole)
-    seen = GlobalBatch(places, parts.pop("logits"), targets, parts.pop("hidden"), step.epoch, extras=parts)
-    return debiaser(seen) / worker.ranks.size
+    global_batch = GlobalBatch(
+        places, parts.pop("logits"), targets, parts.pop("hidden"), step.epoch, extras=parts
+    )
+    return debiaser(global_batch) / worker.ranks.size

@@ -38,7 +38,7 @@ def read_graphs(
     worker: Worker, gnn: torch.nn.Module, inputs: Inputs, x: ShardedArray, graphs: Array, headless: bool
 ) -> Tensor:
     assert inputs.ptr is not None
-    starts = inputs.ptr.get()
-    cuts = np.flatnonzero(np.diff((starts[graphs + 1] - starts[graphs]).cumsum() // NODES_AT_ONCE)) + 1
+    ptr = inputs.ptr.get()
+    cuts = np.flatnonzero(np.diff((ptr[graphs + 1] - ptr[graphs]).cumsum() // NODES_AT_ONCE)) + 1
     readouts = (gnn(batch_of(worker, inputs, x, part)) for part in np.split(graphs, cuts))
     return torch.cat([each.vectors if headless else each.logits for each in readouts])

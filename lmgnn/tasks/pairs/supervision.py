@@ -117,10 +117,10 @@ class Links(Supervision):
         self._last: tuple[list[int], Graph] = [], self.graph
 
     def epoch(self, random: np.random.Generator, size: int) -> list[Array]:
-        deal = int(random.integers(2**62))
+        seed = int(random.integers(2**62))
         return [
-            np.column_stack([batch, np.full((len(batch), 2), (deal, number))])
-            for number, fold in enumerate(self._folds(deal))
+            np.column_stack([batch, np.full((len(batch), 2), (seed, number))])
+            for number, fold in enumerate(self._folds(seed))
             for batch in even_batches(fold, size)
         ]
 
@@ -144,8 +144,8 @@ class Links(Supervision):
             self._last = fold, self.graph.only(passing[self.pair_of_edge])
         return self._last[1]
 
-    def _folds(self, deal: int) -> list[Array]:
-        shuffled = np.random.default_rng(deal).permutation(self.trained)
+    def _folds(self, seed: int) -> list[Array]:
+        shuffled = np.random.default_rng(seed).permutation(self.trained)
         return np.array_split(shuffled, min(self.config.link.folds, len(shuffled)))
 
 

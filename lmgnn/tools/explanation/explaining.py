@@ -11,7 +11,7 @@ from lmgnn.artifacts.saved import NodeModel
 from lmgnn.config import Config
 from lmgnn.config.recipes import validate
 from lmgnn.data.assembly import assemble
-from lmgnn.data.inputs import given_tables
+from lmgnn.data.inputs import read_inputs
 from lmgnn.data.metrics import score
 from lmgnn.data.raw import Raw
 from lmgnn.data.tables import from_tables
@@ -111,4 +111,4 @@ def _training_graphs(run: Run) -> tuple[Config, Raw]:
 
 def _new_graphs(run: Run, files: Sequence[list[str] | None]) -> tuple[Config, Raw]:
     config, (nodes, edges, graphs) = run.model.config, files
-    return config, from_tables(given_tables(config.data, nodes, edges, graphs), config, labelled=False)
+    return config, from_tables(read_inputs(config.data, nodes, edges, graphs), config, labelled=False)
