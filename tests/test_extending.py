@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 from importlib.util import module_from_spec, spec_from_file_location
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from lmgnn.config import variants
+from lmgnn.config.recipes import load_config
 from lmgnn.errors import UserError
 from tests.commands import ROOT
 from tests.support import scores, topic_graph, train_quickly
@@ -51,3 +53,17 @@ def test_a_hop_backbone_whose_entry_does_not_say_so_is_refused_before_training(f
         train_quickly(
             tmp_path, nodes=nodes, edges={"src": [0], "dst": [1]}, encoder=None, gnn={"name": "sgc"}
         )
+
+
+def test_an_entry_reads_the_settings_that_its_fields_imply(monkeypatch):
+    objectives = variants.METHODS["glem"].objectives
+    monkeypatch.setitem(
+        variants.METHODS, "new", variants.MethodSpec(objectives, pseudo_labelled=("encoder",))
+    )
+    monkeypatch.setitem(variants.BACKBONES, "new", replace(variants.BACKBONES["gcn"], loader="full graph"))
+    config = load_config("demo", ["method=new", "pseudo_labels.weight=0.3", "gnn.name=new", "gnn.layers=1"])
+    assert config.pseudo_labels.weight == 0.3 and config.gnn.whole_graph
+    with pytest.raises(UserError, match="gnn_weight has no effect"):
+        load_config("demo", ["method=new", "pseudo_labels.gnn_weight=0.3"])
+    with pytest.raises(ValueError, match="needs a GNN phase before it"):
+        variants.MethodSpec(objectives, starts_with_gnn=False, pseudo_labelled=("encoder",))

@@ -100,6 +100,8 @@ class GNNConfig(Section):
             return given
         if spec := BACKBONES.get(str(given.get("name"))):
             given = {**spec.defaults, **given}
+            if spec.loader == "full graph":
+                given.setdefault("whole_graph", True)
         return WHOLE_GRAPH_DEFAULTS | given if is_true(given.get("whole_graph")) else given
 
     @model_validator(mode="after")
@@ -113,8 +115,10 @@ class GNNConfig(Section):
             raise ValueError(
                 f"with {self.heads} heads, {self.name} needs gnn.hidden to be a multiple of {parts}"
             )
-        if self.spec.loader == "full graph" and (self.layers < 2 or not self.whole_graph):
-            raise ValueError(f"{self.name} needs gnn.whole_graph and at least 2 gnn.layers")
+        if self.spec.loader == "full graph" and not self.whole_graph:
+            raise ValueError(f"{self.name} needs gnn.whole_graph")
+        if self.name == "revgat" and self.layers < 2:
+            raise ValueError("revgat needs at least 2 gnn.layers")
         if self.checkpointing and self.name != "gat":
             raise ValueError("gnn.checkpointing is for gat")
         if self.reads_hops and self.whole_graph:

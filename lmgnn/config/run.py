@@ -31,7 +31,7 @@ from lmgnn.config.section import (
     is_true,
     one_of,
 )
-from lmgnn.config.variants import METHODS, TASKS, TUNING, MethodSpec, TaskSpec
+from lmgnn.config.variants import METHODS, TASKS, MethodSpec, TaskSpec
 from lmgnn.config.versions import FORMAT, with_format_1_defaults
 from lmgnn.io.paths import local_cache
 
@@ -106,7 +106,7 @@ class Config(Section):
     @property
     def search_space(self) -> dict[str, Range | tuple[Any, ...]]:
         """`tune.space`, or by default the entries of `USUAL_SPACE` that this method reads."""
-        read = self.method_spec.settings + (TUNING if self.method_spec.tunes_encoder else ())
+        read = self.method_spec.settings
         return self.tune.space or {
             key: Range(**each) for key, each in USUAL_SPACE.items() if key in read or key.startswith("gnn.")
         }

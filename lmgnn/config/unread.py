@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lmgnn.config.variants import BACKBONES, DEBIASERS, METHODS, TASKS, TUNING
+from lmgnn.config.variants import BACKBONES, DEBIASERS, METHODS, TASKS
 
 EMBEDDING = "revision pooling prompt max_length windows precision"
 
@@ -39,8 +39,6 @@ def _switched_off(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     """Yield the choices that leave settings unread only in some combinations, each with those settings."""
     backbone, task = BACKBONES[values["gnn.name"]], TASKS[values["task"]]
     of_nodes = task.unit == "nodes"
-    if not METHODS[values["method"]].tunes_encoder:
-        yield "method", list(TUNING)
     if values["gnn.pooling"] != "diffpool":
         yield "gnn.pooling", CLUSTERS
     if values["encoder.name"] is None:

@@ -27,7 +27,7 @@ class TaskSpec:
     gnn_defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass
 class MethodSpec:
     objectives: Mapping[Unit, str] = field(
         default_factory=dict
@@ -36,6 +36,15 @@ class MethodSpec:
     pseudo_labelled: tuple[Literal["encoder", "gnn"], ...] = ()  # the phases that train on pseudo-labels
     settings: tuple[str, ...] = ()
     samples_neighbours: bool = False  # whether an encoder step encodes its nodes' neighbourhoods too
+
+    def __post_init__(self) -> None:
+        """Add the settings that follow from the other fields."""
+        if "encoder" in self.pseudo_labelled and not self.starts_with_gnn:
+            raise ValueError("An encoder phase with pseudo-labels needs a GNN phase before it.")
+        if self.tunes_encoder:
+            self.settings += TUNING
+        for phase in self.pseudo_labelled:
+            self.settings += PSEUDO_LABELS[phase]
 
     @property
     def tunes_encoder(self) -> bool:
@@ -111,7 +120,10 @@ TASKS: dict[str, TaskSpec] = {
 # Every method that tunes the encoder reads these.
 TUNING = ("rounds", *_keys("encoder", "epochs batch_size micro_batch_size lr warmup weight_decay dropout"))
 TUNING += _keys("encoder", "tune_embeddings top_layers lora_rank checkpointing")
-PSEUDO_LABELS = ("encoder.unlabelled_ratio", *_keys("pseudo_labels", "temperature weight"))
+PSEUDO_LABELS = {
+    "encoder": ("encoder.unlabelled_ratio", *_keys("pseudo_labels", "temperature weight")),
+    "gnn": _keys("pseudo_labels", "temperature gnn_weight"),
+}
 METHODS: dict[str, MethodSpec] = {
     "frozen": MethodSpec(),
     "finetune": MethodSpec(
@@ -125,7 +137,7 @@ METHODS: dict[str, MethodSpec] = {
     "glem": MethodSpec(
         {"nodes": "methods.linear_head:ThroughLinearHead"},
         pseudo_labelled=("encoder", "gnn"),
-        settings=(*PSEUDO_LABELS, "pseudo_labels.gnn_weight", "encoder.head_lr"),
+        settings=("encoder.head_lr",),
     ),
     "joint": MethodSpec(
         {"nodes": "methods.joint:ThroughNeighbourhoods", "pairs": "tasks.pairs.objectives:ThroughPairs"},
@@ -135,7 +147,7 @@ METHODS: dict[str, MethodSpec] = {
     "ld": MethodSpec(
         {"nodes": "methods.ld:ThroughFrozenGNN"},
         pseudo_labelled=("encoder",),
-        settings=PSEUDO_LABELS + _keys("ld", "alpha hops lr"),
+        settings=_keys("ld", "alpha hops lr"),
     ),
 }
 
@@ -167,7 +179,7 @@ BACKBONES: dict[str, BackboneSpec] = {
         "nn.backbones.revgat:RevGAT",
         "full graph",
         ATTENTION,
-        {"layers": 3, "norm": "batch", "whole_graph": True},
+        {"layers": 3, "norm": "batch"},
         head_groups=2,
         hidden_copies=12,
     ),

@@ -68,6 +68,8 @@ def tune_encoder(
     if start is not None:  # it has every weight that was tuned, so the encoder need not be loaded again
         job = replace(job, encoder=LocalRef({}))
     config, objective = worker.config.encoder, kind(worker, job)
+    if objective.predictor == "linear" and not isinstance(objective.head, torch.nn.Linear):
+        raise TypeError(f"With predictor='linear', the head of {kind.__name__} must be an nn.Linear.")
     if job.head is not None:
         restore(objective.head.state_dict(), job.head.get())
     tuned = [p for p in objective.encoder.parameters() if p.requires_grad]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from lmgnn.errors import UserError
 from lmgnn.io.sharded import Array
 
-TRAIN, VALID, TEST, NO_SPLIT, IID_TEST = range(5)  # FAMILIAR is the in-distribution test set
+TRAIN, VALID, TEST, NO_SPLIT, IID_TEST = range(5)  # IID_TEST is the in-distribution test set
 
 
 class Split(NamedTuple):
