@@ -19,9 +19,11 @@ STEADY = ["gnn.dropout=0", "gnn.input_dropout=0", "encoder.dropout=0", "gnn.epoc
 def of_task(configure, tmp_path):
     def of_task(task, *more):
         nodes, edges = rings_and_paths() if task == "graph" else topic_graph(60)
+        # Without a feature a ring's nodes are all alike, and BatchNorm would magnify their rounding errors.
+        nodes["x"] = np.random.default_rng(0).normal(size=len(nodes["id"]))
         write_tables(tmp_path, nodes, edges | {"label": np.arange(len(edges["src"])) % 3})
         own = {
-            "graph": ["encoder.name=none", "gnn.pooling=diffpool", "gnn.layers=2"],
+            "graph": ["encoder.name=none", "data.node_features=x", "gnn.pooling=diffpool", "gnn.layers=2"],
             "link": ["method=joint"],
             "edge": ["method=finetune"],
         }
