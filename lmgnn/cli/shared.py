@@ -1,6 +1,9 @@
 """What the commands share."""
 
+import os
 import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -27,12 +30,20 @@ class Command(TyperCommand):
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    received = []
+    received: list[int] = []
 
     def stop(number: int, frame: object) -> None:
         received.append(number)
         raise KeyboardInterrupt  # the one exception that Ray passes on as it is
 
+    def signal_again(lost: "sys.UnraisableHookArgs") -> None:
+        """Repeat a signal whose exception Python dropped, as it does in a destructor or a hook of fork."""
+        if lost.exc_type is KeyboardInterrupt:
+            threading.Timer(0.1, os.kill, (os.getpid(), received[0] if received else signal.SIGINT)).start()
+        else:
+            usual_hook(lost)
+
+    usual_hook, sys.unraisablehook = sys.unraisablehook, signal_again
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that they too pass through the clean-up
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, stop)
@@ -44,3 +55,5 @@ def plain_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         typer.echo("Interrupted.", err=True)
         raise typer.Exit(128 + (received[0] if received else signal.SIGINT)) from None
+    finally:
+        sys.unraisablehook = usual_hook

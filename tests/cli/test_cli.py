@@ -112,3 +112,20 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path, tiny_bert):
     subprocess.run([lmgnn, "train", "demo", *quick], cwd=tmp_path, check=True)
     assert (packages / "lmgnn" / "configs" / "demo.yaml").exists()
     assert json.loads((tmp_path / "runs" / "demo" / "metrics.json").read_text())["valid"] > 0.3
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_arrives_in_a_destructor_still_stops_the_command(stop):
+    script = f"""
+import signal, time
+from lmgnn.cli.shared import plain_errors
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Dropped:
+    def __del__(self):
+        signal.raise_signal({stop.value})
+with plain_errors():
+    Dropped()
+    time.sleep(20)
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ended.stderr.startswith("Interrupted.")
