@@ -40,6 +40,10 @@ def plain_errors() -> Iterator[None]:
         """Repeat a signal whose exception Python dropped, as it does in a destructor or a hook of fork."""
         if lost.exc_type is KeyboardInterrupt:
             threading.Timer(0.1, os.kill, (os.getpid(), received[0] if received else signal.SIGINT)).start()
+        elif isinstance(lost.exc_value, SystemExit) and lost.exc_value.code == signal.SIGTERM:
+            threading.Timer(
+                0.1, os.kill, (os.getpid(), signal.SIGTERM)
+            ).start()  # Ray's handler, as it starts
         else:
             usual_hook(lost)
 

@@ -114,7 +114,9 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path, tiny_bert):
     assert json.loads((tmp_path / "runs" / "demo" / "metrics.json").read_text())["valid"] > 0.3
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", ["signal.raise_signal(2)", "signal.raise_signal(15)", "raise SystemExit(15)"]
+)
 def test_a_signal_that_arrives_in_a_destructor_still_stops_the_command(stop):
     script = f"""
 import signal, time
@@ -122,7 +124,7 @@ from lmgnn.cli.shared import plain_errors
 signal.signal(signal.SIGINT, signal.default_int_handler)
 class Dropped:
     def __del__(self):
-        signal.raise_signal({stop.value})
+        {stop}
 with plain_errors():
     Dropped()
     time.sleep(20)
