@@ -59,5 +59,10 @@ def plain_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         typer.echo("Interrupted.", err=True)
         raise typer.Exit(128 + (received[0] if received else signal.SIGINT)) from None
+    except SystemExit as ended:
+        if ended.code != signal.SIGTERM:  # which Ray's handler exits with
+            raise
+        typer.echo("Interrupted.", err=True)
+        raise typer.Exit(128 + signal.SIGTERM) from None
     finally:
         sys.unraisablehook = usual_hook
