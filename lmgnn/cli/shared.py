@@ -36,14 +36,16 @@ def plain_errors() -> Iterator[None]:
         received.append(number)
         raise KeyboardInterrupt  # the one exception that Ray passes on as it is
 
+    def signal_behind(error: BaseException | None) -> int | None:
+        """Return the signal that raised `error`, if one did. While Ray starts, its handler takes SIGTERM."""
+        if isinstance(error, KeyboardInterrupt):
+            return received[0] if received else signal.SIGINT
+        return signal.SIGTERM if isinstance(error, SystemExit) and error.code == signal.SIGTERM else None
+
     def signal_again(lost: "sys.UnraisableHookArgs") -> None:
         """Repeat a signal whose exception Python dropped, as it does in a destructor or a hook of fork."""
-        if lost.exc_type is KeyboardInterrupt:
-            threading.Timer(0.1, os.kill, (os.getpid(), received[0] if received else signal.SIGINT)).start()
-        elif isinstance(lost.exc_value, SystemExit) and lost.exc_value.code == signal.SIGTERM:
-            threading.Timer(
-                0.1, os.kill, (os.getpid(), signal.SIGTERM)
-            ).start()  # Ray's handler, as it starts
+        if number := signal_behind(lost.exc_value):
+            threading.Timer(0.1, os.kill, (os.getpid(), number)).start()
         else:
             usual_hook(lost)
 
@@ -56,13 +58,11 @@ def plain_errors() -> Iterator[None]:
     except UserError as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(1) from None
-    except KeyboardInterrupt:
-        typer.echo("Interrupted.", err=True)
-        raise typer.Exit(128 + (received[0] if received else signal.SIGINT)) from None
-    except SystemExit as ended:
-        if ended.code != signal.SIGTERM:  # which Ray's handler exits with
+    except (KeyboardInterrupt, SystemExit) as ended:
+        cause = signal_behind(ended)
+        if cause is None:
             raise
         typer.echo("Interrupted.", err=True)
-        raise typer.Exit(128 + signal.SIGTERM) from None
+        raise typer.Exit(128 + cause) from None
     finally:
         sys.unraisablehook = usual_hook

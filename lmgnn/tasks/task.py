@@ -6,8 +6,9 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+from lmgnn.artifacts.node_file import EMBEDDING, TIME
 from lmgnn.artifacts.phase import Model
-from lmgnn.artifacts.tables import predicted
+from lmgnn.artifacts.tables import embedding_tables, predicted
 from lmgnn.artifacts.writer import RunArrays
 from lmgnn.config.variants import resolve
 from lmgnn.data.dataset import Dataset
@@ -52,9 +53,12 @@ class Task(ABC):
         """Return the logits with each node as its own only neighbour."""
         return forward.without_edges(self.group, gnn, x)
 
-    @abstractmethod
     def arrays_to_save(self, model: Model) -> RunArrays:
         """Return the arrays that the run folder holds besides the weights and the predictions."""
+        data, columns = self.data, {EMBEDDING: model.vectors} | (model.blend.smoothed if model.blend else {})
+        if data.times is not None:
+            columns[TIME] = ShardedArray.of(data.times[:, None])
+        return RunArrays(embedding_tables(data.ids, model.vectors, model.gnn.shape), data.arrays(), columns)
 
     def prediction_tables(self, logits: ShardedArray) -> Iterator[pa.Table]:
         """Yield predictions.parquet, one shard at a time."""

@@ -7,9 +7,9 @@ from functools import cache, cached_property
 import numpy as np
 import pyarrow as pa
 
-from lmgnn.artifacts.node_file import EMBEDDING, STATE, TIME
+from lmgnn.artifacts.node_file import STATE
 from lmgnn.artifacts.phase import Model
-from lmgnn.artifacts.tables import embedding_tables, linked
+from lmgnn.artifacts.tables import linked
 from lmgnn.artifacts.writer import RunArrays
 from lmgnn.data.dataset import Pairs
 from lmgnn.inference import forward
@@ -46,12 +46,6 @@ class EdgeTask(Task):
     def predict_without_edges(self, gnn: GNNState, x: ShardedArray) -> ShardedArray:
         states = super().predict_without_edges(gnn, x)
         return self._from_states(gnn, lambda period: states)
-
-    def arrays_to_save(self, model: Model) -> RunArrays:
-        data, columns = self.data, {EMBEDDING: model.vectors}
-        if data.times is not None:
-            columns[TIME] = ShardedArray.of(data.times[:, None])
-        return RunArrays(embedding_tables(data.ids, model.vectors, model.gnn.shape), data.arrays(), columns)
 
     def id_columns(self, rows: slice) -> dict[str, pa.Array]:
         src, dst = map(self.data.ids.take, self.pairs.ends[rows].T.copy())
