@@ -14,7 +14,7 @@ quick: check
 	$(BIN)/pytest -n 2 -m "not cluster and not slow"
 
 check: $(INSTALLED)
-	$(BIN)/ruff check .
+	$(BIN)/ruff check --no-cache .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
