@@ -9,6 +9,7 @@ from typing import Any
 from lmgnn.artifacts.outputs import with_output
 from lmgnn.config import GNNConfig
 from lmgnn.config.recipes import Settings, check_all_read, flatten, overridden, read_settings, validate
+from lmgnn.config.run import task_of_edges
 from lmgnn.data.inputs import Frame, is_file, read_inputs
 from lmgnn.data.pyg import is_many
 from lmgnn.errors import UserError
@@ -118,9 +119,7 @@ def _implied(
     if graphs is not None:
         return {"task": "graph"} | ({"data.smiles": "smiles"} if nodes is None else {})
     if graph is None and nodes is None:  # edges alone
-        task: Settings = (
-            {} if given.get("data.targets") else {"task": "edge" if given.get("data.label") else "link"}
-        )
+        task: Settings = {"task": task_of_edges(given.get("data.targets"), given.get("data.label"))}
         return task if given.get("data.sequences") else task | {"encoder.name": None}
     if graph is None:
         return {}

@@ -15,7 +15,6 @@ from lmgnn.artifacts.checkpoint import Checkpoint
 from lmgnn.config import variants
 from lmgnn.config.recipes import validate
 from lmgnn.data.inputs import read_inputs
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.graph.batching import GraphBatch
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
@@ -24,6 +23,7 @@ from lmgnn.pipeline.arrays import RunStorage
 from lmgnn.pipeline.driver import train
 from lmgnn.pipeline.stages import Stages
 from lmgnn.report.console import ConsoleLog
+from lmgnn.tasks.loading import load_dataset
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 ESM2 = "facebook/esm2_t6_8M_UR50D"

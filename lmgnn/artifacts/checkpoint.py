@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-from lmgnn.config.identity import Settings, differences, upgraded
+from lmgnn.config.identity import differences, upgraded
+from lmgnn.config.recipes import Settings
 from lmgnn.errors import UserError
 from lmgnn.io.paths import remove, wrap_io_errors
 from lmgnn.io.tensor_store import Record, TensorStore

@@ -25,7 +25,7 @@ from lmgnn.io.checksums import CHECKSUMS, verify_checksums
 from lmgnn.io.sharded import Array, LocalRef
 from lmgnn.methods.ensemble.members import EnsembleWeights
 from lmgnn.nn.backbones.base import Backbone, Shape
-from lmgnn.nn.backbones.registry import build_backbone, build_network
+from lmgnn.nn.backbones.registry import build_network
 from lmgnn.training.encoder_objective import Predictor
 from lmgnn.training.labels import Labels
 from lmgnn.training.weights import Weights
@@ -47,7 +47,7 @@ class SavedModel:
     predictor: Predictor
     shape: Shape
     weights: dict[str, Weights]  # of the `gnn`, the `head` and the `blend`, where there is one
-    task: TargetType
+    target: TargetType
     classes: pa.Array
     scalings: Weights  # as in `Dataset`
 
@@ -76,7 +76,7 @@ class NodeModel(SavedModel):
     @cached_property
     def gold(self) -> Labels:
         assert self.known is not None
-        return Labels(self.task, LocalRef(self.known))
+        return Labels(self.target, LocalRef(self.known))
 
 
 def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
@@ -108,14 +108,15 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
     if about["format"] == 1:
         arrays |= {name: from_format_1(each) for name, each in arrays.items() if name.endswith("scaling")}
     if "gnn" in weights:
-        gnn = build_network(shape, config) if config.task == "graph" else build_backbone(shape, config.gnn)
-        _check_fit(gnn, weights["gnn"])
+        _check_fit(build_network(shape, config), weights["gnn"])
     classes = parquet.read_table(folder / "classes.parquet")["label"].combine_chunks()
-    task = (Regression if "scale" in about["outputs"] else Classification)(**about["outputs"])
-    parts = config, about["predictor"], shape, weights, task, classes, arrays
-    if config.task == "graph":
+    target = (Regression if "scale" in about["outputs"] else Classification)(**about["outputs"])
+    parts = config, about["predictor"], shape, weights, target, classes, arrays
+    if "offsets" not in arrays:
         return SavedModel(*parts)
-    known = Examples(arrays.pop("train_nodes"), arrays.pop("train_labels")) if config.task == "node" else None
+    known = (
+        Examples(arrays.pop("train_nodes"), arrays.pop("train_labels")) if "train_nodes" in arrays else None
+    )
     graph = Graph(**{each.name: arrays.pop(each.name) for each in fields(Graph) if each.name in arrays})
     return NodeModel(*parts, graph, NodeFile(folder / "nodes.arrow"), about["blend"], known)
 

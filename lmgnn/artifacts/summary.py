@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 
 from lmgnn.artifacts.folder import run_files
-from lmgnn.config.identity import Settings, differences, identity_settings
+from lmgnn.config.identity import differences, identity_settings
+from lmgnn.config.recipes import Settings
 from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath
 

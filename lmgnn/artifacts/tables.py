@@ -22,21 +22,21 @@ FORMATS = (".parquet", ".csv", ".tsv", ".jsonl")
 FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r\n])"  # the start of a spreadsheet formula
 
 
-def predicted(task: TargetType, classes: pa.Array, logits: Array) -> dict[str, pa.Array]:
+def predicted(target: TargetType, classes: pa.Array, logits: Array) -> dict[str, pa.Array]:
     """Return the output columns for `logits` [examples, outputs].
 
     There is always `prediction`. Classification adds `scores`, and with one class per example also `score`.
     """
-    if isinstance(task, Regression):
-        numbers = list(task.in_units(logits).T)
+    if isinstance(target, Regression):
+        numbers = list(target.in_units(logits).T)
         return {
             "prediction": pa.StructArray.from_arrays(numbers, classes.to_pylist())
             if numbers[1:]
             else numbers[0]
         }
-    scores = task.expected(torch.tensor(logits)).numpy()
+    scores = target.expected(torch.tensor(logits)).numpy()
     by_name = pa.StructArray.from_arrays(list(scores.T), list(map(str, classes.to_pylist())))
-    if not task.exclusive:
+    if not target.exclusive:
         offsets = np.concatenate([[0], (logits > 0).sum(axis=1).cumsum()])
         positives = pa.ListArray.from_arrays(offsets, classes.take(np.nonzero(logits > 0)[1]))
         return {"prediction": positives, "scores": by_name}

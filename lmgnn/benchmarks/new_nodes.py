@@ -16,24 +16,30 @@ from lmgnn.data.fields import read_ends
 from lmgnn.data.inputs import read_inputs
 from lmgnn.data.metrics import score
 from lmgnn.data.tables import Tables
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import TEXT, Table
 from lmgnn.pipeline import driver
 from lmgnn.report.console import ConsoleLog
 from lmgnn.serving.run import Run
+from lmgnn.tasks.loading import load_dataset
 
 REQUEST, REQUESTS = 100, 5
 
 
 def benchmark(config: Config, display: ConsoleLog) -> dict[str, Any]:
-    if not config.data.nodes or config.task != "node":
-        raise UserError("predict needs a node task with data.nodes and data.edges.")
+    if not config.data.nodes:
+        raise UserError("predict needs data.nodes and data.edges.")
     nodes, edges, _ = tables = read_inputs(config.data, config.data.nodes, config.data.edges)
     data = load_dataset(config, tables)
-    if data.regression or not len(data.test) or not config.data.split or config.data.split not in nodes:
-        raise UserError("predict needs classes, and a split column with test nodes.")
+    if (
+        not data.labels_nodes
+        or data.regression
+        or not len(data.test)
+        or not config.data.split
+        or config.data.split not in nodes
+    ):
+        raise UserError("predict needs classes of nodes, and a split column with test nodes.")
     ends = np.stack(
         [pc.index_in(e.cast(TEXT), data.ids.cast(TEXT)) for e in read_ends(edges, config.data).values()]
     )

@@ -52,8 +52,8 @@ def glem(command: list[str], config: Config, data: Dataset, pythons: Sequence[st
 
     curves, labels = {OURS: _train(command, say)[0]}, {OURS: "the recipe"}
     for key, result in outcome.results.items():
-        trace_points, scores = result.outputs["curve"].T
-        curves[key] = list(zip(result.seconds - trace_points[-1] + trace_points, scores, strict=True))
+        times, scores = result.outputs["curve"].T
+        curves[key] = list(zip(result.seconds - times[-1] + times, scores, strict=True))
         labels[key] = result.set_up
     goal, results = min(max(score for _, score in curve) for curve in curves.values()), {}
     for key, curve in curves.items():

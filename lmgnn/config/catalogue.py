@@ -31,7 +31,7 @@ class Source:
 class DatasetSpec:
     """One dataset: its loader, tasks, files, metric and default settings."""
 
-    loader: str  # import path of a function that takes the `Config` and file paths, giving `Raw` or `Dataset`
+    loader: str  # import path of a function from the `Config` and file paths to `Tables`, `Raw` or `Dataset`
     tasks: tuple[str, ...] = ("graph",)  # the default task comes first
     files: tuple[Source, ...] = ()
     text_files: tuple[Source, ...] = ()  # needed only with an encoder

@@ -2,13 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from lmgnn.config.section import AutoByName, DropRate, Fraction, NonNegative, Positive, Section, one_of
 from lmgnn.config.variants import DEBIASERS, DebiasSpec

@@ -111,6 +111,10 @@ class Config(Section):
             key: Range(**each) for key, each in USUAL_SPACE.items() if key in read or key.startswith("gnn.")
         }
 
+    def with_data(self, **settings: Any) -> Self:
+        """Return a copy with these keys of `data` replaced, unchecked."""
+        return self.model_copy(update={"data": self.data.model_copy(update=settings)})
+
     @model_validator(mode="before")
     @classmethod
     def _defaults_that_follow(cls, given: Any) -> Any:
@@ -118,8 +122,8 @@ class Config(Section):
         dataset = find_dataset(data.get("name")) or TABLES
         usual = "graph" if data.get("graphs") or data.get("smiles") else dataset.tasks[0]
         has_only_edges = bool(data.get("edges")) and not data.get("nodes")
-        if has_only_edges and not data.get("targets"):
-            usual = "edge" if data.get("label") else "link"
+        if has_only_edges:
+            usual = task_of_edges(data.get("targets"), data.get("label"))
         given = {"task": usual} | given
         encoder = given.get("encoder", {})
         if encoder in (None, "none"):
@@ -151,3 +155,8 @@ class Config(Section):
         if problem := next(incompatibilities(self), None):
             raise ValueError(problem)
         return self
+
+
+def task_of_edges(targets: object, label: object) -> str:
+    """Return the default task of edges without a table of nodes, from `data.targets` and `data.label`."""
+    return "node" if targets else "edge" if label else "link"

@@ -3,14 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator
 from pydantic_core import PydanticKnownError
 
 from lmgnn.io.paths import AnyPath, AnyPaths, to_path, to_paths

@@ -22,6 +22,7 @@ class TaskSpec:
     path: str  # import path of a `Task`
     unit: Unit  # what one example is
     labelled: bool = True  # whether a column holds the labels; otherwise the edges themselves are predicted
+    pools: bool = False  # whether its GNN is a network of whole graphs, and not a `Backbone`
     targets: tuple[str, ...] = ()  # the values of `data.targets`
     settings: tuple[str, ...] = ()
     gnn_defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -29,9 +30,8 @@ class TaskSpec:
 
 @dataclass
 class MethodSpec:
-    objectives: Mapping[Unit, str] = field(
-        default_factory=dict
-    )  # import path of an `EncoderObjective` for each unit; empty if the encoder stays frozen
+    # The import path of an `EncoderObjective` for each unit. It is empty if the encoder stays frozen.
+    objectives: Mapping[Unit, str] = field(default_factory=dict)
     starts_with_gnn: bool = True  # whether a GNN phase comes before the first encoder phase
     pseudo_labelled: tuple[Literal["encoder", "gnn"], ...] = ()  # the phases that train on pseudo-labels
     settings: tuple[str, ...] = ()
@@ -111,6 +111,7 @@ TASKS: dict[str, TaskSpec] = {
     "graph": TaskSpec(
         "tasks.graph.task:GraphTask",
         "graphs",
+        pools=True,
         targets=("density", "clustering", "triangles", "diameter", "mean_path"),
         settings=LABELS,
         gnn_defaults=GRAPH_DEFAULTS,

@@ -1,6 +1,6 @@
 """`Dataset`: a graph with labels on its nodes, on pairs of nodes, or on the small graphs that it contains."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -48,8 +48,19 @@ class Pairs:
         return np.zeros(len(rows), np.int8) if self.periods is None else self.periods[rows]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Structure:
+    """How a task's examples lie in the graph. Unlike the rest of a `Dataset`, every worker reads it."""
+
+    pairs: Pairs | None = None
+    ptr: Array | None = None  # [graphs + 1]: graph i has the nodes from ptr[i] to ptr[i + 1]
+    visible: Array | None = None  # the nodes that training may read, in an inductive split or one by time
+    sides: Array | None = None  # [nodes]: each node's side, for links in a bipartite graph
+    environments: Array | None = None  # [training examples]: each one's environment, numbered from 0
+
+
 @dataclass(frozen=True)
-class Dataset:
+class Dataset(Structure):
     """A graph with its inputs, and the training, validation and test examples of one task."""
 
     ids: pa.Array  # the user's own, in the order of the node numbers
@@ -64,16 +75,10 @@ class Dataset:
     node_scaling: Array | None = None  # as in `Features`
     edge_scaling: Array | None = None
     weight_unit: Array | None = None  # [1]: the input's edge weights were divided by this
-    given: str | None = None  # a digest of the data, before `seed` changed its split
-    task: str = "node"
-    pairs: Pairs | None = None
+    source_digest: str | None = None  # of the data as read, before `seed` changed its split
     graph_ids: pa.Array | None = None
-    ptr: Array | None = None  # [graphs + 1]: graph i has the nodes from ptr[i] to ptr[i + 1]
     messages: dict[str, Graph] = field(default_factory=dict)  # by split or period, if not all of `graph`
-    visible: Array | None = None  # the nodes that training may read, in an inductive split or one by time
     times: Array | None = None  # [nodes], if the edges of `graph` lead only forward in time
-    sides: Array | None = None  # [nodes]: each node's side, for links in a bipartite graph
-    environments: Array | None = None  # [training examples]: each one's environment, numbered from 0
     in_distribution: Examples | None = None  # held out, but drawn as the training examples were
     metric: Metric | None = None  # the official metric of a published dataset
     columns: dict[str, Any] = field(default_factory=dict)  # the keys of `data` by which new input is read
@@ -82,6 +87,9 @@ class Dataset:
         """Return a copy with the node features and both scalings. Edge features are already in the graph."""
         data = replace(self, edge_scaling=edges.scaling) if edges else self
         return replace(data, node_features=nodes.values, node_scaling=nodes.scaling) if nodes else data
+
+    def structure(self) -> Structure:
+        return Structure(**{each.name: getattr(self, each.name) for each in fields(Structure)})
 
     def graph_for(self, split: str) -> Graph:
         """Return the graph that passes messages for a split or period."""
@@ -95,8 +103,8 @@ class Dataset:
 
     def digest(self) -> str:
         """Return a digest of the data as it was given, which is the same for every seed."""
-        if self.given:
-            return self.given
+        if self.source_digest:
+            return self.source_digest
         # A scaling counts by its centres and scales alone, which is all that format 1 had of it.
         arrays = [array[:2] if name.endswith("scaling") else array for name, array in self.arrays().items()]
         return digest(self.ids, self.texts, *arrays, self.split_digest())
@@ -113,6 +121,15 @@ class Dataset:
         return len(self.pairs.ends) if self.pairs else self.graph.num_nodes
 
     @property
+    def has_labels(self) -> bool:
+        """Whether training reads labels, and not just the edges."""
+        return len(self.train) > 0
+
+    @property
+    def labels_nodes(self) -> bool:
+        return self.pairs is None and self.ptr is None
+
+    @property
     def regression(self) -> bool:
         return bool(self.train.labels.dtype.kind == "f")
 
@@ -123,7 +140,7 @@ class Dataset:
     def describe(self) -> list[str]:
         graphs = "" if self.graph_ids is None else f"{len(self.graph_ids):,} graphs, "
         counts = f"{graphs}{self.graph.num_nodes:,} nodes, {self.graph.num_edges:,} directed edges"
-        if self.task == "link":
+        if not self.has_labels:
             valid, test = (int(part.labels.sum()) for part in (self.valid, self.test))
             negatives = self.num_examples - valid - test
             counts += f"; {valid:,} valid and {test:,} test links, with {negatives:,} negatives"

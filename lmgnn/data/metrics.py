@@ -5,36 +5,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from lmgnn.config import ERRORS, SCORES, Metric
-from lmgnn.data.dataset import Dataset
-from lmgnn.errors import UserError
+from lmgnn.config import ERRORS, Metric
 from lmgnn.io.sharded import Array
 
 NEVER = -1e4  # the logit of a class that did not occur in training
-OF_LINKS = ["roc_auc", "average_precision", "mrr", "hits@20", "hits@50", "hits@100"]
 CURVE_POINTS = 101
 
 
-def fitting_metrics(data: Dataset) -> list[Metric]:
-    """List the metrics that a run on this dataset reports."""
-    if data.task != "link":
-        return list(ERRORS if data.regression else SCORES)
-    return [each for each in OF_LINKS if _has_negatives_for(each, data)]
-
-
-def choose_metric(asked: Metric | None, data: Dataset) -> Metric:
-    """Return `asked`, or else the dataset's metric or a default. Raise if it does not fit the labels."""
-    usual = "rmse" if data.regression else "roc_auc" if data.multilabel else "accuracy"
-    metric, fitting = asked or data.metric or usual, fitting_metrics(data)
-    if data.task == "link" and not data.metric and not _has_negatives_for(metric, data):
-        raise UserError(f"There are too few negatives for {metric}. Raise link.eval_negatives.")
-    if metric not in fitting and not (data.task == "link" and (metric in SCORES or "@" in metric)):
-        raise UserError(f"The metric {metric} does not fit these labels. Choose from {', '.join(fitting)}.")
-    if metric in ("roc_auc", "average_precision") and not _rankable(_indicators(data.valid.labels)).any():
-        raise UserError(
-            f"{metric} needs validation examples with and without some label. Set metric=micro_f1."
-        )
-    return metric
+def is_rankable(labels: Array) -> bool:
+    """Return whether some label has both a positive and a negative example, as ROC-AUC needs."""
+    return bool(_rankable(_indicators(labels)).any())
 
 
 def score(metric: Metric, outputs: Array, labels: Array) -> float | None:
@@ -64,15 +44,6 @@ def roc_curve(logits: Array, labels: Array) -> list[float] | None:
     steps = np.linspace(0, 1, CURVE_POINTS)
     curves = [np.interp(steps, *metrics.roc_curve(y, z)[:2]) for y, z in _columns(*_ranked(logits, labels))]
     return np.mean(curves, axis=0).round(4).tolist() if curves else None
-
-
-def _has_negatives_for(metric: Metric, data: Dataset) -> bool:
-    """Return whether there are enough negatives for `metric`. With fewer than K, every link is a hit."""
-    links = int(data.valid.labels.sum())
-    if metric == "mrr":
-        return len(data.valid) > 2 * links and not len(data.valid) % links
-    fewest = min(int((~part.labels).sum()) for part in (data.valid, data.test) if len(part))
-    return not metric.startswith("hits@") or fewest >= int(metric.removeprefix("hits@"))
 
 
 def _error(metric: Metric, numbers: Array, labels: Array) -> float:

@@ -13,6 +13,8 @@ from lmgnn.io.digest import digest
 from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import Table
 
+NO_TABLE = Table("the nodes", pa.table({}))
+
 
 @dataclass(frozen=True)
 class Raw:
@@ -41,7 +43,7 @@ class Raw:
         batch = np.arange(len(sizes)).repeat(sizes)
         ids = pa.array(np.arange(len(batch)) - (sizes.cumsum() - sizes)[batch])
         more = {"graph_ids": pa.array(np.arange(len(sizes)))} | more
-        return cls(ids, src, dst, Table("the nodes", pa.table({})), graphs=graphs, batch=batch, **more)
+        return cls(ids, src, dst, NO_TABLE, graphs=graphs, batch=batch, **more)
 
     def in_graph_order(self) -> Self:
         """Return the data with nodes reordered so that each graph's nodes are contiguous."""

@@ -1,14 +1,13 @@
 """Values computed from the edges alone: structural targets, and inputs for nodes without text or features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from lmgnn.config.variants import TASKS
 from lmgnn.graph.csr import Graph
 from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import TEXT
@@ -30,16 +29,10 @@ def targets(names: Sequence[str], graph: Graph, batch: Array | None) -> Array:
     return np.stack([_statistic(name, _undirected(matrix), batch) for name in names], axis=1)
 
 
-def stand_ins(task: str, ids: pa.Array, degrees: Array) -> Array:
-    """Return float16 inputs [nodes, width] for nodes without text or features: degrees, or hashes of ids.
-
-    Pair tasks get the hashes, because their model must tell nodes apart, and must not read a degree that
-    counts the pair's own edge.
-    """
-    if TASKS[task].unit == "pairs":
-        digests = b"".join(blake2b(each.encode()).digest() for each in ids.cast(TEXT).to_pylist())
-        return np.asarray(np.frombuffer(digests, np.int8).reshape(len(ids), 64) / 74, np.float16)
-    return of_degrees(degrees)
+def of_ids(ids: pa.Array) -> Array:
+    """Hash ids to [nodes, 64] numbers of about unit variance."""
+    digests = b"".join(blake2b(each.encode()).digest() for each in ids.cast(TEXT).to_pylist())
+    return np.asarray(np.frombuffer(digests, np.int8).reshape(len(ids), 64) / 74, np.float16)
 
 
 def of_degrees(degrees: Array) -> Array:
@@ -49,9 +42,16 @@ def of_degrees(degrees: Array) -> Array:
     ).astype(np.float16)
 
 
-def stand_in_note(task: str) -> str:
-    inputs = "64 numbers hashed from its id" if TASKS[task].unit == "pairs" else "its degree"
-    return f"There is no text and no feature, so a node's input is {inputs}."
+class StandIns(NamedTuple):
+    """The inputs of nodes that have neither text nor features."""
+
+    description: str
+    compute: Callable[[pa.Array, Array], Array]  # from the ids and the degrees, as float16 [nodes, width]
+
+
+DEGREE_INPUTS = StandIns("its degree", lambda ids, degrees: of_degrees(degrees))
+# A model of pairs must tell nodes apart, and must not read a degree that counts the pair's own edge.
+ID_INPUTS = StandIns("64 numbers hashed from its id", lambda ids, degrees: of_ids(ids))
 
 
 def _pagerank(matrix: Any) -> Array:

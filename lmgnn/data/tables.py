@@ -1,7 +1,7 @@
 """Tables of nodes, of edges and of graphs, joined by id."""
 
 import re
-from dataclasses import replace
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmgnn.config import Config, DataConfig
-from lmgnn.data.features import FORMATTED_NUMBER, NUMBER, read_columns, read_weights
-from lmgnn.data.fields import find_ids, read_ends, read_ids, read_texts, some_ids, without_point_zero
+from lmgnn.data.features import NUMBER, read_columns
+from lmgnn.data.fields import find_ids, read_ends, read_ids, read_texts, without_point_zero
 from lmgnn.data.labels.cells import MISSING
-from lmgnn.data.labels.columns import label_columns
-from lmgnn.data.molecules import from_smiles
 from lmgnn.data.raw import Raw
 from lmgnn.errors import UserError
 from lmgnn.io.sharded import Array
@@ -27,6 +25,11 @@ THINGS = re.compile(r"item|product|movie|book|song|track|artist|paper|article|bu
 ROLES = re.compile(r"\b(src|source|from|start|head|parent|sender|follow\w*|friend|cit\w+|left)(id)?\b|^[au] ")
 
 
+JoinKeys = tuple[
+    pa.Array, pa.Array, dict[str, pa.Array]
+]  # the ids, and the keys of the nodes and of the ends
+
+
 class Tables(NamedTuple):
     """The input tables. With a table of SMILES as `graphs`, `nodes` and `edges` may be empty."""
 
@@ -35,34 +38,26 @@ class Tables(NamedTuple):
     graphs: Table | None = None
 
 
-def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
-    """Join the tables by id into a `Raw`. `labelled=False` is for prediction, and skips training's checks."""
-    (nodes, edges, graphs), config = tables, run.data
-    if config.smiles:
-        if graphs is None:
-            raise UserError(f"Molecules come as a table of graphs, with a column {config.smiles!r}.")
-        return from_smiles(graphs, config)
+def from_tables(
+    tables: Tables, run: Config, labelled: bool = True, join_keys: Callable[..., JoinKeys] | None = None
+) -> Raw:
+    """Join the nodes and the edges by id. `join_keys` replaces `by_id`, which gives the join's keys."""
+    (nodes, edges, _), config = tables, run.data
     notes = [note for table in tables if table is not None for note in table.notes]
     ends = read_ends(edges, config)
     has_nodes = bool(nodes.cells.num_columns)
     if not has_nodes and len(edges) and labelled:
         nodes = _nodes_of_edges(edges, ends, config)
         notes.append(f"There is no table of nodes, so they are the {len(nodes):,} ends of the edges.")
-    if run.task == "graph" and config.graph in edges:  # then ids need differ only within a graph
-        ids, own = some_ids(nodes, config.id, "data.id"), some_ids(edges, config.graph, "data.graph")
-        keys = _within(some_ids(nodes, config.graph, "data.graph"), ids)
-        read_ids(replace(nodes, cells=pa.table({config.id: keys})), config.id)
-        ends = {name: _within(own, end) for name, end in ends.items()}
-    else:
-        keys = ids = read_ids(nodes, config.id)
+    ids, keys, ends = (join_keys or by_id)(nodes, edges, ends, config)
     if config.header is None and labelled:
         _check_header(edges, list(ends), keys)
     if config.node_header is None and config.id != "id" and nodes.has_header_row:
         _check_node_header(nodes, config.id, list(ends.values()), keys)
-    src, dst = (_numbers(edges, name, end, keys, nodes.name) for name, end in ends.items())
+    src, dst = (row_numbers(edges, name, end, keys, nodes.name) for name, end in ends.items())
     if labelled and run.format > 1:
         _check_one_kind(edges, list(ends), src, dst, ids, has_nodes)
-    raw = Raw(
+    return Raw(
         ids,
         src,
         dst,
@@ -71,10 +66,13 @@ def from_tables(tables: Tables, run: Config, labelled: bool = True) -> Raw:
         texts=read_texts(nodes, ids, config, notes) if run.encoder.name else None,
         node_features=read_columns(nodes, config.node_features, "data.node_features"),
         edge_features=read_columns(edges, config.edge_features, "data.edge_features"),
-        weights=_read_weights(edges, run, notes) if run.task == "node" else None,
         notes=notes,
     )
-    return _in_graphs(raw, graphs, config, labelled) if run.task == "graph" else raw
+
+
+def by_id(nodes: Table, edges: Table, ends: dict[str, pa.Array], config: DataConfig) -> JoinKeys:
+    ids = read_ids(nodes, config.id)
+    return ids, ids, ends
 
 
 def _nodes_of_edges(edges: Table, ends: dict[str, pa.Array], config: DataConfig) -> Table:
@@ -143,74 +141,7 @@ def _check_node_header(nodes: Table, name: str, ends: list[pa.Array], ids: pa.Ar
         )
 
 
-def _in_graphs(raw: Raw, graphs: Table | None, config: DataConfig, labelled: bool) -> Raw:
-    assert raw.edges is not None
-    names = some_ids(raw.nodes, config.graph, "data.graph")
-    if graphs is None:
-        graphs = _graphs_of_nodes(raw.nodes, names, config, labelled)
-    ids = read_ids(graphs, config.graph if config.graph in graphs else config.id)
-    batch = _numbers(raw.nodes, config.graph, names, ids, graphs.name)
-    graphs.refuse(
-        np.bincount(batch, minlength=len(ids)) == 0,
-        ids,
-        f"no node of {raw.nodes.name} is in the graph {{}}.",
-    )
-    raw.edges.refuse(
-        batch[raw.src] != batch[raw.dst],
-        raw.ids.take(raw.src),
-        "the edge from {} leads to another graph.",
-    )
-    return replace(raw, graphs=graphs, graph_ids=ids, batch=batch)
-
-
-def _graphs_of_nodes(nodes: Table, names: pa.Array, config: DataConfig, labelled: bool) -> Table:
-    """Build the table of graphs from each graph's first node row. Its rows must agree on label and split."""
-    firsts = np.asarray(pc.index_in(names, names))
-    shared = [*label_columns(nodes, config), config.split, config.environment] if labelled else []
-    for column in (each for each in shared if each and each in nodes):
-        if not pa.types.is_nested(nodes.column(column).type):
-            cells = nodes.text(column)
-            differs = np.asarray(pc.not_equal(cells, cells.take(firsts)))
-            nodes.refuse(differs, cells, f"{column} is {{}}, unlike in the first row of this graph.")
-    return nodes.take(np.unique(firsts))
-
-
-def _within(graphs: pa.Array, ids: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(ids.cast(TEXT), graphs.cast(TEXT), pa.scalar(" of graph ", TEXT))
-
-
-def _read_weights(edges: Table, run: Config, notes: list[str]) -> Array | None:
-    """Return the edge weights [edge rows], or None if there are none or all are equal.
-
-    The default column `weight` may be absent or mean something else. A column that the user named must hold
-    weights.
-    """
-    is_default = run.data.edge_weight == "auto"
-    name = "weight" if is_default else run.data.edge_weight
-    if name is None or (is_default and name not in edges):
-        return None
-    try:
-        weights = read_weights(edges, name)
-        return weights if len(weights) and np.ptp(weights) else None
-    except UserError as error:
-        if not is_default:
-            raise
-        if run.format > 1 and _are_meant_as_weights(edges.column(name)):
-            raise UserError(f"{error} To train without weights, set data.edge_weight=none.") from None
-        notes.append(f"The edges' weights are not used. {error}")
-        return None
-
-
-def _are_meant_as_weights(cells: pa.Array) -> bool:
-    """Return whether most cells are numbers in some format, and none is negative."""
-    if pa.types.is_nested(cells.type):
-        return False
-    texts = pc.utf8_trim_whitespace(cells.cast(TEXT)).fill_null("")
-    is_number = np.asarray(pc.match_substring_regex(texts, f"{NUMBER}|{FORMATTED_NUMBER}"))
-    return bool(is_number.mean() > 0.5) and not pc.any(pc.match_substring_regex(texts, r"^-\.?\d")).as_py()
-
-
-def _numbers(table: Table, column: str, cells: pa.Array, ids: pa.Array, listed_in: str) -> Array:
+def row_numbers(table: Table, column: str, cells: pa.Array, ids: pa.Array, listed_in: str) -> Array:
     numbers = find_ids(cells, ids)
     table.refuse(numbers < 0, cells, f"{column} is {{}}, which is no id in {listed_in}.")
     return numbers

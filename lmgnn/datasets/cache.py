@@ -1,74 +1,49 @@
-"""An on-disk cache of parsed datasets, so that a large one is parsed only once."""
+"""Parsed datasets in the cache, so that a large one is parsed only once."""
 
-import json
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+import numpy as np
 import pyarrow as pa
-from pyarrow import feather
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
 
 from lmgnn.data.dataset import Dataset, Examples
-from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
-from lmgnn.io.digest import digest
+from lmgnn.io.cache import Cache
 from lmgnn.io.paths import local_cache
+from lmgnn.io.sharded import Array
+from lmgnn.io.tensor_store import Record
 
-VERSION = 4  # raise it when a parser's result changes
-PARTS = ("train", "valid", "test")
+VERSION = 5  # raise it when a parser's result changes
+PARTS, COLUMNS = ("train", "valid", "test"), ("ids", "texts", "classes")
 
 
 def cached(name: str, settings: str, sources: Iterable[Path], parse: Callable[[], Dataset]) -> Dataset:
     """Return `parse()`, or its cached result if the settings and each source's size and date still match."""
     stamps = sorted((str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in sources)
-    folder = local_cache() / "parsed" / f"{name}-{digest(VERSION, settings, stamps)}"
-    if folder.exists():
-        try:
-            return _read(folder)
-        except (OSError, ValueError, SafetensorError) as error:
-            raise UserError(f"The cache {folder} is damaged: {error}. Delete it and run again.") from error
-
+    warnings: list[str] = []
+    store = Cache(local_cache(), warnings.append).store("parsed", VERSION, name, settings, stamps)
+    if record := store.find(name):
+        return _from_record(record)
     data = parse()
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".partial-", dir=folder.parent) as aside:
-            _write(data, Path(aside, name))
-            with suppress(OSError):  # another run was first
-                Path(aside, name).rename(folder)
-    except (OSError, SafetensorError) as error:
-        data.notes.append(f"The parsed data is not cached: {error}. LMGNN_CACHE names another folder.")
-    return data
-
-
-def _write(data: Dataset, folder: Path) -> None:
-    folder.mkdir()
-    nodes = {"ids": data.ids} | ({} if data.texts is None else {"texts": data.texts})
-    for name, columns in {"nodes": nodes, "classes": {"classes": data.classes}}.items():
-        table = pa.table(columns)
-        feather.write_feather(table, folder / f"{name}.arrow", "uncompressed", chunksize=len(table))
     arrays = data.arrays() | {f"{p}_{k}": v for p in PARTS for k, v in vars(getattr(data, p)).items()}
-    save_file(arrays, folder / "arrays.safetensors")
-    (folder / "notes.json").write_text(json.dumps(data.notes))
+    arrays |= {key: _to_bytes(column) for key in COLUMNS if (column := getattr(data, key)) is not None}
+    store.save(name, Record(arrays, data.notes))
+    return replace(data, notes=data.notes + warnings)
 
 
-def _read(folder: Path) -> Dataset:
-    nodes = feather.read_table(folder / "nodes.arrow", memory_map=True)
-    arrays = load_file(folder / "arrays.safetensors")
-    train, valid, test = (Examples(arrays[f"{part}_rows"], arrays[f"{part}_labels"]) for part in PARTS)
-    return Dataset(
-        ids=nodes["ids"].chunk(0),
-        texts=nodes["texts"].chunk(0) if "texts" in nodes.column_names else None,
-        graph=Graph(**{each.name: arrays[each.name] for each in fields(Graph) if each.name in arrays}),
-        classes=feather.read_table(folder / "classes.arrow")["classes"].chunk(0),
-        train=train,
-        valid=valid,
-        test=test,
-        notes=json.loads((folder / "notes.json").read_text()),
-        node_features=arrays.get("node_features"),
-        node_scaling=arrays.get("node_scaling"),
-        edge_scaling=arrays.get("edge_scaling"),
+def _to_bytes(column: pa.Array) -> Array:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), pa.schema({"": column.type})) as writer:
+        writer.write(pa.record_batch({"": column}))
+    return np.frombuffer(sink.getvalue(), np.uint8)
+
+
+def _from_record(record: Record) -> Dataset:
+    arrays = record.arrays
+    ids, texts, classes = (
+        next(pa.ipc.open_stream(pa.py_buffer(arrays.pop(key))))[0] if key in arrays else None
+        for key in COLUMNS
     )
+    train, valid, test = (Examples(arrays.pop(f"{p}_rows"), arrays.pop(f"{p}_labels")) for p in PARTS)
+    graph = Graph(**{each.name: arrays.pop(each.name) for each in fields(Graph) if each.name in arrays})
+    return replace(Dataset(ids, texts, graph, classes, train, valid, test, record.facts), **arrays)  # type: ignore[arg-type]

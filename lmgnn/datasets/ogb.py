@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from lmgnn.config import Config, DataConfig
+from lmgnn.config import Config
 from lmgnn.config.catalogue import DATASETS
 from lmgnn.data.attributes import join_by_id, read_fasta, read_products, read_titles_and_abstracts
 from lmgnn.data.dataset import Dataset, Examples
-from lmgnn.data.features import Features
+from lmgnn.data.raw import NO_TABLE, Raw
+from lmgnn.data.splits.visibility import Visibility
 from lmgnn.datasets.cache import cached
 from lmgnn.errors import UserError
-from lmgnn.graph.csr import Graph
 from lmgnn.io.download import BROKEN_ARCHIVE
 from lmgnn.io.sharded import Array
 
@@ -39,7 +39,7 @@ def load_ogb(run: Config, paths: list[Path]) -> Dataset:
     settings = config.model_dump_json(
         include={"directed", "node_features", "edge_features", "robust_scaling", "repeated_edges"}
     )
-    return cached(str(config.name), settings, sources, lambda: _parse(config, graph, attributes))
+    return cached(str(config.name), settings, sources, lambda: _parse(run, graph, attributes))
 
 
 def read_nodes(name: str, folder: Folder) -> tuple[pa.Array, pa.Array, list[Examples]]:
@@ -56,31 +56,30 @@ def read_nodes(name: str, folder: Folder) -> tuple[pa.Array, pa.Array, list[Exam
     return ids, classes, [Examples(nodes, labels[nodes]) for nodes in splits]
 
 
-def _parse(config: DataConfig, path: Path, attributes: list[Path]) -> Dataset:
-    name, notes = str(config.name), list[str]()
+def _parse(run: Config, path: Path, attributes: list[Path]) -> Dataset:
+    config, name, notes = run.data, str(run.data.name), list[str]()
     with opened(path) as folder:
-        ids, classes, (train, valid, test) = read_nodes(name, folder)
+        ids, classes, parts = read_nodes(name, folder)
         src, dst = columns_of(folder / "raw" / "edge.csv.gz", pa.int32())
         _check_count(folder, "edge", len(src))
-        if min(src.min(), dst.min()) < 0 or max(src.max(), dst.max()) >= len(ids):
-            raise UserError(f"{folder} has an edge to a node that it does not list.")
-        of_nodes = _features(folder, "node", len(ids), config) if config.node_features else None
-        of_edges = _features(folder, "edge", len(src), config) if config.edge_features else None
-    # Only arxiv's edges have a direction; the other files list each edge once.
-    directed = config.directed and name == "ogbn-arxiv"
-    graph = Graph.from_edges(
-        src, dst, len(ids), directed, of_edges.values if of_edges else None, repeats=config.repeated_edges
-    )
-    if name == "ogbn-arxiv" and not directed:
-        graph = graph.with_directions(src, dst)
-
+        check_ends(folder, len(ids), src, dst)
+        of_nodes = _features(folder, "node", len(ids)) if config.node_features else ()
+        of_edges = _features(folder, "edge", len(src)) if config.edge_features else ()
     texts = None
     if attributes:
         source = attributes[0].name if len(attributes) == 1 else "the STRING sequences"
-        texts = join_by_id(
-            ids, [table for path in attributes for table in _attributes(name, path)], source, notes
-        )
-    return Dataset(ids, texts, graph, classes, train, valid, test, notes).with_features(of_nodes, of_edges)
+        tables = [table for path in attributes for table in _attributes(name, path)]
+        texts = join_by_id(ids, tables, source, notes)
+    has_directions = name == "ogbn-arxiv"  # the other files list each edge once
+    raw = Raw(ids, src, dst, NO_TABLE, texts=texts, node_features=of_nodes, edge_features=of_edges)
+    view = Visibility(raw, run.with_data(directed=config.directed and has_directions), notes)
+    data = view.dataset(classes, parts)
+    return view.with_directions(data) if has_directions else data
+
+
+def check_ends(folder: Folder, count: int, *ends: Array) -> None:
+    if any(each.min() < 0 or each.max() >= count for each in ends):
+        raise UserError(f"{folder} has an edge to a node that it does not list.")
 
 
 def _attributes(name: str, path: Path) -> Iterator[pa.Table]:
@@ -96,10 +95,10 @@ def _attributes(name: str, path: Path) -> Iterator[pa.Table]:
                     yield read_products(stream)
 
 
-def _features(folder: Folder, kind: str, count: int, config: DataConfig) -> Features:
+def _features(folder: Folder, kind: str, count: int) -> list[Array]:
     columns = columns_of(folder / "raw" / f"{kind}-feat.csv.gz", pa.float32())
     _check_count(folder, kind, count, len(columns[0]))
-    return Features.scale(columns, robust=config.robust_scaling)
+    return columns
 
 
 def columns_of(file: Folder, kind: pa.DataType) -> list[Array]:

@@ -13,16 +13,15 @@ import torch
 from pyarrow import csv
 
 from lmgnn.config import Config
-from lmgnn.data import structure
 from lmgnn.data.dataset import Dataset
-from lmgnn.data.features import Features
 from lmgnn.data.links import link_examples
 from lmgnn.data.molecules import as_raw
-from lmgnn.data.raw import Raw
-from lmgnn.data.splits.splitters import Split
-from lmgnn.datasets.ogb import Folder, columns_of, opened, reading
+from lmgnn.data.raw import NO_TABLE, Raw
+from lmgnn.data.splits.splitters import TEST, TRAIN, VALID, Split
+from lmgnn.data.splits.visibility import Visibility
+from lmgnn.data.structure import ID_INPUTS
+from lmgnn.datasets.ogb import Folder, check_ends, columns_of, opened, reading
 from lmgnn.errors import UserError
-from lmgnn.graph.csr import Graph
 from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import Table
 
@@ -58,33 +57,21 @@ def load_links(config: Config, paths: list[Path]) -> Dataset:
         count = int(columns_of(folder / "raw" / "num-node-list.csv.gz", pa.int64())[0][0])
         train = np.stack(columns_of(folder / "raw" / "edge.csv.gz", pa.int32()), axis=1)
         held_out = [_links(folder / "split" / kind / f"{part}.pt") for part in ("valid", "test")]
-        has_features = (file := folder / "raw" / "node-feat.csv.gz").exists()
-        features = (
-            Features.scale(columns_of(file, pa.float32()), robust=config.data.robust_scaling)
-            if has_features
-            else None
-        )
+        file = folder / "raw" / "node-feat.csv.gz"
+        features = columns_of(file, pa.float32()) if file.exists() else ()
     pairs, valid, test = link_examples(*held_out)
-    if min(train.min(), pairs.ends.min()) < 0 or max(train.max(), pairs.ends.max()) >= count:
-        raise UserError(f"{path} has an edge to a node that it does not list.")
-
-    def graph(*edges: Array) -> Graph:
-        src, dst = np.concatenate(edges).T
-        return Graph.from_edges(src, dst, count, config.data.directed)
-
-    messages = dict.fromkeys(["train", "valid", "test"], graph(train))
+    check_ends(path, count, train, pairs.ends)
+    edges = [train, *(positives for positives, _ in held_out)]
+    src, dst = np.concatenate(edges).T
+    parts = np.repeat(np.array([TRAIN, VALID, TEST], np.int8), list(map(len, edges)))
+    raw = Raw(pa.array(np.arange(count)), src, dst, NO_TABLE, node_features=features)
+    view = Visibility(raw, config, [], ID_INPUTS)
+    messages = dict.fromkeys(["train", "valid", "test"], view.graph(parts == TRAIN))
     if name == "ogbl-collab":
-        messages["test"] = graph(train, held_out[0][0])
-    ids = pa.array(np.arange(count))
-    whole = graph(train, *(each[0] for each in held_out))
-    none = valid.sample(0)
-    data = Dataset(ids, None, whole, pa.array(["link"]), none, valid, test, task="link", pairs=pairs)
-    data = replace(
-        data, messages=messages, metric=metric, columns={"node_features": ("x",) if features else ()}
-    )
-    if features:
-        return data.with_features(features, None)
-    return replace(data, node_features=structure.stand_ins("link", ids, whole.degrees))
+        messages["test"] = view.graph(parts <= VALID)
+    data = view.dataset(pa.array(["link"]), [valid.sample(0), valid, test])
+    columns = {"node_features": ("x",) if features else ()}
+    return replace(data, pairs=pairs, messages=messages, metric=metric, columns=columns)
 
 
 def _links(file: Folder) -> tuple[Array, Array]:

@@ -6,7 +6,9 @@ from lmgnn.config import Config
 from lmgnn.errors import UserError
 from lmgnn.io.digest import digest
 from lmgnn.io.download import BucketDownload, Download
-from lmgnn.io.paths import BucketPath, local_cache, wrap_io_errors
+from lmgnn.io.paths import BucketPath, info, local_cache, wrap_io_errors
+
+STAMPS = ("size", "mtime", "generation", "etag")  # of an object in S3, Cloud Storage or Azure
 
 
 def locate(config: Config) -> list[Path | Download]:
@@ -34,5 +36,10 @@ def locate(config: Config) -> list[Path | Download]:
 def _from_bucket(file: BucketPath, root: Path) -> Download | None:
     """Return a download of `file`, or None if it is missing. Each version of it has its own local path."""
     with wrap_io_errors("read", file):
-        version = file.version()
+        version = {key: each for key, each in info(file).items() if key in STAMPS}
     return BucketDownload(str(file), root / digest(str(file), version) / file.name) if version else None
+
+
+def downloads(config: Config) -> list[Download]:
+    """Return the downloads that must be fetched before `load_dataset`."""
+    return [file for file in locate(config) if isinstance(file, Download)]

@@ -38,9 +38,7 @@ def join_cluster(config: Config) -> Iterator[Config]:
         if not ray.is_initialized():
             address = os.environ["RAY_ADDRESS"]
             try:
-                if place := re.fullmatch(
-                    r"([\w.-]+):(\d+)", address
-                ):  # Ray itself would try for many minutes
+                if place := re.fullmatch(r"([\w.-]+):(\d+)", address):  # Ray would try for many minutes
                     socket.create_connection((place[1], int(place[2])), CONNECT_SECONDS).close()
                 with keeping_sigterm():
                     stack.enter_context(ray.init(logging_level=logging.ERROR))

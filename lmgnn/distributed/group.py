@@ -46,9 +46,7 @@ class Group(ABC):
     """
 
     config: Config  # with the workers and their resources filled in
-    on_progress: ProgressCallback = staticmethod(
-        lambda fraction, note: None
-    )  # called with the progress of the current call
+    on_progress: ProgressCallback = staticmethod(lambda fraction, note: None)  # for the current call
 
     @abstractmethod
     def put(self, value: T) -> Ref[T]:

@@ -6,7 +6,6 @@ from lmgnn.artifacts.folder import claim_folder, is_finished
 from lmgnn.artifacts.outputs import as_begun, seed_runs, stored_settings, was_started
 from lmgnn.artifacts.summary import read_run
 from lmgnn.config import Config, Metric
-from lmgnn.data.metrics import choose_metric
 from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath
 from lmgnn.nn.encoders.encoder import Encoder
@@ -14,6 +13,7 @@ from lmgnn.nn.encoders.fingerprint import fingerprint
 from lmgnn.nn.encoders.pretrained import check_name
 from lmgnn.pipeline.driver import read_data, train
 from lmgnn.report.console import ConsoleLog
+from lmgnn.tasks.task import choose_metric
 
 
 def train_seeds(config: Config, count: int) -> list[AnyPath]:
@@ -56,4 +56,4 @@ def content_of(config: Config, display: ConsoleLog) -> tuple[Metric, dict[str, s
     if config.encoder.name is not None:
         check_name(config.encoder.name)
     encoder = fingerprint(Encoder(config.encoder)).content if config.encoder.name else None
-    return choose_metric(config.metric, data), {"data": data.digest(), "encoder": encoder}
+    return choose_metric(config, data), {"data": data.digest(), "encoder": encoder}

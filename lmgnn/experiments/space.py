@@ -48,7 +48,7 @@ def check_space(settings: Settings) -> None:
 
 def _changes_what_is_scored(key: str, config: Config) -> bool:
     if key == "data.directed":
-        return config.task == "link" or bool(config.data.targets)
+        return not config.task_spec.labelled or bool(config.data.targets)
     section = key.partition(".")[0]
     return key in FIXED or section == "tune" or (section == "data" and key not in INPUTS)
 

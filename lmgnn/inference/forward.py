@@ -34,11 +34,8 @@ def of_nodes(
     """
     sizes = sizes or [x.num_rows] * build_backbone(state.shape, group.config.gnn).depth
     if group.config.gnn.reads_hops:
-        x = (
-            x
-            if isinstance(x, StridedArray)
-            else hops_of(group, graph, x, len(sizes), StridedArray, sizes[-1])
-        )
+        if not isinstance(x, StridedArray):
+            x = hops_of(group, graph, x, len(sizes), StridedArray, sizes[-1])
         x = StridedArray(group.map_by_rank(jobs.gnn_from_hops, x.shards, state), x.num_rows)
     else:
         for index, size in enumerate(sizes):

@@ -29,12 +29,14 @@ def hops_of(
 
 def votes_of(group: Group, graph: Ref[Graph], gold: Labels, num_nodes: int) -> ShardedArray:
     """Return the label votes, [nodes, label hops, classes]."""
-    return by_columns(group, jobs.vote_columns, gold.task.width, num_nodes, graph, gold)[0]
+    return by_columns(group, jobs.vote_columns, gold.target.width, num_nodes, graph, gold)[0]
 
 
 def passed_on_of(group: Group, graph: Ref[Graph], gold: Labels, num_nodes: int) -> ShardedArray:
     """Return the votes that a new neighbour would get from each node, [nodes, label hops, classes + 1]."""
-    return by_columns(group, jobs.passed_on_columns, gold.task.width + 1, num_nodes, graph, gold, spare=0)[0]
+    return by_columns(group, jobs.passed_on_columns, gold.target.width + 1, num_nodes, graph, gold, spare=0)[
+        0
+    ]
 
 
 def by_columns(

@@ -102,7 +102,7 @@ class Download:
 
 
 class BucketDownload(Download):
-    """A download from an `s3://` address. Each attempt starts from the beginning."""
+    """A download from a bucket. Each attempt starts from the beginning."""
 
     def _resume(self, watch: Callable[[float, str], None]) -> None:
         copy_file(to_path(self.url), self._beside(".part"))

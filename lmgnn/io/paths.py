@@ -1,4 +1,4 @@
-"""Local paths and `s3://` addresses, and file operations that work on both."""
+"""Local paths and addresses in buckets, and file operations that work on both."""
 
 import os
 import shutil
@@ -18,51 +18,43 @@ from lmgnn.errors import UserError
 COPY_BYTES = 16 << 20
 
 
+SCHEMES = ("s3", "gs", "az", "abfs", "abfss")
+CLOUD_CLIENTS = ("gcsfs", "google", "azure", "aiohttp")  # packages whose errors are no OSError
+
+
 @dataclass(frozen=True)
 class BucketPath:
-    """An `s3://` address, with the few methods of `Path` that lmgnn needs."""
+    """An address such as `s3://bucket/name`, with the few methods of `Path` that lmgnn needs."""
 
-    key: str  # bucket/path, without s3://
+    url: str
 
     def __str__(self) -> str:
-        return f"s3://{self.key}"
+        return self.url
 
     def __truediv__(self, name: str) -> "BucketPath":
-        return BucketPath(f"{self.key}/{name}")
+        return BucketPath(f"{self.url}/{name}")
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.key).name
+        return PurePosixPath(self.url).name
 
     @property
     def suffix(self) -> str:
-        return PurePosixPath(self.key).suffix
+        return PurePosixPath(self.url).suffix
 
     @property
     def parent(self) -> "BucketPath":
-        return BucketPath(str(PurePosixPath(self.key).parent))
-
-    @property
-    def filesystem(self) -> Any:
-        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        return _connect(self.key.partition("/")[0], endpoint, region)
+        return BucketPath(self.url.rpartition("/")[0])
 
     def exists(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.key).type.name != "NotFound")
+        return bool(info(self))
 
     def is_dir(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.key).type.name == "Directory")
-
-    def version(self) -> str | None:
-        """Return the object's size and modification time as text, or None if there is no such object."""
-        found = self.filesystem.get_file_info(self.key)
-        return f"{found.size} {found.mtime_ns}" if found.is_file else None
+        return info(self).get("type") == "directory"
 
     def open(self, mode: Literal["rb", "wb"]) -> Any:
-        if mode == "rb":
-            return self.filesystem.open_input_file(self.key)
-        return self.filesystem.open_output_stream(self.key, compression=None)
+        filesystem, key = located(self)
+        return filesystem.open(key, mode)
 
     def read_bytes(self) -> bytes:
         with self.open("rb") as file:
@@ -79,7 +71,7 @@ def at_home(path: str | Path) -> Path:
 
 
 def to_path(given: object) -> AnyPath:
-    """Parse a local path or an `s3://` address. Raise `ValueError` for anything else."""
+    """Parse a local path or an address in a bucket. Raise `ValueError` for anything else."""
     if isinstance(given, BucketPath):
         return given
     if not isinstance(given, str | os.PathLike):
@@ -87,9 +79,9 @@ def to_path(given: object) -> AnyPath:
     scheme, is_address, key = os.fspath(given).partition("://")
     if not is_address:
         return at_home(os.fspath(given))
-    if scheme != "s3" or not key.strip("/"):
-        raise ValueError(f"{given} is neither a path nor an address such as s3://bucket/name")
-    return BucketPath(key.strip("/"))
+    if scheme not in SCHEMES or not key.strip("/"):
+        raise ValueError(f"{given} is neither a path nor an address that starts with s3://, gs:// or az://")
+    return BucketPath(f"{scheme}://{key.strip('/')}")
 
 
 def to_paths(given: object) -> AnyPaths:
@@ -106,7 +98,7 @@ def each_path(paths: AnyPaths | None) -> tuple[AnyPath, ...]:
 
 
 def parse_path(given: object) -> AnyPath:
-    """Parse a local path or an `s3://` address given outside a config. Raise `UserError` if it is invalid."""
+    """Parse a path or an address that is given outside a config. Raise `UserError` if it is invalid."""
     try:
         return to_path(given)
     except ValueError as error:
@@ -118,11 +110,38 @@ def local_cache() -> Path:
     return at_home(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn")
 
 
-def for_arrow(path: AnyPath) -> dict[str, Any]:
-    """Return the keyword arguments with which pyarrow's Parquet reader opens a file or a folder."""
-    if isinstance(path, Path):
-        return {"source": path}
-    return {"source": path.key, "filesystem": path.filesystem}
+def located(path: BucketPath) -> tuple[Any, str]:
+    """Return the fsspec file system of `path`, and its name there."""
+    import fsspec
+
+    if path.url.startswith("s3://"):
+        key = path.url.removeprefix("s3://")
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        return _connect_s3(key.partition("/")[0], endpoint, region), key
+    try:
+        scheme = fsspec.get_filesystem_class(path.url.partition(":")[0])
+    except ImportError:
+        raise UserError(
+            f"{path} needs pip install 'lmgnn[{'gcs' if path.url[0] == 'g' else 'azure'}]'."
+        ) from None
+    account = scheme._get_kwargs_from_urls(path.url)  # `url_to_fs` would also take `::` for a chain of URLs
+    return scheme(**account, use_listings_cache=False), scheme._strip_protocol(path.url)
+
+
+def info(path: BucketPath) -> dict[str, Any]:
+    """Return the `type`, the `size` and the stamps of a file or folder, or {} if there is none."""
+    filesystem, key = located(path)
+    with suppress(FileNotFoundError):
+        return dict(filesystem.info(key))
+    return {}
+
+
+def arrow_file(path: AnyPath) -> Any:
+    """Open a file for pyarrow's readers."""
+    import pyarrow as pa
+
+    return pa.OSFile(str(path)) if isinstance(path, Path) else pa.PythonFile(path.open("rb"), "r")
 
 
 def open_stream(path: AnyPath) -> Any:
@@ -130,29 +149,25 @@ def open_stream(path: AnyPath) -> Any:
     import pyarrow as pa
 
     codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(path.suffix.lower())
-    if isinstance(path, Path):
-        return pa.input_stream(path, codec)
-    return path.filesystem.open_input_stream(path.key, codec)
+    return pa.input_stream(arrow_file(path), codec)
 
 
 def names_in(folder: AnyPath) -> list[str]:
     """Return the sorted names in `folder`, or an empty list if it does not exist."""
     if isinstance(folder, Path):
         return sorted(each.name for each in folder.iterdir()) if folder.exists() else []
-    from pyarrow.fs import FileSelector
-
-    entries = folder.filesystem.get_file_info(FileSelector(folder.key, allow_not_found=True))
-    return sorted(entry.base_name for entry in entries)
+    filesystem, key = located(folder)
+    with suppress(FileNotFoundError):
+        entries = {each.strip("/") for each in filesystem.ls(key, detail=False)} - {key.strip("/")}
+        return sorted(PurePosixPath(each).name for each in entries)
+    return []
 
 
 def size_of(path: AnyPath) -> int:
     """Return the size in bytes of a file, or of all files under a folder."""
-    if isinstance(path, Path):
-        return sum(each.stat().st_size for each in [path, *path.rglob("*")] if each.is_file())
-    from pyarrow.fs import FileSelector
-
-    wanted = FileSelector(path.key, recursive=True) if path.is_dir() else [path.key]
-    return sum(entry.size or 0 for entry in path.filesystem.get_file_info(wanted))
+    if path.is_dir():
+        return sum(size_of(path / name) for name in names_in(path))
+    return path.stat().st_size if isinstance(path, Path) else int(info(path).get("size", 0))
 
 
 def in_units(size: float) -> str:
@@ -211,9 +226,15 @@ def remove(path: AnyPath) -> None:
     """Delete a file, or a folder with its contents. A missing path is not an error."""
     if isinstance(path, Path):
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-    elif path.exists():
-        system = path.filesystem
-        (system.delete_file if system.get_file_info(path.key).is_file else system.delete_dir)(path.key)
+    elif found := info(path):
+        filesystem, key = located(path)
+        if found["type"] != "directory":
+            filesystem.rm_file(key)
+            return
+        for name in names_in(path):  # one by one, since fsspec's `rm` would read a name as a pattern
+            remove(path / name)
+        with suppress(OSError):  # some stores have a marker for a folder
+            filesystem.rmdir(key)
 
 
 @contextmanager
@@ -221,17 +242,26 @@ def wrap_io_errors(action: str, path: AnyPath, advice: str = "") -> Iterator[Non
     """Turn a full disk, a missing permission or an unreachable bucket into a `UserError`."""
     try:
         yield
-    except (OSError, SafetensorError) as error:
+    except Exception as error:
+        if not isinstance(error, OSError | SafetensorError) and not type(error).__module__.startswith(
+            CLOUD_CLIENTS
+        ):
+            raise
         number = getattr(error, "errno", None)
         cause = os.strerror(number) if number else str(error).rstrip(".")
         raise UserError(f"Cannot {action} {path}: {cause}. {advice}".strip()) from error
 
 
 @cache
-def _connect(bucket: str, endpoint: str | None, region: str | None) -> Any:
+def _connect_s3(bucket: str, endpoint: str | None, region: str | None) -> Any:
+    """Return Arrow's S3 client behind fsspec's interface. Unlike s3fs, it pins no version of botocore."""
+    from fsspec.implementations.arrow import ArrowFSWrapper
     from pyarrow import fs
 
     if endpoint:  # many other stores refuse the trailing checksums that AWS's client sends by default
         os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
     region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
+    client = fs.S3FileSystem(
+        endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60
+    )
+    return ArrowFSWrapper(client, skip_instance_cache=True)

@@ -2,13 +2,14 @@
 
 import json
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load, save_file
+from safetensors.numpy import load, load_file, save_file
 
 from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath, names_in, remove, wrap_io_errors, writing_whole
@@ -45,14 +46,11 @@ class TensorStore:
 
     def load(self, name: str) -> Record | None:
         """Read a record, and raise `UserError` if it is damaged. Only a `CacheStore` returns None instead."""
-        with wrap_io_errors("read", self._file(name)):
-            content = self._file(name).read_bytes()
-        try:
-            arrays = load(content)
+        file = self._file(name)
+        with wrap_io_errors("read", file), suppress(SafetensorError, KeyError):
+            arrays = load_file(file) if isinstance(file, Path) else load(file.read_bytes())
             if arrays.pop(CHECKSUM)[0] == _checksum(arrays):
                 return Record(arrays, json.loads(arrays.pop(FACTS).tobytes()))
-        except (SafetensorError, KeyError):
-            pass
         raise UserError(
             f"{self._file(name)} is damaged. Delete that file; the same command then goes on from before it."
         )

@@ -11,8 +11,8 @@ from lmgnn.nn.backbones.base import Backbone
 
 
 class Consistency:
-    def __init__(self, student: Backbone, task: TargetType, config: SCRConfig) -> None:
-        self.student, self.task, self.config = student, task, config
+    def __init__(self, student: Backbone, target: TargetType, config: SCRConfig) -> None:
+        self.student, self.target, self.config = student, target, config
         self.teacher = deepcopy(student).requires_grad_(False).eval()
 
     @torch.no_grad()
@@ -25,14 +25,16 @@ class Consistency:
 
     def confident(self, teacher_logits: Tensor, step: int) -> Tensor:
         """Return a mask [nodes] of where the teacher's confidence exceeds a falling threshold."""
-        config, probabilities = self.config, self.task.expected(teacher_logits)
+        config, probabilities = self.config, self.target.expected(teacher_logits)
         threshold = config.threshold - config.fall * min((step - config.start) / config.fall_steps, 1)
-        if not self.task.exclusive:
+        if not self.target.exclusive:
             return torch.maximum(probabilities, 1 - probabilities).mean(dim=1) > threshold
         return probabilities.amax(dim=1) > threshold
 
     def divergences(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
         """Return weight * KL(sharpened teacher || student) for each node, as [nodes]."""
         sharpened = teacher_logits / self.config.temperature
-        targets = self.task.expected(sharpened)
-        return self.config.weight * (self.task.losses(logits, targets) - self.task.losses(sharpened, targets))
+        targets = self.target.expected(sharpened)
+        return self.config.weight * (
+            self.target.losses(logits, targets) - self.target.losses(sharpened, targets)
+        )

@@ -46,7 +46,9 @@ class ThroughFrozenGNN(EncoderObjective):
     def __init__(self, worker: Worker, job: EncoderJob) -> None:
         super().__init__(worker, job)
         config = worker.config.ld
-        self.head = Deconvolution(config.hops, config.alpha, not job.labels.task.exclusive).to(worker.device)
+        self.head = Deconvolution(config.hops, config.alpha, not job.labels.target.exclusive).to(
+            worker.device
+        )
         self.head_lr = config.lr or self.config.lr
         # A function, not a submodule, so that `train()` does not enable its dropout or BatchNorm updates.
         self.frozen_gnn = worker.gnn(job.gnn).requires_grad_(False).forward_without_edges

@@ -8,7 +8,6 @@ from functools import cached_property
 import pyarrow as pa
 
 from lmgnn.artifacts.checkpoint import Checkpoint
-from lmgnn.config.variants import resolve
 from lmgnn.data.dataset import Dataset
 from lmgnn.distributed.group import ConsumedList, Group
 from lmgnn.errors import UserError
@@ -21,7 +20,7 @@ from lmgnn.io.tensor_store import Record, TensorStore
 from lmgnn.nn.encoders.fingerprint import Fingerprint
 from lmgnn.nn.encoders.tokens import Tokens
 from lmgnn.report.console import ConsoleLog
-from lmgnn.tasks.task import Task
+from lmgnn.tasks.task import task_class
 from lmgnn.training.labels import Labels
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs
@@ -56,19 +55,13 @@ class Arrays:
         stored = {key: group.put(graph) for key, graph in {id(g): g for g in data.messages.values()}.items()}
         self.inputs = Inputs(
             self.graph,
-            tokens=None if data.texts is None else self._tokenize(data.texts),
-            node_features=None
-            if data.node_features is None
-            else ShardedArray.of(data.node_features, group.put),
-            votes=self._label_votes(gold) if self.config.gnn.label_hops else None,
-            pairs=group.put(data.pairs) if data.pairs else None,
-            ptr=None if data.ptr is None else group.put(data.ptr),
-            messages={split: stored[id(graph)] for split, graph in data.messages.items()},
-            visible=gold.visible,
-            environments=None if data.environments is None else group.put(data.environments),
-            sides=None if data.sides is None else group.put(data.sides),
+            None if data.texts is None else self._tokenize(data.texts),
+            None if data.node_features is None else ShardedArray.of(data.node_features, group.put),
+            self._label_votes(gold) if self.config.gnn.label_hops else None,
+            {split: stored[id(graph)] for split, graph in data.messages.items()},
+            group.put(data.structure()),
         )
-        self.task: Task = resolve(self.config.task_spec.path)(group, data, self.inputs, gold)
+        self.task = task_class(self.config)(group, data, self.inputs, gold)
 
     def embed(self, phase: int, encoder: Ref[Weights] | None) -> ShardedArray:
         """Return the embeddings [nodes, width] under the `encoder` weights of `phase`, or pretrained if None.

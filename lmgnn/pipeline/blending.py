@@ -10,7 +10,7 @@ from lmgnn.inference.propagation import by_columns
 from lmgnn.io.sharded import Array, ShardedArray
 from lmgnn.methods.ensemble import jobs as ensemble_jobs
 from lmgnn.methods.ensemble.blend import BlendSteps, Round
-from lmgnn.methods.ensemble.label_propagation import FAR, LABELS, Reach, spreads
+from lmgnn.methods.ensemble.label_propagation import FAR, LABELS, Reach, views_of
 from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, WORDS, Members
 from lmgnn.nn.backbones.base import Shape
 from lmgnn.pipeline.arrays import Arrays
@@ -37,9 +37,9 @@ class Blender(BlendSteps[ShardedArray]):
 
     def __init__(self, arrays: Arrays, gold: Labels, vectors: ShardedArray) -> None:
         self.arrays, self.group, self.data, self.gold = arrays, arrays.group, arrays.data, gold
-        self.examples = ensemble_jobs.BaselineData.of(gold.task, self.data.train, self.data.valid)
+        self.examples = ensemble_jobs.BaselineData.of(gold.target, self.data.train, self.data.valid)
         self.pretrained, self.weights = vectors, dict[str, Array]()
-        none = Members(gold.task, arrays.graph, gold.prior, {})
+        none = Members(gold.target, arrays.graph, gold.prior, {})
         with arrays.stage("text alone"):
             text = {EMBEDDINGS: self._linear(EMBEDDINGS, [vectors], self.weights)} | self._words()
             self.text = self._best(replace(none, logits=text), list(text))
@@ -84,11 +84,11 @@ class Blender(BlendSteps[ShardedArray]):
 
     def _propagate(self, labels: Labels, reach: Reach) -> dict[str, ShardedArray]:
         shares: dict[str, ShardedArray] = {}
-        for view, names in spreads(self.data.graph, reach):
+        for view, names in views_of(self.data.graph, reach):
             results = by_columns(
                 self.group,
-                ensemble_jobs.spread_columns,
-                labels.task.width,
+                ensemble_jobs.propagate_label_columns,
+                labels.target.width,
                 self.arrays.num_nodes,
                 *(self.arrays.graph, view, labels, reach),
                 results=len(names),
@@ -97,7 +97,7 @@ class Blender(BlendSteps[ShardedArray]):
         return shares
 
     def _masses(self, labels: Labels, reach: Reach) -> dict[str, ShardedArray]:
-        views, names = zip(*spreads(self.data.graph, reach), strict=True)
+        views, names = zip(*views_of(self.data.graph, reach), strict=True)
         results = self.group.map(ensemble_jobs.masses, views, self.arrays.graph, labels, reach)
         return {
             mass_of(name): ShardedArray.of(mass)
@@ -126,7 +126,7 @@ class Blender(BlendSteps[ShardedArray]):
     def _best(self, members: Members, names: list[str]) -> Baseline:
         valid, metric = self.data.valid, self.group.config.metric
         scores = {
-            name: members.task.merit(metric, term.numpy(), valid.labels)
+            name: members.target.merit(metric, term.numpy(), valid.labels)
             for name, term in members.take(valid.rows)
         }
         name = max(names, key=scores.__getitem__)

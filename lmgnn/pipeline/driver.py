@@ -15,12 +15,13 @@ from lmgnn.artifacts.phase import Phase
 from lmgnn.artifacts.trackers import trackers
 from lmgnn.artifacts.writer import write_run
 from lmgnn.config import Config, GNNConfig
-from lmgnn.config.identity import Settings, differences, identity_settings
+from lmgnn.config.identity import differences, identity_settings
+from lmgnn.config.recipes import Settings
 from lmgnn.config.variants import resolve
 from lmgnn.data.dataset import Dataset
-from lmgnn.data.metrics import choose_metric, fitting_metrics, roc_curve
+from lmgnn.data.metrics import roc_curve
 from lmgnn.data.tables import Tables
-from lmgnn.datasets.sources import downloads, load_dataset
+from lmgnn.datasets.published import downloads
 from lmgnn.distributed.group import Group
 from lmgnn.distributed.start import GroupFactory, connect, wrap_memory_errors
 from lmgnn.errors import RoomToGrow, UserError, WorkerLost
@@ -32,6 +33,8 @@ from lmgnn.pipeline.blending import Blender
 from lmgnn.pipeline.evidence import report
 from lmgnn.pipeline.stages import Stages
 from lmgnn.report.console import BASELINES, ConsoleLog
+from lmgnn.tasks.loading import load_dataset
+from lmgnn.tasks.task import choose_metric
 from lmgnn.training.worker import Worker
 
 T = TypeVar("T")
@@ -125,7 +128,7 @@ def _read_for(
 
     def read(config: Config) -> tuple[Config, Dataset, Settings]:
         data = read_data(config, display, tables)
-        config = config.model_copy(update={"metric": choose_metric(config.metric, data)})
+        config = config.model_copy(update={"metric": choose_metric(config, data)})
         own = {"gnn.backbone": config.gnn.backbone.__qualname__} if config.gnn.backbone else {}
         digests = {"digests.data": data.digest(), "digests.split": data.split_digest()}
         return config, data, identity_settings(config.model_dump(mode="json")) | own | digests
@@ -242,7 +245,7 @@ def _every_score(run: Stages, data: Dataset, best: Phase) -> dict[str, Any]:
         if 0 < len(part) * run.target.width <= MAX_SCORED:
             logits = best.logits.take(part.rows)
             scores[name] = {
-                each: run.target.score(each, logits, part.labels) for each in fitting_metrics(data)
+                each: run.target.score(each, logits, part.labels) for each in run.task.metrics(data)
             }
             curves[name] = None if data.regression else roc_curve(logits, part.labels)
     return {"scores": scores, "roc_curve": curves}

@@ -41,12 +41,8 @@ class Stages:
         display: ConsoleLog,
         trackers: Sequence[Tracker] = (),
     ) -> None:
-        self.group, self.config, self.checkpoint, self.display = (
-            group,
-            group.config,
-            storage.checkpoint,
-            display,
-        )
+        self.group, self.config, self.display = group, group.config, display
+        self.checkpoint = storage.checkpoint
         self.target, visible = target_type_of(data), None if data.visible is None else group.put(data.visible)
         self.gold = Labels(self.target, group.put(data.train), visible=visible)
         self.valid = group.put(data.valid)

@@ -40,9 +40,8 @@ class ConsoleLog:
         start, counted = time.perf_counter(), sum(self.seconds.values())
         with self._bar(name) if self.console.is_terminal else self._lines(name) as on_progress:
             yield on_progress
-        elapsed = (
-            time.perf_counter() - start - (sum(self.seconds.values()) - counted)
-        )  # without nested stages
+        nested = sum(self.seconds.values()) - counted
+        elapsed = time.perf_counter() - start - nested
         self.seconds[name] = self.seconds.get(name, 0.0) + elapsed
         self.say(f"  {name}: {elapsed:.1f} s")
 

@@ -49,9 +49,9 @@ def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evi
         fits=data.regression and _fits(data, evidence),
         hop_weights=deconvolved and charts.hop_weights(deconvolved),
         predictors=list(evidence.logits),
-        classes=not data.regression and data.task != "link" and findings.by_class(data, evidence),
+        classes=not data.regression and data.has_labels and findings.by_class(data, evidence),
         class_count=len(data.classes),
-        degrees=data.task == "node"
+        degrees=data.labels_nodes
         and charts.degrees(findings.by_degree(data, evidence, metrics["metric"]), is_error),
         confusions=data.train.labels.ndim == 1 and findings.confusions(data, evidence),
         map=evidence.mapped and _map(data, evidence.mapped),

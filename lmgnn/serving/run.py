@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -17,23 +18,19 @@ from pyarrow import parquet
 
 from lmgnn.artifacts.folder import run_files
 from lmgnn.artifacts.saved import NodeModel, SavedModel
-from lmgnn.data.features import read_like
-from lmgnn.data.inputs import Frame, read_input, read_inputs
-from lmgnn.data.layout import edge_layout
-from lmgnn.data.tables import Tables, from_tables
+from lmgnn.data.inputs import Frame, read_inputs
 from lmgnn.distributed.group import Group, InProcess
 from lmgnn.distributed.resources import allot
 from lmgnn.distributed.start import connect, wrap_memory_errors
 from lmgnn.errors import UserError, WorkerLost, suggest
 from lmgnn.inference import jobs
-from lmgnn.io.paths import AnyPath, copy_file, for_arrow, parse_path, wrap_io_errors
+from lmgnn.io.paths import AnyPath, arrow_file, copy_file, parse_path, wrap_io_errors
 from lmgnn.nn.backbones.base import Backbone
 from lmgnn.report.console import ConsoleLog
-from lmgnn.serving.query import KnownIds, Query, read_query
-from lmgnn.serving.requests import OfGraphs, OfNodes, OfPairs, Request, Suggestions
+from lmgnn.tasks.request import KnownIds, Question, Request
+from lmgnn.tasks.task import task_class
 from lmgnn.training.worker import Worker
 
-TOP_K = 10
 MAX_WITHOUT_RAY = 20_000  # texts to encode; for fewer, starting Ray takes longer than encoding them
 
 
@@ -79,6 +76,7 @@ class Run:
         with torch.random.fork_rng():  # building a model must not advance the caller's random state
             self.model = SavedModel.read(model, backbone)
             config = self.model.config.model_copy(update={"workers": 0})
+            self.request = task_class(config).request
             self.here = InProcess(allot(config, torch.get_num_threads(), torch.cuda.device_count()), Worker)
             if config.encoder.name is not None:  # now, since the run may be overwritten later
                 self.here.worker.encoder(None)
@@ -150,32 +148,14 @@ class Run:
         Raises:
             UserError: If the input is invalid or does not fit the run's task, or a Ray worker is lost.
         """
-        task, notes = self.model.config.task, list[str]()
-        if (pairs is not None or top_k is not None) and (
-            task != "link" or (pairs is not None and top_k is not None)
-        ):
-            raise UserError(f"A run with task=link takes either pairs or a top k. This one has task={task}.")
         if top_k is not None and (type(top_k) is not int or top_k < 1):
             raise UserError(f"The top k must be a whole number from 1, not {top_k!r}.")
-        tables = self._tables(nodes, edges, options)
-        request = self._request(tables, options, notes, every_node=task == "link" and pairs is None)
-        if isinstance(request, OfNodes) and task == "link" and pairs is None:
-            request = Suggestions(request.model, request.query, top_k or TOP_K)
-        elif isinstance(request, OfNodes) and task != "node":
-            asked = (
-                tables.edges
-                if pairs is None
-                else read_input(pairs, edge_layout(self.model.config.data, "pairs"))
-            )
-            if not len(asked):
-                raise UserError(f"There are no {'edges' if pairs is None else 'pairs'} to score.")
-            features = None
-            if self.model.shape.pair_features:
-                names = self.model.config.data.edge_features
-                features = read_like(asked, names, self.model.scalings["edge_scaling"], notes)
-            request = OfPairs(request.model, request.query, asked, features)
-            notes += asked.notes if pairs is not None else []
-        return self._answer(request, request.predict, options, notes)
+        given = {name for name, each in {"pairs": pairs, "top_k": top_k}.items() if each is not None}
+        if len(given) > 1 or not given <= self.request.options:
+            task = self.model.config.task
+            raise UserError(f"A run with task=link takes either pairs or a top k. This one has task={task}.")
+        question = replace(self._question(nodes, edges, options, False), pairs=pairs, top_k=top_k)
+        return self._answer(question, lambda request, group: request.predict(group), options)
 
     def embed(
         self,
@@ -203,62 +183,42 @@ class Run:
         Raises:
             UserError: If the input is invalid, or `after_gnn` is set and the run's best model has no GNN.
         """
-        notes = list[str]()
-        tables = self._tables(nodes, edges, options)
-        if self.model.config.task == "graph" and tables.graphs is None and not len(tables.nodes):
-            return self._table("embeddings.parquet")
-        request = self._request(tables, options, notes, every_node=True)
-        return self._answer(request, lambda group: request.embed(group, after_gnn), options, notes)
+        question = self._question(nodes, edges, options, True)
+        if (
+            not isinstance(self.model, NodeModel)
+            and question.tables.graphs is None
+            and not len(question.tables.nodes)
+        ):
+            return self._table("embeddings.parquet")  # the model does not hold its training data
+        return self._answer(question, lambda request, group: request.embed(group, after_gnn), options)
 
     def _table(self, name: str) -> pa.Table:
         with wrap_io_errors("read", file := run_files(self.folder) / name):
             try:
-                return parquet.read_table(**for_arrow(file), page_checksum_verification=True)
+                return parquet.read_table(arrow_file(file), page_checksum_verification=True)
             except pa.ArrowInvalid as error:
                 raise UserError(f"{file} is damaged: {error}") from error
 
-    def _tables(self, nodes: Frame | None, edges: Frame | None, options: Options) -> Tables:
-        if unknown := options.keys() - Options.__annotations__:
-            raise TypeError(
-                f"Unknown option {min(unknown)!r}. {suggest(min(unknown), Options.__annotations__)}"
-            )
-        if options.get("graphs") is not None and self.model.config.task != "graph":
-            raise UserError(
-                f"A table of graphs is for task=graph, and this run has task={self.model.config.task}."
-            )
+    def _question(self, nodes: Frame, edges: Frame, options: Options, wants_embeddings: bool) -> Question:
+        config, known = self.model.config, Options.__annotations__
+        if unknown := options.keys() - known:
+            raise TypeError(f"Unknown option {min(unknown)!r}. {suggest(min(unknown), known)}")
+        if options.get("graphs") is not None and "graphs" not in self.request.options:
+            raise UserError(f"A table of graphs is for task=graph, and this run has task={config.task}.")
+        known_ids, fasta = options.get("known_ids", "same"), options.get("sequences")
+        if known_ids not in get_args(KnownIds):
+            hint = suggest(str(known_ids), get_args(KnownIds))
+            raise UserError(f"known_ids cannot be {known_ids!r}. {hint}")
         more = options.get("graphs"), options.get("graph"), options.get("texts")
-        return read_inputs(self.model.config.data, nodes, edges, *more)
-
-    def _request(self, tables: Tables, options: Options, notes: list[str], every_node: bool) -> Request:
-        """Build the request for `tables`. With `every_node`, no node table means all training-graph nodes."""
-        model, fasta = self.model, options.get("sequences")
-        if (known_ids := options.get("known_ids", "same")) not in get_args(KnownIds):
-            raise UserError(
-                f"known_ids cannot be {known_ids!r}. {suggest(str(known_ids), get_args(KnownIds))}"
-            )
-        sequences = parse_path(fasta) if fasta else None
-        if not isinstance(model, NodeModel):
-            data = model.config.data.model_copy(update={"sequences": sequences})
-            raw = from_tables(tables, model.config.model_copy(update={"data": data}), labelled=False)
-            notes += raw.notes
-            for table, names, key in [
-                (tables.nodes, data.node_features, "node_scaling"),
-                (tables.edges, data.edge_features, "edge_scaling"),
-            ]:
-                if names:
-                    read_like(table, names, model.scalings[key], notes)
-            return OfGraphs(model, raw)
-        if every_node and not tables.nodes.cells.num_columns:
-            if len(tables.edges):
-                raise UserError("With new edges, also give the nodes that are asked about.")
-            return OfNodes(model, Query.of_training_graph(model))
-        notes += [*tables.nodes.notes, *tables.edges.notes]
-        return OfNodes(model, read_query(model, tables, known_ids, sequences, notes))
+        tables = read_inputs(config.data, nodes, edges, *more)
+        return Question(tables, parse_path(fasta) if fasta else None, known_ids, wants_embeddings)
 
     def _answer(
-        self, request: Request, answer: Callable[[Group], pa.Table], options: Options, notes: list[str]
+        self, question: Question, answer: Callable[[Request, Group], pa.Table], options: Options
     ) -> pa.Table:
-        """Report the notes, call `answer` on a group of workers, and add the notes to its table."""
+        """Read the question, report the notes on it, and call `answer` on a group of workers."""
+        notes: list[str] = []
+        request = self.request(self.model, question, notes)
         display, notes = self.display or ConsoleLog.silent(), list(dict.fromkeys(notes))
         for note in notes:
             self.display.say(note) if self.display else warnings.warn(note, stacklevel=3)
@@ -269,7 +229,7 @@ class Run:
             self._group(request.encodes, options, display) as group,
             display.stage("predict") as group.on_progress,
         ):
-            return answer(group).replace_schema_metadata({"notes": json.dumps(notes)})
+            return answer(request, group).replace_schema_metadata({"notes": json.dumps(notes)})
 
     @contextmanager
     def _group(self, encodes: int, options: Options, display: ConsoleLog) -> Iterator[Group]:

@@ -12,6 +12,7 @@ from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath
 from lmgnn.report.console import ConsoleLog
 from lmgnn.serving.run import Run
+from lmgnn.tasks.request import Request
 
 MAX_BYTES, MAX_TOP_K, BODY_SECONDS = 16 << 20, 100, 30
 MAX_WAITING, MAX_BUFFERED = 64, 32 * MAX_BYTES  # whole requests in a replica, and bytes of all its bodies
@@ -120,10 +121,8 @@ class Service:
             raise UserError("after_gnn must be true or false.")
         if isinstance(body.get("top_k"), int) and body["top_k"] > MAX_TOP_K:
             raise Refusal(413, f"top_k may be {MAX_TOP_K} at most.")
-        config = self.run.model.config
-        asked = "graphs" if config.data.smiles else "nodes"
-        if route == "/predict" and config.of_pairs:
-            asked = "edges" if config.task == "edge" else "pairs" if "pairs" in body else "nodes"
+        request = self.run.request if route == "/predict" else Request
+        asked = request.subject(self.run.model.config, body)
         if not body.get(asked):  # `Run` might answer for the whole training graph
             raise UserError(f"The body needs a list of {asked}, as in {EXAMPLE}.")
         table = (self.run.predict if route == "/predict" else self.run.embed)(**body)

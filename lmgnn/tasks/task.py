@@ -1,4 +1,4 @@
-"""The base class of tasks, which decide how a run trains, predicts and saves once its data is read."""
+"""The base class of tasks, which decide how a run reads its examples, trains, predicts and saves."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,13 +10,19 @@ from lmgnn.artifacts.node_file import EMBEDDING, TIME
 from lmgnn.artifacts.phase import Model
 from lmgnn.artifacts.tables import embedding_tables, predicted
 from lmgnn.artifacts.writer import RunArrays
+from lmgnn.config import ERRORS, Config, Metric
+from lmgnn.config.metrics import SCORES
 from lmgnn.config.variants import resolve
+from lmgnn.data.assembly import Builder
 from lmgnn.data.dataset import Dataset
+from lmgnn.data.metrics import is_rankable
 from lmgnn.data.splits.splitters import Split
 from lmgnn.distributed.group import Group
+from lmgnn.errors import UserError
 from lmgnn.inference import forward
 from lmgnn.io.sharded import Array, ShardedArray, row_shards
 from lmgnn.nn.backbones.base import Shape
+from lmgnn.tasks.request import Request
 from lmgnn.training.encoder_objective import EncoderObjective
 from lmgnn.training.labels import Labels
 from lmgnn.training.loop import Objective
@@ -26,11 +32,25 @@ from lmgnn.training.worker import GNNState, Inputs
 class Task(ABC):
     """One run's task, on the driver. `config.variants.TASKS` names the subclasses."""
 
+    builder: ClassVar[type[Builder]]  # of its examples
+    request: ClassVar[type[Request]]  # what a saved model answers
     objective: ClassVar[type[Objective]]  # of the GNN phase, built from a worker and a `GNNJob`
     has_baselines: ClassVar[bool] = False  # text alone and label propagation, which the blend also needs
 
     def __init__(self, group: Group, data: Dataset, inputs: Inputs, gold: Labels) -> None:
         self.group, self.config, self.data, self.inputs, self.gold = group, group.config, data, inputs, gold
+
+    @classmethod
+    def metrics(cls, data: Dataset) -> list[Metric]:
+        """List the metrics that a run on `data` reports."""
+        return list(ERRORS if data.regression else SCORES)
+
+    @classmethod
+    def check_metric(cls, metric: Metric, data: Dataset) -> None:
+        if metric not in (fitting := cls.metrics(data)):
+            raise UserError(
+                f"The metric {metric} does not fit these labels. Choose from {', '.join(fitting)}."
+            )
 
     @property
     def encoder_objective(self) -> type[EncoderObjective]:
@@ -42,7 +62,7 @@ class Task(ABC):
         """Return the widths of a GNN that reads `inputs` numbers for each node."""
         features = self.data.graph.edge_features
         return Shape(
-            inputs, self.gold.task.width, 0 if features is None else features.shape[1], self.data.regression
+            inputs, self.gold.target.width, 0 if features is None else features.shape[1], self.data.regression
         )
 
     @abstractmethod
@@ -74,4 +94,21 @@ class Task(ABC):
         return {"id": self.data.ids[rows]}
 
     def output_columns(self, rows: slice, logits: Array) -> dict[str, pa.Array]:
-        return predicted(self.gold.task, self.data.classes, logits)
+        return predicted(self.gold.target, self.data.classes, logits)
+
+
+def task_class(config: Config) -> type[Task]:
+    kind: type[Task] = resolve(config.task_spec.path)
+    return kind
+
+
+def choose_metric(config: Config, data: Dataset) -> Metric:
+    """Return the config's metric, or else the dataset's or a default. Raise if it does not fit the labels."""
+    usual = "rmse" if data.regression else "roc_auc" if data.multilabel else "accuracy"
+    metric = config.metric or data.metric or usual
+    task_class(config).check_metric(metric, data)
+    if metric in ("roc_auc", "average_precision") and not is_rankable(data.valid.labels):
+        raise UserError(
+            f"{metric} needs validation examples with and without some label. Set metric=micro_f1."
+        )
+    return metric

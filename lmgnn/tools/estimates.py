@@ -11,7 +11,6 @@ from typing import Literal
 import torch
 
 from lmgnn.config import Config, GNNConfig
-from lmgnn.datasets.sizes import Sizes, dataset_sizes
 from lmgnn.errors import UserError
 from lmgnn.graph.propagation import columns_at_once
 from lmgnn.io.paths import in_units
@@ -20,6 +19,7 @@ from lmgnn.nn.backbones.registry import build_backbone
 from lmgnn.nn.encoders.pretrained import check_length, check_name, weightless_transformer
 from lmgnn.nn.encoders.sentence_modules import SentenceModules
 from lmgnn.nn.encoders.tuning import choose_tuned
+from lmgnn.tools.sizes import Sizes, dataset_sizes
 
 Where = Literal["driver", "each machine", "spread", "each worker", "checkpoint", "cache", "run folder"]
 PLACES: dict[Where, str] = {

@@ -35,10 +35,9 @@ class Inspection:
             sections["Graphs"] = [f"in nodes: {_spread(np.diff(data.ptr))}"]
         if data.regression:
             sections["Targets"] = self._targets()
-        elif data.task != "link":
-            sections |= ({"Homophily": self._homophily()} if data.task == "node" else {}) | {
-                "Classes": self._classes()
-            }
+        elif data.has_labels:
+            sections |= {"Homophily": self._homophily()} if data.labels_nodes else {}
+            sections["Classes"] = self._classes()
         if self.data.texts is not None:
             sections |= {"Text lengths": self._lengths(), "Repeated texts": self._repeats()}
         return "\n".join(f"{name:16}" + f"\n{'':16}".join(lines) for name, lines in sections.items())
@@ -58,7 +57,7 @@ class Inspection:
             "gnn": "{name: sage}  # or gcn, gat, revgat, sign, gamlp, sagn",
             "method": "ld  # frozen is much faster: it leaves the encoder as it is",
         }
-        if self.config.task != "node" or encoder.name is None:
+        if not self.data.labels_nodes or encoder.name is None:
             usual = {}
         if of_classes and self._counts[0].max() > IMBALANCED * self._counts[0].min():
             usual["metric"] = "macro_f1  # if the rare classes matter as much as the common ones"
@@ -150,7 +149,7 @@ class Inspection:
         first, filled = np.asarray(pc.index_in(texts, texts)), ~is_empty(texts)
         yield f"{((first != np.arange(len(first))) & filled).sum():,} nodes have the text of an earlier one"
         for name, other in [("valid", "train"), ("test", "train"), ("test", "valid")] * (
-            self.data.task == "node"
+            self.data.labels_nodes
         ):
             nodes, others = (getattr(self.data, each).rows for each in (name, other))
             if len(leaked := nodes[np.isin(first[nodes], first[others]) & filled[nodes]]):

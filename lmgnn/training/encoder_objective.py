@@ -82,6 +82,6 @@ class EncoderObjective(Objective):
         for start in range(0, len(mine), size):
             piece = mine[start : start + size]
             yield (
-                labels.task.losses(self.logits(batch[piece], step.key), self.targets(batch[piece]))
+                labels.target.losses(self.logits(batch[piece], step.key), self.targets(batch[piece]))
                 @ weights[piece]
             )

@@ -14,7 +14,7 @@ from lmgnn.io.sharded import Array, Ref, ShardedArray
 
 @dataclass(frozen=True)
 class Labels:
-    task: TargetType
+    target: TargetType
     gold: Ref[Examples]
     teacher: ShardedArray | None = None  # its logits; without one, only the training nodes have labels
     temperature: float = 1.0
@@ -31,9 +31,9 @@ class Labels:
     def prior(self) -> Array:
         """Return the mean training target [width], which for classes is each class's frequency."""
         labels = self.gold.get().labels
-        if self.task.exclusive:
-            return np.asarray(np.bincount(labels, minlength=self.task.width) / len(labels), np.float32)
-        return self.task.targets(labels).nanmean(dim=0).numpy()
+        if self.target.exclusive:
+            return np.asarray(np.bincount(labels, minlength=self.target.width) / len(labels), np.float32)
+        return self.target.targets(labels).nanmean(dim=0).numpy()
 
     def draw(self, random: np.random.Generator, ratio: float | None) -> Array:
         """Return `rows()`, shuffled, with at most `ratio` pseudo-labelled nodes for each gold one, if set."""
@@ -51,11 +51,11 @@ class Labels:
         missing label of a training node, which stays NaN without a teacher.
         """
         is_gold, rows = self._find(nodes)
-        gold = self.task.targets(self.gold.get().labels[rows[is_gold]])
+        gold = self.target.targets(self.gold.get().labels[rows[is_gold]])
         if self.teacher is None:
-            labels = torch.zeros(len(nodes), self.task.width)
+            labels = torch.zeros(len(nodes), self.target.width)
         else:
-            labels = self.task.expected(torch.from_numpy(self.teacher.take(nodes)), self.temperature)
+            labels = self.target.expected(torch.from_numpy(self.teacher.take(nodes)), self.temperature)
             gold = torch.where(gold.isnan(), labels[is_gold], gold)
         labels[is_gold] = gold
         return labels
@@ -64,7 +64,7 @@ class Labels:
         """Return the labels [nodes, width] for propagation, with NaN replaced by the prior."""
         labels = self.take(nodes)
         return (
-            labels if self.task.exclusive else torch.where(labels.isnan(), torch.tensor(self.prior), labels)
+            labels if self.target.exclusive else torch.where(labels.isnan(), torch.tensor(self.prior), labels)
         )
 
     def weights(self, batch: Array) -> Tensor:

@@ -51,8 +51,8 @@ class TrainerSnapshot:
         cls, position: TrainerState, now: dict[str, Tensor], best: Weights, optimizer: torch.optim.Optimizer
     ) -> "TrainerSnapshot":
         state = optimizer.state_dict()["state"]
-        trace_points = {f"{number}.{name}": t for number, each in state.items() for name, t in each.items()}
-        parts = {"now": export(now), "best": best, "optimizer": export(trace_points)}
+        moments = {f"{number}.{name}": t for number, each in state.items() for name, t in each.items()}
+        parts = {"now": export(now), "best": best, "optimizer": export(moments)}
         return cls(
             position, {f"{part}.{name}": a for part, each in parts.items() for name, a in each.items()}
         )

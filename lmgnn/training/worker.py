@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from lmgnn.config import Config, GNNConfig
-from lmgnn.data.dataset import Examples, Pairs
+from lmgnn.data.dataset import Examples, Pairs, Structure
 from lmgnn.distributed.group import ProgressCallback
 from lmgnn.distributed.ranks import Ranks
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.devices import to_device
-from lmgnn.io.sharded import Array, Ref, ShardedArray
+from lmgnn.io.sharded import Array, LocalRef, Ref, ShardedArray
 from lmgnn.nn.backbones.base import Backbone, Shape
 from lmgnn.nn.backbones.registry import build_backbone, build_network
 from lmgnn.nn.batch_norm import batch_norms
@@ -49,12 +49,20 @@ class Inputs:
     tokens: Ref[Tokens] | None = None
     node_features: ShardedArray | None = None  # concatenated to every embedding
     votes: ShardedArray | None = None  # propagated training labels
-    pairs: Ref[Pairs] | None = None  # this field and those below are as in `Dataset`
-    ptr: Ref[Array] | None = None
-    messages: Mapping[str, Ref[Graph]] = field(default_factory=dict)
-    visible: Ref[Array] | None = None
-    environments: Ref[Array] | None = None
-    sides: Ref[Array] | None = None
+    messages: Mapping[str, Ref[Graph]] = field(default_factory=dict)  # as in `Dataset`
+    structure: Ref[Structure] = field(default_factory=lambda: LocalRef(Structure()))
+
+    @property
+    def pairs(self) -> Pairs:
+        pairs = self.structure.get().pairs
+        assert pairs is not None
+        return pairs
+
+    @property
+    def ptr(self) -> Array:
+        ptr = self.structure.get().ptr
+        assert ptr is not None
+        return ptr
 
     def graph_for(self, split: str) -> Ref[Graph]:
         return self.messages.get(split, self.graph)

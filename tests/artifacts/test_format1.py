@@ -15,9 +15,9 @@ from lmgnn.artifacts.outputs import with_output
 from lmgnn.artifacts.summary import summarize
 from lmgnn.config.recipes import load_config, validate
 from lmgnn.data.inputs import read_inputs
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.experiments.seeds import train_seeds
 from lmgnn.pipeline.driver import train
+from lmgnn.tasks.loading import load_dataset
 from lmgnn.tools.explanation.explaining import explain
 from tests.support import stopped
 

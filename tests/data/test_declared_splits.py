@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from pyarrow import csv
 
 from lmgnn.config.recipes import validate
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
+from lmgnn.tasks.loading import load_dataset
 from tests.support import dataset_of, rows
 
 NODES, EDGES = {"id": np.arange(20), "label": np.arange(20) % 2}, {"src": [0], "dst": [1]}
@@ -96,7 +96,7 @@ def placed(data):
     ids, found = np.array(data.ids.cast(pa.string())), {}
     for name in ("train", "valid", "test"):
         part = getattr(data, name)
-        chosen = part.rows[part.labels[:, 0]] if data.task == "link" else part.rows
+        chosen = part.rows if data.has_labels else part.rows[part.labels[:, 0]]
         keys = map(frozenset, ids[data.pairs.ends[chosen]]) if data.pairs else ids[chosen]
         found |= dict.fromkeys(keys, name)
     return found

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from lmgnn.config.recipes import validate
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
+from lmgnn.tasks.loading import load_dataset
 
 PAIRS = [(a, (a + step) % 20) for a in range(20) for step in (2, 3)]
 IDS = "id\n" + "".join(f"{n}\n" for n in range(20))

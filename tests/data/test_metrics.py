@@ -3,9 +3,11 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
+from lmgnn.config.recipes import validate
 from lmgnn.data.dataset import Dataset, Examples
-from lmgnn.data.metrics import choose_metric, score
+from lmgnn.data.metrics import score
 from lmgnn.errors import UserError
+from lmgnn.tasks.task import choose_metric
 
 LOGITS = np.array([[2, -1], [-1, 1], [1, -2], [-3, 3]], np.float32)
 
@@ -31,14 +33,17 @@ def test_no_nodes_have_no_score():
 
 
 def test_the_default_metric_follows_the_labels():
+    def asking(metric):
+        return validate({"data": {"name": "stdlib"}, "metric": metric})
+
     def labelled(labels):
         return Dataset(None, None, None, None, *[Examples(np.arange(2), np.array(labels))] * 3)
 
-    assert choose_metric(None, labelled([0, 1])) == "accuracy"
-    assert choose_metric(None, labelled(np.eye(2, dtype=bool))) == "roc_auc"
-    assert choose_metric(None, labelled([[0.5], [1.5]])) == "rmse"
+    assert choose_metric(asking(None), labelled([0, 1])) == "accuracy"
+    assert choose_metric(asking(None), labelled(np.eye(2, dtype=bool))) == "roc_auc"
+    assert choose_metric(asking(None), labelled([[0.5], [1.5]])) == "rmse"
     with pytest.raises(UserError, match="roc_auc needs"):
-        choose_metric("roc_auc", labelled([1, 1]))
+        choose_metric(asking("roc_auc"), labelled([1, 1]))
 
 
 def test_roc_auc_equals_scikit_learn_with_ties():

@@ -9,9 +9,9 @@ from pyarrow import parquet
 from lmgnn.config import DataConfig
 from lmgnn.config.recipes import validate
 from lmgnn.data.labels.columns import LabelColumn
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.io.tables.table import Table
+from lmgnn.tasks.loading import load_dataset
 from tests.support import topic_graph, write_tables
 
 NODES = """id,text,label,split

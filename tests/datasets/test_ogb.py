@@ -8,11 +8,12 @@ import pytest
 
 from lmgnn.config.recipes import validate
 from lmgnn.datasets import ogb
-from lmgnn.datasets.sources import downloads, load_dataset
+from lmgnn.datasets.published import downloads
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.pipeline.driver import read_data
 from lmgnn.report.console import ConsoleLog
+from lmgnn.tasks.loading import load_dataset
 from tests import ogb_miniatures as mini
 
 REAL_ARXIV = Path(__file__).parents[3] / "shared" / "data" / "ogb" / "ogbn_arxiv_PARTIAL"

@@ -15,9 +15,10 @@ from torch_geometric.io import read_planetoid_data
 from lmgnn.config.catalogue import PLANETOID_PARTS
 from lmgnn.config.recipes import validate
 from lmgnn.data.molecules import from_smiles
-from lmgnn.datasets.sources import downloads, load_dataset
+from lmgnn.datasets.published import downloads
 from lmgnn.errors import UserError
 from lmgnn.io.tables.frames import from_frame
+from lmgnn.tasks.loading import load_dataset
 
 
 def load(name, root, **data):

@@ -8,9 +8,9 @@ import pytest
 from lmgnn.config.recipes import validate
 from lmgnn.data.splits.selection import disagreement
 from lmgnn.datasets.motifs import generate
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
+from lmgnn.tasks.loading import load_dataset
 from tests.support import dataset_of
 
 

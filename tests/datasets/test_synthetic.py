@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 from lmgnn.cli import app
 from lmgnn.config import SyntheticConfig
 from lmgnn.config.recipes import load_config
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.datasets.synthetic import WORDS, synthetic_tables
 from lmgnn.errors import UserError
 from lmgnn.pipeline.driver import train
+from lmgnn.tasks.loading import load_dataset
 
 BUILT_IN = ["data.name=synthetic", "data.nodes=null", "data.edges=null"]
 

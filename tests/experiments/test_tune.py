@@ -6,10 +6,10 @@ from typer.testing import CliRunner
 from lmgnn.cli import app
 from lmgnn.config import Range
 from lmgnn.config.recipes import changed, load_config, overridden, read_settings, validate
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.experiments.space import check_space
 from lmgnn.pipeline.driver import train
+from lmgnn.tasks.loading import load_dataset
 
 
 def test_a_space_may_be_dotted_or_nested(configure):

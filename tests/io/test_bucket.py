@@ -12,12 +12,13 @@ from pyarrow import parquet
 
 from lmgnn.artifacts.summary import summarize
 from lmgnn.config.recipes import load_config
-from lmgnn.datasets.sources import downloads, load_dataset
+from lmgnn.datasets.published import downloads
 from lmgnn.errors import UserError
 from lmgnn.io import lock
 from lmgnn.io.cache import Cache
-from lmgnn.io.paths import copy_file, for_arrow, names_in, to_path, write_whole
+from lmgnn.io.paths import arrow_file, copy_file, names_in, to_path, write_whole
 from lmgnn.pipeline.driver import train
+from lmgnn.tasks.loading import load_dataset
 from tests.ogb_miniatures import published_files
 from tests.support import predictions, stopped, topic_graph, write_tables
 
@@ -52,7 +53,7 @@ def test_a_run_in_a_bucket_resumes_and_equals_a_local_one(bucket, configure, tmp
     assert not {"tokenize", "tune encoder"} & set(metrics["stages"])
 
     train(local := configure("gnn.epochs=2"))
-    assert parquet.read_table(**for_arrow(config.output / "predictions.parquet")) == predictions(local)
+    assert parquet.read_table(arrow_file(config.output / "predictions.parquet")) == predictions(local)
     for folder in ("", "model", "model/encoder"):
         assert names_in(to_path(f"{config.output}/{folder}")) == names_in(local.output / folder)
     assert json.loads((config.output / "metrics.json").read_bytes())["test"] == metrics["test"]
@@ -68,7 +69,7 @@ def test_missing_storage_is_found_at_the_start(bucket, configure):
     with pytest.raises(UserError, match=r"nodes\.csv does not exist"):
         train(configure(f"data.nodes={bucket / 'nodes.csv'}"))
     with pytest.raises(UserError, match="neither a path nor an address"):
-        configure("output=gs://bucket/run")
+        configure("output=ftp://bucket/run")
 
 
 def test_a_live_lease_is_refused(bucket, monkeypatch):
@@ -108,7 +109,7 @@ def test_an_upload_that_fails_at_its_end_is_reported(bucket, tmp_path):
     def send():
         with pipe.open("wb") as writer:
             writer.write(bytes(1 << 20))  # more than a pipe holds, so the upload has begun
-            boto3.client("s3").delete_bucket(Bucket=bucket.key)
+            boto3.client("s3").delete_bucket(Bucket=bucket.name)
 
     (sender := Thread(target=send)).start()
     with pytest.raises(OSError, match="AWS Error"):

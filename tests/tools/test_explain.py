@@ -11,7 +11,7 @@ import lmgnn
 from lmgnn.cli import app
 from lmgnn.config.recipes import load_config
 from lmgnn.data.targets import Classification
-from lmgnn.datasets.sources import read_source
+from lmgnn.tasks.loading import read_source
 from lmgnn.tools.explanation.explaining import share_of_top
 from lmgnn.tools.explanation.masks import learn_mask
 from lmgnn.tools.explanation.subjects import WholeGraphs, explain_nodes

@@ -159,7 +159,7 @@ class LabelMatrix:
         return ~np.isnan(self.values) if self.values.dtype.kind == "f" else self.values >= 0
 
 
-Labels = LabelColumn | LabelMatrix
+RawLabels = LabelColumn | LabelMatrix
 
 
 def takes_labels_as_written(config: DataConfig) -> bool:
@@ -182,10 +182,10 @@ def label_columns(table: Table, config: DataConfig) -> list[str]:
     return [name for each, matches in zip(config.label, found, strict=True) for name in matches or [each]]
 
 
-def read_labels(table: Table, run: Config, notes: list[str]) -> Labels:
+def read_labels(table: Table, run: Config, notes: list[str]) -> RawLabels:
     config, names = run.data, label_columns(table, run.data)
     regression = _is_regression(table, names, run, notes)
-    labels: Labels
+    labels: RawLabels
     if regression or len(names) > 1:
         values = np.stack([_numbers(table, name, regression, config) for name in names], axis=1)
         labels = LabelMatrix(
@@ -201,7 +201,7 @@ def read_labels(table: Table, run: Config, notes: list[str]) -> Labels:
     return labels
 
 
-def with_labels(split: Split, labels: Labels) -> Split:
+def with_labels(split: Split, labels: RawLabels) -> Split:
     """Keep the examples of each part that have a label.
 
     With several labels in a cell, an empty cell means that none applies, unless a whole part is empty.

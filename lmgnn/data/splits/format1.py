@@ -13,7 +13,7 @@ from lmgnn.config import Config
 from lmgnn.data.labels.columns import LabelColumn, read_labels, with_labels
 from lmgnn.data.raw import Raw
 from lmgnn.data.splits.declared import PART_NAMES
-from lmgnn.data.splits.splitter import Splitter, read_groups
+from lmgnn.data.splits.splitter import LINK_SHARES, Splitter, read_groups
 from lmgnn.data.splits.splitters import IID_TEST, TEST, Split
 from lmgnn.data.splits.times import parse_times
 from lmgnn.graph.csr import pair_numbers
@@ -58,7 +58,8 @@ def migrate(raw: Raw, config: Config) -> Raw:
     assert table is not None
     keys = pair_numbers(raw.src, raw.dst) if of_edges else np.arange(len(table))
     sizes = None if raw.batch is None else np.bincount(raw.batch)
-    splitter = ShuffledSplitter(table, config, notes, keys.take, sizes)
+    shares = LINK_SHARES if config.task == "link" else None
+    splitter = ShuffledSplitter(table, config, notes, keys.take, sizes, shares=shares)
 
     labelled = raw.edges if config.task == "edge" else table
     assert labelled is not None

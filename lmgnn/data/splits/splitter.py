@@ -39,6 +39,7 @@ class Splitter:
     keys: Callable[[Array], Array]  # maps rows to the hashes that a random split uses
     sizes: Array | None = None  # [graphs]: the number of nodes in each
     given: pa.Array | None = None  # each row's split name, overriding any split in the table
+    shares: tuple[float, float] | None = None  # the task's own default for a split that is not inductive
 
     def __call__(self, candidates: Array) -> Split:
         """Split the rows. A split column may assign any row; the other methods divide the `candidates`."""
@@ -51,8 +52,7 @@ class Splitter:
             raise UserError(f"{name} has no rows to split.")
         if how == "size":
             return self._by_size(candidates)
-        of_links = self.config.task == "link" and not data.inductive
-        usual = LINK_SHARES if of_links else SHARES.get(how, (HELD_OUT, HELD_OUT))
+        usual = self.shares if self.shares and not data.inductive else SHARES.get(how, (HELD_OUT, HELD_OUT))
         valid, test = data.split_shares or usual
         split = self._by_shares(candidates, valid, test)
         shares = "/".join(f"{100 * len(part) / len(candidates):.0f}" for part in split)

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from lmgnn.config import Config
-from lmgnn.data import structure
 from lmgnn.data.dataset import Dataset, Examples
 from lmgnn.data.features import Features, scaled
 from lmgnn.data.raw import Raw
@@ -19,6 +18,7 @@ from lmgnn.data.splits.times import (
     read_times,
     with_first_edges,
 )
+from lmgnn.data.structure import DEGREE_INPUTS, StandIns
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.io.sharded import Array
@@ -36,8 +36,10 @@ class Visibility:
     Everything is visible at first. A split narrows that before any graph is built or feature scaled.
     """
 
-    def __init__(self, raw: Raw, config: Config, notes: list[str]) -> None:
-        self.raw, self.config, self.notes = raw, config, notes
+    def __init__(
+        self, raw: Raw, config: Config, notes: list[str], stand_ins: StandIns = DEGREE_INPUTS
+    ) -> None:
+        self.raw, self.config, self.notes, self.stand_ins = raw, config, notes, stand_ins
         self.nodes = np.ones(len(raw.ids), bool)  # the nodes that training may read
         self.edges = np.ones(len(raw.src), bool)  # the edge rows that training may read
         self.kept = np.ones(len(raw.src), bool)  # the edge rows that do not cross an inductive split
@@ -95,8 +97,9 @@ class Visibility:
     def graph(self, rows: Array, with_values: bool = True) -> Graph:
         """Build the graph of the edge rows in the mask `rows`. Features are scaled by the training edges."""
         raw, directed = self.raw, self.config.data.directed
-        src, dst = raw.src[rows], raw.dst[rows]
-        features = self.edge_features.values[rows] if with_values and self.edge_features else None
+        taken = slice(None) if rows.all() else rows  # a view, where a copy could take gigabytes
+        src, dst = raw.src[taken], raw.dst[taken]
+        features = self.edge_features.values[taken] if with_values and self.edge_features else None
         weights = None if raw.weights is None else (raw.weights[rows] / raw.weights.max()).astype(np.float32)
         if self.node_times is not None:
             edge_times = None if self.edge_times is None else self.edge_times[rows]
@@ -112,6 +115,14 @@ class Visibility:
     @cached_property
     def edge_features(self) -> Features | None:
         return scaled(self.raw.edge_features, _rows(self.edges), self.config.data.robust_scaling)
+
+    def with_directions(self, data: Dataset) -> Dataset:
+        """Record in an undirected graph which way the input listed each edge."""
+        if self.config.data.directed or self.node_times is not None:
+            return data
+        return replace(
+            data, graph=data.graph.with_directions(self.raw.src[self.kept], self.raw.dst[self.kept])
+        )
 
     def dataset(self, classes: pa.Array, parts: list[Examples]) -> Dataset:
         raw, config, graph = self.raw, self.config, self.graph(self.kept)
@@ -131,8 +142,10 @@ class Visibility:
             scaled(raw.node_features, visible, config.data.robust_scaling), self.edge_features
         )
         if raw.texts is None and data.node_features is None:
-            self.notes.append(structure.stand_in_note(config.task))
-            return replace(data, node_features=structure.stand_ins(config.task, raw.ids, graph.degrees))
+            self.notes.append(
+                f"There is no text and no feature, so a node's input is {self.stand_ins.description}."
+            )
+            return replace(data, node_features=self.stand_ins.compute(raw.ids, graph.degrees))
         return data
 
 

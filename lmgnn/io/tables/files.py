@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,9 +16,9 @@ from lmgnn.io.formats import JSON, PARQUET, WORKBOOK, check_readable, file_kind
 from lmgnn.io.paths import (
     AnyPath,
     AnyPaths,
+    arrow_file,
     each_path,
-    for_arrow,
-    names_in,
+    located,
     open_stream,
     size_of,
     wrap_io_errors,
@@ -51,7 +52,7 @@ def read_column_names(file: AnyPath, layout: Layout) -> list[str]:
     """Return the column names of one file, reading as little of it as possible."""
     try:
         if _is_parquet(file):
-            with parquet.ParquetFile(**for_arrow(file)) as reader:
+            with parquet.ParquetFile(arrow_file(file)) as reader:
                 return list(reader.schema_arrow.names)
         with open_stream(file) as stream:
             start = stream.read(HEAD_BYTES)
@@ -66,13 +67,18 @@ def _files(path: AnyPath) -> list[AnyPath]:
     """List the files that a path, folder or pattern names. Skip names starting with . or _, like _SUCCESS."""
     if path.exists() and not path.is_dir():
         return [path]
-    if not path.exists() and "*" not in path.name:
+    if not path.exists() and not ("*" in path.name and path.parent.exists()):
         raise UserError(f"{path} does not exist.")
+    from pyarrow import dataset  # slow to import
+
     folder, pattern = (path, "*") if path.exists() else (path.parent, path.name)
-    files = [folder / name for name in names_in(folder) if name[0] not in "._" and fnmatchcase(name, pattern)]
+    filesystem, base = (None, str(folder.absolute())) if isinstance(folder, Path) else located(folder)
+    found = dataset.dataset(base, pa.schema([]), filesystem=filesystem).files
+    names = [PurePosixPath(each).relative_to(base).parts for each in found]
+    files = [folder / "/".join(parts) for parts in sorted(names) if fnmatchcase(parts[0], pattern)]
     if not files:
         raise UserError(f"{path} holds no file.")
-    return [file for each in files if size_of(each) for file in _files(each)] or files[:1]
+    return list(filter(size_of, files)) or files[:1]
 
 
 def _with_partitions(table: Table, within: str) -> Table:
@@ -107,7 +113,7 @@ def _is_parquet(file: AnyPath) -> bool:
 
 def _read_parquet(file: AnyPath) -> Table:
     try:
-        with parquet.ParquetFile(**for_arrow(file)) as reader:
+        with parquet.ParquetFile(arrow_file(file)) as reader:
             groups = map(reader.metadata.row_group, range(reader.num_row_groups))
             check_size(
                 file,

@@ -21,7 +21,7 @@ class BlendSteps(ABC, Generic[Logits]):
         guesses = self.combine(members, "first")
         near, far = self.propagate(guesses, NEAR), self.propagate(guesses, FAR)
         logits = dict(members.logits)
-        if members.task.width <= MAX_PATTERN_CLASSES:
+        if members.target.width <= MAX_PATTERN_CLASSES:
             logits[PATTERN] = self.linear(PATTERN, list(near.values()))
         return self.combine(
             replace(members, logits=logits, shares={**members.shares, **near, **far}), "second"

@@ -11,7 +11,7 @@ from lmgnn.data.dataset import Examples
 from lmgnn.data.targets import TargetType
 from lmgnn.graph.csr import Graph, View
 from lmgnn.io.sharded import Array, Ref, ShardedArray, indices, split_rows
-from lmgnn.methods.ensemble.label_propagation import Reach, spread, sums_around
+from lmgnn.methods.ensemble.label_propagation import Reach, propagate_labels, sums_around
 from lmgnn.methods.ensemble.linear import Linear, Matrix, fit_linear
 from lmgnn.methods.ensemble.members import EnsembleWeights, Members, fit_ensemble_weights
 from lmgnn.methods.ensemble.words import Vocabulary, count_words
@@ -25,20 +25,20 @@ MAX_NODES, MAX_CELLS, MAX_WORD_WEIGHTS = 50_000, 2**22, 2**22
 class BaselineData:
     """The training and validation examples of a baseline. A large split is subsampled."""
 
-    task: TargetType
+    target: TargetType
     train: Examples
     valid: Examples
 
     @classmethod
-    def of(cls, task: TargetType, train: Examples, valid: Examples) -> "BaselineData":
-        most = min(MAX_NODES, max(MAX_CELLS // task.width, 2000))
-        return cls(task, train.sample(most), valid.sample(most))
+    def of(cls, target: TargetType, train: Examples, valid: Examples) -> "BaselineData":
+        most = min(MAX_NODES, max(MAX_CELLS // target.width, 2000))
+        return cls(target, train.sample(most), valid.sample(most))
 
     def fit(self, worker: Worker, train: Matrix, valid: Matrix) -> Linear:
         def judge(model: Linear) -> float:
-            return self.task.merit(worker.config.metric, model(valid), self.valid.labels)
+            return self.target.merit(worker.config.metric, model(valid), self.valid.labels)
 
-        return fit_linear(train, self.task.targets(self.train.labels), self.task, judge)
+        return fit_linear(train, self.target.targets(self.train.labels), self.target, judge)
 
 
 def fit_on_rows(worker: Worker, examples: BaselineData, inputs: Sequence[ShardedArray]) -> Linear:
@@ -54,7 +54,7 @@ def fit_on_words(
 ) -> tuple[Vocabulary, Linear]:
     """Fit a TF-IDF vocabulary and a linear model. `texts` holds the training and the validation texts."""
     train, valid = map(count_words, texts)
-    vocabulary = Vocabulary.of(train, MAX_WORD_WEIGHTS // examples.task.width)
+    vocabulary = Vocabulary.of(train, MAX_WORD_WEIGHTS // examples.target.width)
     return vocabulary, examples.fit(worker, vocabulary(train), vocabulary(valid))
 
 
@@ -63,7 +63,7 @@ def from_words(worker: Worker, texts: pa.Array, fitted: Ref[tuple[Vocabulary, Li
     return _half(model(vocabulary(count_words(texts))))
 
 
-def spread_columns(
+def propagate_label_columns(
     worker: Worker,
     columns: slice,
     graph: Ref[Graph],
@@ -79,7 +79,7 @@ def spread_columns(
     values = torch.cat([labels.filled(indices(shard))[:, columns].contiguous() for shard in cut])
     known = torch.zeros(len(values)).index_fill_(0, torch.tensor(labels.rows()), 1)
     values, known, prior = (t.to(worker.device) for t in (values, known, torch.tensor(labels.prior[columns])))
-    shares = spread(graph.get(), view, values, known, reach, prior)
+    shares = propagate_labels(graph.get(), view, values, known, reach, prior)
     return [tile for each in shares for tile in split_rows(each.half().cpu().numpy(), cut)]
 
 

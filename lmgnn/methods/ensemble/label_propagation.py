@@ -30,7 +30,7 @@ KINDS: dict[Reach, tuple[list[str], list[View]]] = {
 }
 
 
-def spreads(graph: Graph, reach: Reach) -> list[tuple[View, list[str]]]:
+def views_of(graph: Graph, reach: Reach) -> list[tuple[View, list[str]]]:
     """Return the views of `graph` that `reach` propagates over, each with the names of its results."""
     names, views = KINDS[reach]
     return [
@@ -40,7 +40,7 @@ def spreads(graph: Graph, reach: Reach) -> list[tuple[View, list[str]]]:
     ]
 
 
-def spread(
+def propagate_labels(
     graph: Graph, view: View, values: Tensor, known: Tensor, reach: Reach, prior: Tensor
 ) -> list[Tensor]:
     """Return, for each decay a, the mean [nodes, classes] of the `known` nodes' `values` around each node.
@@ -52,7 +52,7 @@ def spread(
 
 
 def sums_around(graph: Graph, view: View, values: Tensor, known: Tensor, reach: Reach) -> list[Tensor]:
-    """Return, for each decay, the weighted sums [nodes, classes + 1] that `spread` normalises.
+    """Return, for each decay, the weighted sums [nodes, classes + 1] that `propagate_labels` normalises.
 
     The last column, the mass, sums the weights.
     """

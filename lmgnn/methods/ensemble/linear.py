@@ -24,7 +24,7 @@ class Linear:
         return np.asarray(_times(x, torch.tensor(self.weight)).numpy() + self.bias)
 
 
-def fit_linear(x: Matrix, targets: Tensor, task: TargetType, judge: Callable[[Linear], float]) -> Linear:
+def fit_linear(x: Matrix, targets: Tensor, target: TargetType, judge: Callable[[Linear], float]) -> Linear:
     """Fit a linear model for each L2 penalty, and return the one that `judge` scores highest.
 
     Each fit starts from the previous one, and the search stops once the score falls.
@@ -34,12 +34,12 @@ def fit_linear(x: Matrix, targets: Tensor, task: TargetType, judge: Callable[[Li
         centre = x.mean(axis=0)
         scale = float(np.sqrt(x.var(axis=0).sum())) or 1.0
         x = (x - centre) / scale
-    weight, bias = torch.zeros(x.shape[1], task.width), torch.zeros(task.width)
-    members, scored = len(targets) * task.answers, list[tuple[float, Linear]]()
+    weight, bias = torch.zeros(x.shape[1], target.width), torch.zeros(target.width)
+    members, scored = len(targets) * target.answers, list[tuple[float, Linear]]()
     for penalty in PENALTIES:
 
         def loss(penalty: float = penalty) -> Tensor:
-            fit = task.losses(_Product.apply(x, weight) + bias, targets).mean()
+            fit = target.losses(_Product.apply(x, weight) + bias, targets).mean()
             return fit + penalty / 2 / members * weight.square().sum()
 
         minimise(loss, [weight, bias], steps=40)

@@ -28,7 +28,7 @@ BOOSTS = (0.25, 0.5, 0.75, 1.0)  # of rare classes
 class Members:
     """The predictions that an ensemble combines."""
 
-    task: TargetType
+    target: TargetType
     graph: Ref[Graph]
     prior: Array  # [classes]: the share of the training nodes in each
     logits: Mapping[str, ShardedArray]
@@ -39,15 +39,15 @@ class Members:
         for name, rows in self.logits.items():
             yield name, torch.from_numpy(rows.take(nodes)).float()
         for name, rows in self.shares.items():
-            yield name, (term := self.task.logits(torch.from_numpy(rows.take(nodes)).float(), FLOOR))
+            yield name, (term := self.target.logits(torch.from_numpy(rows.take(nodes)).float(), FLOOR))
             if name == NEIGHBOURS:  # many neighbours are stronger evidence than few
                 offsets = self.graph.get().offsets
                 degrees = torch.from_numpy(offsets[nodes + 1] - offsets[nodes])
                 yield BY_DEGREE, term * degrees.log1p()[:, None] / 2
-        yield PRIOR, self.task.logits(torch.tensor(self.prior), 1e-6).expand(len(nodes), -1)
+        yield PRIOR, self.target.logits(torch.tensor(self.prior), 1e-6).expand(len(nodes), -1)
 
     def combined(self, nodes: Array, ensemble: EnsembleWeights) -> Array:
-        total = torch.zeros(len(nodes), self.task.width)
+        total = torch.zeros(len(nodes), self.target.width)
         for name, term in self.take(nodes):
             total.add_(term, alpha=ensemble.get(name, 0.0))
         return total.numpy()
@@ -63,11 +63,11 @@ def fit_ensemble_weights(
     likelihood.
     """
     names, parts = zip(*members.take(valid.rows), strict=True)
-    stacked, targets = torch.stack(parts, dim=-1), members.task.targets(valid.labels)
+    stacked, targets = torch.stack(parts, dim=-1), members.target.targets(valid.labels)
 
     def negative_log_likelihood(weights: Tensor) -> Tensor:
         """Return the ensemble's loss with these weights, summed over the validation examples."""
-        return members.task.losses(stacked @ weights, targets).sum() * members.task.answers
+        return members.target.losses(stacked @ weights, targets).sum() * members.target.answers
 
     alone = torch.eye(len(names))
     singles = torch.stack([scale * alone[names.index(name)] for name in leaders for scale in SCALES])
@@ -86,6 +86,6 @@ def fit_ensemble_weights(
     candidates = [fitted.detach() - boost * alone[names.index(PRIOR)] for boost in (0, *boosts)]
     best = max(
         [*candidates, *alone],
-        key=lambda each: members.task.merit(metric, (stacked @ each).numpy(), valid.labels),
+        key=lambda each: members.target.merit(metric, (stacked @ each).numpy(), valid.labels),
     )
     return dict(zip(names, np.round(best.tolist(), 6).tolist(), strict=True))

@@ -35,9 +35,9 @@ class CIGA(Debiaser):
         return []
 
     def forward(self, batch: GlobalBatch) -> Tensor:
-        config, losses = self.config, self.task.losses(batch.logits, batch.targets)
+        config, losses = self.config, self.target.losses(batch.logits, batch.targets)
         penalty = config.alpha * contrast(batch.extras["contrasted"], batch.targets.argmax(dim=1))
         if config.version == 2:
-            spurious = self.task.losses(batch.extras["spurious"], batch.targets)
+            spurious = self.target.losses(batch.extras["spurious"], batch.targets)
             penalty = penalty + config.beta * hinge(losses, spurious)
         return losses.mean() + config.penalty * penalty

@@ -25,9 +25,9 @@ class GlobalBatch:
 
 
 class Debiaser(nn.Module, ABC):
-    def __init__(self, config: DebiasConfig, task: TargetType) -> None:
+    def __init__(self, config: DebiasConfig, target: TargetType) -> None:
         super().__init__()
-        self.config, self.task = config, task
+        self.config, self.target = config, target
 
     @classmethod
     def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> "Debiaser":
@@ -35,7 +35,7 @@ class Debiaser(nn.Module, ABC):
 
         `output` is the linear layer after a node GNN's last hidden layer.
         """
-        return cls(worker.config.debias, job.labels.task)
+        return cls(worker.config.debias, job.labels.target)
 
     @classmethod
     def check(cls, name: str, data: Dataset) -> list[str]:
@@ -55,8 +55,8 @@ class Reweighter(Debiaser):
     weights: Tensor  # [training examples]
     correlation: Tensor  # [2]: without the weights and with them, as a moving mean over the steps
 
-    def __init__(self, config: DebiasConfig, task: TargetType, count: int) -> None:
-        super().__init__(config, task)
+    def __init__(self, config: DebiasConfig, target: TargetType, count: int) -> None:
+        super().__init__(config, target)
         self.register_buffer("weights", torch.ones(count))
         self.register_buffer("correlation", torch.zeros(2))
 

@@ -22,10 +22,10 @@ def decorrelation(hidden: Tensor, weights: Tensor, importance: Tensor | None = N
     """
     weighted = hidden * weights[:, None] / len(hidden)
     means = weighted.sum(dim=0)
-    trace_points = (weighted.T @ hidden - means.outer(means)) * (
+    covariances = (weighted.T @ hidden - means.outer(means)) * (
         1 - torch.eye(len(means), device=means.device)
     )
-    return (trace_points if importance is None else trace_points.abs() @ importance).square().sum()
+    return (covariances if importance is None else covariances.abs() @ importance).square().sum()
 
 
 def importance_of(output: Tensor) -> Tensor:
@@ -43,16 +43,16 @@ class VD(Reweighter):
     def __init__(
         self,
         config: DebiasConfig,
-        task: TargetType,
+        target: TargetType,
         count: int,
         importance: Callable[[], Tensor | None] = lambda: None,
     ) -> None:
-        super().__init__(config, task, count)
+        super().__init__(config, target, count)
         self.roots, self.importance = nn.Parameter(torch.ones(count)), importance
 
     @classmethod
     def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> Self:
-        return cls(worker.config.debias, job.labels.task, len(job.labels.gold.get()))
+        return cls(worker.config.debias, job.labels.target, len(job.labels.gold.get()))
 
     def forward(self, batch: GlobalBatch) -> Tensor:
         config, weights = self.config, self.roots[batch.places].square()
@@ -62,7 +62,7 @@ class VD(Reweighter):
             + config.lambda1 * weights.square().mean()
             + config.lambda2 * (weights.mean() - 1) ** 2
         )
-        of_network = (weights.detach() * self.task.losses(batch.logits, batch.targets)).mean()
+        of_network = (weights.detach() * self.target.losses(batch.logits, batch.targets)).mean()
         return of_network + (of_weights - of_weights.detach())  # so the reported loss is the network's
 
 
@@ -76,7 +76,7 @@ class DVD(VD):
             each = importance_of(output.weight)
             return each / each.sum() if worker.config.gnn.spec.head_groups else each  # as in the authors' GAT
 
-        return cls(worker.config.debias, job.labels.task, len(job.labels.gold.get()), importance)
+        return cls(worker.config.debias, job.labels.target, len(job.labels.gold.get()), importance)
 
     @classmethod
     def check(cls, name: str, data: Dataset) -> list[str]:

@@ -20,15 +20,15 @@ DRO_RATE = 0.01
 class ByEnvironment(Debiaser):
     """A debiaser that compares environments. A step uses only the environments present in its batch."""
 
-    def __init__(self, config: DebiasConfig, task: TargetType, environments: Array) -> None:
-        super().__init__(config, task)
+    def __init__(self, config: DebiasConfig, target: TargetType, environments: Array) -> None:
+        super().__init__(config, target)
         self.environments = environments  # of each training example, numbered from 0
 
     @classmethod
     def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> Self:
-        given, random = job.inputs.environments, np.random.default_rng(worker.key(0))
-        environments = given.get() if given else random.integers(2, size=len(job.labels.gold.get()))
-        return cls(worker.config.debias, job.labels.task, environments)
+        given, random = job.inputs.structure.get().environments, np.random.default_rng(worker.key(0))
+        environments = random.integers(2, size=len(job.labels.gold.get())) if given is None else given
+        return cls(worker.config.debias, job.labels.target, environments)
 
     @classmethod
     def check(cls, name: str, data: Dataset) -> list[str]:
@@ -50,7 +50,7 @@ class IRM(ByEnvironment):
 
     def forward(self, batch: GlobalBatch) -> Tensor:
         factors = batch.logits.new_ones(len(batch.logits), 1, requires_grad=True)
-        losses = self.task.losses(batch.logits * factors, batch.targets)
+        losses = self.target.losses(batch.logits * factors, batch.targets)
         (slopes,) = torch.autograd.grad(losses.sum(), factors, create_graph=True)
         penalty = self.means(slopes[:, 0], batch)[1].square().mean()
         return losses.mean() + self.config.penalty * penalty
@@ -68,7 +68,7 @@ class VREx(ByEnvironment):
     """V-REx, whose penalty is the variance of the risks, Var_e(R_e)."""
 
     def forward(self, batch: GlobalBatch) -> Tensor:
-        losses = self.task.losses(batch.logits, batch.targets)
+        losses = self.target.losses(batch.logits, batch.targets)
         risks = self.means(losses, batch)[1]
         return losses.mean() + self.config.penalty * risks.var(correction=int(len(risks) > 1))
 
@@ -78,11 +78,11 @@ class GroupDRO(ByEnvironment):
 
     log_shares: Tensor
 
-    def __init__(self, config: DebiasConfig, task: TargetType, environments: Array) -> None:
-        super().__init__(config, task, environments)
+    def __init__(self, config: DebiasConfig, target: TargetType, environments: Array) -> None:
+        super().__init__(config, target, environments)
         self.register_buffer("log_shares", torch.zeros(environments.max() + 1))
 
     def forward(self, batch: GlobalBatch) -> Tensor:
-        present, risks = self.means(self.task.losses(batch.logits, batch.targets), batch)
+        present, risks = self.means(self.target.losses(batch.logits, batch.targets), batch)
         self.log_shares[present] += self.config.penalty * (self.config.lr or DRO_RATE) * risks.detach()
         return self.log_shares[present].softmax(dim=0) @ risks

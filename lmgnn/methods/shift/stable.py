@@ -67,17 +67,17 @@ def balance(blocks: Tensor, config: DebiasConfig) -> Tensor:
 
 
 class StableGNN(Reweighter):
-    def __init__(self, config: DebiasConfig, task: TargetType, count: int, first_epoch: int) -> None:
-        super().__init__(config, task, count)
+    def __init__(self, config: DebiasConfig, target: TargetType, count: int, first_epoch: int) -> None:
+        super().__init__(config, target, count)
         self.first_epoch = first_epoch
 
     @classmethod
     def build(cls, worker: Worker, job: GNNJob, output: nn.Linear | None) -> Self:
         config = worker.config
-        return cls(config.debias, job.labels.task, len(job.labels.gold.get()), config.unweighted_epochs)
+        return cls(config.debias, job.labels.target, len(job.labels.gold.get()), config.unweighted_epochs)
 
     def forward(self, batch: GlobalBatch) -> Tensor:
-        config, losses = self.config, self.task.losses(batch.logits, batch.targets)
+        config, losses = self.config, self.target.losses(batch.logits, batch.targets)
         if batch.epoch < self.first_epoch:
             return losses.mean()
         shares = torch.full_like(losses, 1 / len(losses))

@@ -20,6 +20,8 @@ def build_backbone(shape: Shape, config: GNNConfig) -> Backbone:
 
 
 def build_network(shape: Shape, config: Config) -> nn.Module:
-    """Build the GNN for whole graphs, which maps a `GraphBatch` to a `Readout`."""
+    """Build the GNN of the run's task. That of whole graphs maps a `GraphBatch` to a `Readout`."""
+    if not config.task_spec.pools:
+        return build_backbone(shape, config.gnn)
     network: nn.Module = resolve(config.debias.spec.network)(shape, config.gnn, config.debias)
     return network

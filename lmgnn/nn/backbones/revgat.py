@@ -64,9 +64,7 @@ class RevGAT(LayeredBackbone):
 
     def forward(self, x: Tensor, blocks: Sequence[Block]) -> Tensor:
         block = blocks[0]
-        if any(
-            other is not block for other in blocks
-        ):  # sampled: each step loses rows, so none can be undone
+        if any(other is not block for other in blocks):  # a sampled step loses rows, so it cannot be undone
             return super().forward(x, blocks)
         tuned = [p for p in self.steps.parameters() if p.requires_grad]
         x = _Reversible.apply(self.layer(0, x, block), self.steps, block, *tuned)

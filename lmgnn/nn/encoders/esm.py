@@ -14,10 +14,7 @@ from lmgnn.errors import UserError
 ALPHABET = ["<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTIDPKQNFYMHWCXBUZO.-", "<null_1>", "<mask>"]
 RENAMES = [
     (r"^encoder\.(sentence_encoder\.)?", ""),
-    (
-        r"^layers\.\d+\.self_attn\.rot_emb",
-        "rotary_emb",
-    ),  # often rounded to float16, so copied, not recomputed
+    (r"^layers\.\d+\.self_attn\.rot_emb", "rotary_emb"),  # copied, since it is often rounded to float16
     (r"^embed_tokens", "embeddings.word_embeddings"),
     (r"^emb_layer_norm_after", "encoder.emb_layer_norm_after"),
     (r"^layers", "encoder.layer"),

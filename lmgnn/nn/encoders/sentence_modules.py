@@ -29,6 +29,7 @@ MODES = {
     "lasttoken": "lasttoken",
 }
 ACTIVATIONS = {each.__name__: each for each in (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU, nn.SiLU, nn.Sigmoid)}
+AFTER_POOLING = {"Dense", "LayerNorm", "Normalize", "Dropout"}
 PACKAGE = "sentence_transformers"
 WITHOUT_MODULES = "Set encoder.pooling=mean or cls to use its transformer alone."
 
@@ -159,12 +160,7 @@ def _declared(config: EncoderConfig) -> SentenceModules:
         each["type"].rpartition(".")[2] if each["type"].startswith(f"{PACKAGE}.") else each["type"]
         for each in listed
     ]
-    if kinds[:2] != ["Transformer", "Pooling"] or set(kinds[2:]) - {
-        "Dense",
-        "LayerNorm",
-        "Normalize",
-        "Dropout",
-    }:
+    if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= AFTER_POOLING:
         raise UserError(
             f"{config.name} has the modules {', '.join(kinds)}, which lmgnn cannot follow. {WITHOUT_MODULES}"
         )

@@ -44,15 +44,10 @@ class Tokenizer:
     """
 
     def __init__(self, config: EncoderConfig, modules: SentenceModules) -> None:
-        self.pretrained, self.prompt, self.lower_case = (
-            load_tokenizer(config),
-            modules.prompt,
-            modules.lower_case,
-        )
+        self.pretrained = load_tokenizer(config)
+        self.prompt, self.lower_case = modules.prompt, modules.lower_case
         self.prefix, self.suffix = _frame(self.pretrained)
-        self.filler = [
-            self.pretrained.eos_token_id or 0
-        ]  # for a text without any token, which could not be pooled
+        self.filler = [self.pretrained.eos_token_id or 0]  # for a text without any token to pool
         if config.pooling != "auto" and not (self.prefix or self.suffix):
             self.suffix = self.filler  # so that a decoder has one token that has seen all the others
         # The space that ends a prompt may become a part of the text's first token.

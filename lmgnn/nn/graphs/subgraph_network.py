@@ -57,13 +57,10 @@ class SubgraphNetwork(nn.Module):
 
 
 def standardised(scores: Tensor, graphs: Tensor) -> Tensor:
-    counts = graphs.bincount().to(scores)
+    from torch_geometric.utils import scatter
 
-    def mean(values: Tensor) -> Tensor:
-        return torch.zeros_like(counts).index_add(0, graphs, values)[graphs] / counts[graphs]
-
-    centred = scores - mean(scores)
-    return centred * (mean(centred.square()) + 1e-5).rsqrt()
+    centred = scores - scatter(scores, graphs, reduce="mean")[graphs]
+    return centred * (scatter(centred.square(), graphs, reduce="mean")[graphs] + 1e-5).rsqrt()
 
 
 def best_edges(scores: Tensor, graphs: Tensor, ratio: float) -> Tensor:

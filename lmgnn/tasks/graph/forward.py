@@ -15,14 +15,12 @@ NODES_AT_ONCE = 8192  # in inference
 
 def predict_graphs(group: Group, state: GNNState, inputs: Inputs, x: ShardedArray) -> ShardedArray:
     """Return the logits of every graph, or with a headless `state` its pooled vector."""
-    assert inputs.ptr is not None
-    count = len(inputs.ptr.get()) - 1
+    count = len(inputs.ptr) - 1
     return ShardedArray(list(group.map(graph_outputs, row_shards(count), state, inputs, x)), count)
 
 
 def batch_of(worker: Worker, inputs: Inputs, x: ShardedArray, graphs: Array) -> GraphBatch:
-    assert inputs.ptr is not None
-    cut = BatchIndex.of(whole := inputs.graph.get(), inputs.ptr.get(), graphs)
+    cut = BatchIndex.of(whole := inputs.graph.get(), inputs.ptr, graphs)
     batch, src, dst = (to_device(each, worker.device) for each in (cut.batch, cut.src, cut.dst))
     features = None if whole.edge_features is None else worker.tensor(whole.edge_features[cut.edges])
     return GraphBatch(worker.rows(x, cut.nodes), batch, len(graphs), src, dst, features)
@@ -37,8 +35,7 @@ def graph_outputs(worker: Worker, shard: range, state: GNNState, inputs: Inputs,
 def read_graphs(
     worker: Worker, gnn: torch.nn.Module, inputs: Inputs, x: ShardedArray, graphs: Array, headless: bool
 ) -> Tensor:
-    assert inputs.ptr is not None
-    ptr = inputs.ptr.get()
+    ptr = inputs.ptr
     cuts = np.flatnonzero(np.diff((ptr[graphs + 1] - ptr[graphs]).cumsum() // NODES_AT_ONCE)) + 1
     readouts = (gnn(batch_of(worker, inputs, x, part)) for part in np.split(graphs, cuts))
     return torch.cat([each.vectors if headless else each.logits for each in readouts])

@@ -28,14 +28,14 @@ class GraphObjective(Objective):
         read = self.gnn(batch_of(worker, self.job.inputs, self.job.features, batch[mine]))
         if self.debiaser is None:
             targets = labels.take(batch[mine]).to(read.logits)
-            loss = labels.task.losses(read.logits, targets).sum() / len(batch)
+            loss = labels.target.losses(read.logits, targets).sum() / len(batch)
         else:
             outputs = {"logits": read.logits, "hidden": read.vectors} | read.extras
             loss = debiased_loss(self.debiaser, worker, self.job, batch, mine, outputs, step)
         yield loss + read.penalty.sum() / len(batch)
 
     def validate(self) -> float | None:
-        worker, valid, task = self.worker, self.job.valid.get(), self.job.labels.task
+        worker, valid, task = self.worker, self.job.valid.get(), self.job.labels.target
         self._measure_statistics()
         logits = torch.zeros(len(valid), task.width, device=worker.device)
         if len(mine := worker.ranks.share(len(valid))):
@@ -50,9 +50,8 @@ class GraphObjective(Objective):
         Its moving averages lag behind the weights, which spoils predictions when the graphs are similar.
         """
         if batch_norms(self.gnn):
-            assert self.job.inputs.ptr is not None
             graphs = np.random.default_rng(0).permutation(self.job.labels.rows())
-            sizes = np.diff(self.job.inputs.ptr.get())[graphs]
+            sizes = np.diff(self.job.inputs.ptr)[graphs]
             count = max(int((sizes.cumsum() <= NODES_AT_ONCE).sum()), self.worker.config.gnn.batch_size)
             mine = graphs[self.worker.ranks.share(min(count, len(graphs)))]
             with measuring(self.gnn):

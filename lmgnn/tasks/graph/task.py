@@ -8,14 +8,16 @@ from lmgnn.artifacts.phase import Model
 from lmgnn.artifacts.tables import embedding_tables
 from lmgnn.artifacts.writer import RunArrays
 from lmgnn.io.sharded import ShardedArray
+from lmgnn.tasks.graph.examples import GraphBuilder
 from lmgnn.tasks.graph.forward import predict_graphs
 from lmgnn.tasks.graph.objective import GraphObjective
+from lmgnn.tasks.graph.request import GraphRequest
 from lmgnn.tasks.task import Task
 from lmgnn.training.worker import GNNState
 
 
 class GraphTask(Task):
-    objective = GraphObjective
+    builder, request, objective = GraphBuilder, GraphRequest, GraphObjective
 
     def predict(self, gnn: GNNState, x: ShardedArray) -> ShardedArray:
         return predict_graphs(self.group, gnn, self.inputs, x)

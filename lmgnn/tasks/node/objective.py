@@ -24,13 +24,14 @@ class NodeObjective(Objective):
         self.worker, self.job, self.config = worker, job, worker.config.gnn
         self.gnn = worker.gnn(job.gnn)
         self.eval_loader = Neighbourhoods(worker, Loader(worker, job.features), job.inputs.graph.get())
-        visible, graph = job.inputs.visible, job.inputs.graph_for("train").get()
-        self.train_loader = (
-            replace(self.eval_loader, graph=graph, visible=visible.get()) if visible else self.eval_loader
-        )
+        self.train_loader, visible = self.eval_loader, job.inputs.structure.get().visible
+        if visible is not None:
+            self.train_loader = replace(
+                self.eval_loader, graph=job.inputs.graph_for("train").get(), visible=visible
+            )
         self._expected: dict[Step, Future[Loaded]] = {}
         scr = worker.config.scr
-        self.consistency = Consistency(self.gnn, job.labels.task, scr) if scr.weight else None
+        self.consistency = Consistency(self.gnn, job.labels.target, scr) if scr.weight else None
         dropout, output = self.gnn.last_hidden() if worker.config.debias.spec.reads_hidden else (None, None)
         self.debiaser, self._hidden = build_debiaser(worker, job, output), list[Tensor]()
         if dropout is not None:
@@ -51,7 +52,7 @@ class NodeObjective(Objective):
         labels, mine = self.job.labels, self.train_loader.mine(batch)
         self._hidden.clear()
         logits = self._logits(self.gnn, batch[mine], self._expected.pop(step))
-        losses = labels.task.losses(logits, labels.take(batch[mine]).to(logits))
+        losses = labels.target.losses(logits, labels.take(batch[mine]).to(logits))
         weights = labels.weights(batch)[mine].to(logits)
         if self.debiaser is None:
             yield losses @ weights
@@ -69,7 +70,7 @@ class NodeObjective(Objective):
     def validate(self) -> float | None:
         valid = self.job.valid.get()
         logits = self._with_votes(self.gnn, valid.rows, self.eval_loader.evaluated(self.gnn, valid.rows))
-        return self.job.labels.task.score(self.worker.config.metric, logits.cpu().numpy(), valid.labels)
+        return self.job.labels.target.score(self.worker.config.metric, logits.cpu().numpy(), valid.labels)
 
     def trainable_state_dict(self) -> dict[str, Tensor]:
         teacher = {} if self.consistency is None else self.consistency.teacher.state_dict(prefix="teacher.")

@@ -6,13 +6,15 @@ from lmgnn.artifacts.writer import RunArrays
 from lmgnn.inference import forward
 from lmgnn.inference.propagation import passed_on_of
 from lmgnn.io.sharded import ShardedArray
+from lmgnn.tasks.node.examples import NodeBuilder
 from lmgnn.tasks.node.objective import NodeObjective
+from lmgnn.tasks.node.request import NodeRequest
 from lmgnn.tasks.task import Task
 from lmgnn.training.worker import GNNState
 
 
 class NodeTask(Task):
-    objective = NodeObjective
+    builder, request, objective = NodeBuilder, NodeRequest, NodeObjective
     has_baselines = True
 
     def predict(self, gnn: GNNState, x: ShardedArray) -> ShardedArray:

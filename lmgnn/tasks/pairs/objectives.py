@@ -28,9 +28,7 @@ class PairObjective(Objective):
         self.eval_loader = Neighbourhoods(
             worker, Loader(worker, job.features), job.inputs.graph_for("valid").get()
         )
-        self.train_loader = replace(
-            self.eval_loader, visible=job.inputs.visible.get() if job.inputs.visible else None
-        )
+        self.train_loader = replace(self.eval_loader, visible=job.inputs.structure.get().visible)
 
     def batches(self, random: np.random.Generator) -> list[Array]:
         return self.supervision.epoch(random, self.config.batch_size)
@@ -45,10 +43,9 @@ class PairObjective(Objective):
         yield pairs.loss(self.gnn, self.train_loader.outputs(self.gnn, nodes, loading), self.job.labels)
 
     def validate(self) -> float | None:
-        assert self.job.inputs.pairs is not None
-        valid, pairs, ranks = self.job.valid.get(), self.job.inputs.pairs.get(), self.worker.ranks
+        valid, pairs, ranks = self.job.valid.get(), self.job.inputs.pairs, self.worker.ranks
         nodes, places = np.unique(pairs.ends[valid.rows], return_inverse=True)
-        states, task = self.eval_loader.evaluated(self.gnn, nodes), self.job.labels.task
+        states, task = self.eval_loader.evaluated(self.gnn, nodes), self.job.labels.target
         logits = torch.zeros(len(valid), task.width, device=states.device)
         for part in even_batches(np.arange(len(valid)), PAIRS_AT_ONCE)[ranks.rank :: ranks.size]:
             features = None if pairs.features is None else pairs.features[valid.rows[part]]

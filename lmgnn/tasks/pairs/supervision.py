@@ -34,7 +34,7 @@ class PairBatch:
         """Return the weighted sum of the losses, given `states` [nodes, width] of `np.unique(self.ends)`."""
         places = np.unique(self.ends, return_inverse=True)[1].reshape(self.ends.shape)
         logits = pair_logits(gnn, states, places, self.features)
-        losses = labels.task.losses(logits.flatten(0, 1), self.targets.flatten(0, 1).to(logits))
+        losses = labels.target.losses(logits.flatten(0, 1), self.targets.flatten(0, 1).to(logits))
         return (losses.view(logits.shape[:2]) @ self.weights.to(logits)).sum()
 
 
@@ -74,8 +74,7 @@ class LabelledEdges(Supervision):
 
     def __init__(self, config: Config, inputs: Inputs, labels: Labels) -> None:
         super().__init__(config, inputs, labels)
-        assert inputs.pairs is not None
-        self.pairs = inputs.pairs.get()
+        self.pairs = inputs.pairs
 
     def epoch(self, random: np.random.Generator, size: int) -> list[Array]:
         rows = random.permutation(self.labels.rows())
@@ -103,17 +102,13 @@ class Links(Supervision):
         super().__init__(config, inputs, labels)
         src = self.graph.neighbours
         dst = self.graph.targets
-        self.visible = inputs.visible.get() if inputs.visible else None
+        self.visible = inputs.structure.get().visible
         _, firsts, self.pair_of_edge, counts = np.unique(pair_numbers(src, dst), True, True, True)
         self.ends, self.both_ways = np.stack([src[firsts], dst[firsts]], axis=1), counts > 1
-        self.trained = (
-            np.arange(len(firsts))
-            if self.visible is None
-            else np.flatnonzero(np.isin(src[firsts], self.visible))
-        )
-        self.negatives = NegativeSampler(
-            self.graph, self.visible, inputs.sides.get() if inputs.sides else None
-        )
+        self.trained = np.arange(len(firsts))
+        if self.visible is not None:
+            self.trained = np.flatnonzero(np.isin(src[firsts], self.visible))
+        self.negatives = NegativeSampler(self.graph, self.visible, inputs.structure.get().sides)
         self._last: tuple[list[int], Graph] = [], self.graph
 
     def epoch(self, random: np.random.Generator, size: int) -> list[Array]:

@@ -10,17 +10,16 @@ from lmgnn.artifacts.folder import run_files
 from lmgnn.artifacts.saved import NodeModel
 from lmgnn.config import Config
 from lmgnn.config.recipes import validate
-from lmgnn.data.assembly import assemble
 from lmgnn.data.inputs import read_inputs
 from lmgnn.data.metrics import score
 from lmgnn.data.raw import Raw
-from lmgnn.data.tables import from_tables
-from lmgnn.datasets.sources import read_source
 from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath, wrap_io_errors, write_whole
 from lmgnn.io.sharded import Array
 from lmgnn.report.console import ConsoleLog
 from lmgnn.serving.run import Run
+from lmgnn.tasks.graph.examples import GraphBuilder
+from lmgnn.tasks.loading import assemble, read_source
 from lmgnn.tools.explanation.drawing import draw, molecule_of
 from lmgnn.tools.explanation.subjects import WholeGraphs, explain_nodes
 
@@ -111,4 +110,4 @@ def _training_graphs(run: Run) -> tuple[Config, Raw]:
 
 def _new_graphs(run: Run, files: Sequence[list[str] | None]) -> tuple[Config, Raw]:
     config, (nodes, edges, graphs) = run.model.config, files
-    return config, from_tables(read_inputs(config.data, nodes, edges, graphs), config, labelled=False)
+    return config, GraphBuilder.read(read_inputs(config.data, nodes, edges, graphs), config, labelled=False)

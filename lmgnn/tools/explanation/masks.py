@@ -34,7 +34,7 @@ class Masked(torch.nn.Module):
         return self.outputs(x.new_ones(edge_index.shape[1]) if mask is None else mask.sigmoid())
 
 
-def learn_mask(outputs: Callable[[Tensor], Tensor], edges: Tensor, task: TargetType) -> Array:
+def learn_mask(outputs: Callable[[Tensor], Tensor], edges: Tensor, target: TargetType) -> Array:
     """Learn a sparse mask [count] from 0 to 1 over `edges` [2, count] that preserves the prediction.
 
     `outputs` maps a mask to logits [1, width]. The two directions of an edge share one weight.
@@ -44,11 +44,11 @@ def learn_mask(outputs: Callable[[Tensor], Tensor], edges: Tensor, task: TargetT
     _, firsts, pairs = np.unique(pair_numbers(*edges.cpu().numpy()), return_index=True, return_inverse=True)
 
     def of_pairs(mask: Tensor) -> Tensor:
-        return outputs(mask[pairs]) if task.exclusive else outputs(mask[pairs])[0]
+        return outputs(mask[pairs]) if target.exclusive else outputs(mask[pairs])[0]
 
-    mode = "multiclass_classification" if task.exclusive else "binary_classification"
+    mode = "multiclass_classification" if target.exclusive else "binary_classification"
     model = {
-        "mode": "regression" if isinstance(task, Regression) else mode,
+        "mode": "regression" if isinstance(target, Regression) else mode,
         "task_level": "graph",
         "return_type": "raw",
     }

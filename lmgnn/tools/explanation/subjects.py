@@ -21,10 +21,10 @@ from lmgnn.graph.csr import Graph, pair_numbers
 from lmgnn.io.sharded import Array, LocalRef
 from lmgnn.io.tables.table import TEXT
 from lmgnn.nn.graphs.subgraph_network import SubgraphNetwork, best_edges
-from lmgnn.serving.query import Query
-from lmgnn.serving.requests import OfGraphs
-from lmgnn.serving.smoothing import Smoother
 from lmgnn.tasks.graph.forward import batch_of
+from lmgnn.tasks.graph.request import graph_inputs
+from lmgnn.tasks.node.query import Query
+from lmgnn.tasks.node.smoothing import Smoother
 from lmgnn.tools.explanation.masks import learn_mask
 from lmgnn.training.worker import GNNState
 
@@ -58,7 +58,7 @@ class Explanation:
 class WholeGraphs:
     def __init__(self, model: SavedModel, raw: Raw, group: InProcess) -> None:
         self.model, self.raw, self.worker = model, raw.in_graph_order(), group.worker
-        self.inputs, self.x = OfGraphs(model, self.raw).inputs(group)
+        self.inputs, self.x = graph_inputs(model, self.raw, group)
         state = GNNState(model.shape, LocalRef(model.weights["gnn"]))
         self.network = self.worker.network(state).requires_grad_(False)
 
@@ -70,9 +70,8 @@ class WholeGraphs:
 
     def explain(self, number: int) -> Explanation:
         """Explain graph `number`, by CIGA's edge scores if the model has them, or else by GNNExplainer."""
-        assert self.inputs.ptr is not None
         network, batch = self.network, batch_of(self.worker, self.inputs, self.x, np.array([number]))
-        nodes = np.arange(*self.inputs.ptr.get()[number : number + 2])
+        nodes = np.arange(*self.inputs.ptr[number : number + 2])
         edges, none = torch.stack([batch.src, batch.dst]), np.empty(0)
         said = _said(self.model, network(batch).logits)
         blank = Explanation(nodes, self.raw.ids.take(nodes), none, none, said)
@@ -84,7 +83,7 @@ class WholeGraphs:
         def outputs(mask: Tensor) -> Tensor:
             return network(replace(batch, edge_weights=mask)).logits
 
-        return blank.of_edges(edges, learn_mask(outputs, edges, self.model.task))
+        return blank.of_edges(edges, learn_mask(outputs, edges, self.model.target))
 
     def in_motif(self, found: Explanation) -> Array | None:
         """Return a mask [pairs] of the pairs in the true motif, or None if the data has no motifs."""
@@ -102,8 +101,8 @@ def explain_nodes(model: NodeModel, ids: Sequence[str], group: InProcess) -> Exp
     """Explain the GNN's prediction, before any blend, for one node of the training graph or for a pair."""
     if model.predictor != "gnn":
         raise UserError("This run's best model passes no messages, so no edge is behind its predictions.")
-    if len(set(ids)) != len(ids) or len(ids) != 1 + model.config.of_pairs:
-        needed = "two different ids" if model.config.of_pairs else "one id"
+    count, needed = (2, "two different ids") if model.shape.pair_outputs else (1, "one id")
+    if not len(set(ids)) == len(ids) == count:
         raise UserError(f"task={model.config.task} needs {needed}.")
     if model.shape.pair_features:
         raise UserError("A model that reads an edge's own features cannot be explained from two ids.")
@@ -112,7 +111,7 @@ def explain_nodes(model: NodeModel, ids: Sequence[str], group: InProcess) -> Exp
     worker, whole = group.worker, Query.of_training_graph(model)
     gnn = worker.gnn(GNNState(model.shape, LocalRef(model.weights["gnn"]))).requires_grad_(False)
     region = whole.graph.around(seeds, gnn.depth)
-    graph = _without_the_link(region.graph) if model.config.task == "link" else region.graph
+    graph = region.graph if model.config.task_spec.labelled else _without_the_link(region.graph)
     x = worker.tensor(model.nodes.take(EMBEDDING, region.nodes))
     if graph.num_edges > MAX_EDGES:
         raise UserError(f"That neighbourhood has {graph.num_edges:,} edges, and the limit is {MAX_EDGES:,}.")
@@ -132,12 +131,12 @@ def explain_nodes(model: NodeModel, ids: Sequence[str], group: InProcess) -> Exp
             own = None if features is None else features[edges]
             blocks.append(Block(offsets[: targets + 1], sources[edges], degrees, own, mask=mask[edges]))
         states = gnn(x, blocks)
-        return gnn.pair_head(states[:1], states[1:]) if model.config.of_pairs else states + votes
+        return gnn.pair_head(states[:1], states[1:]) if model.shape.pair_outputs else states + votes
 
     edges, none = torch.stack([sources, torch.tensor(graph.targets).to(sources)]).long(), np.empty(0)
     said = _said(model, outputs(x.new_ones(graph.num_edges)))
     blank = Explanation(region.nodes, model.nodes.ids.take(region.nodes), none, none, said, seeds=len(seeds))
-    return blank.of_edges(edges, learn_mask(outputs, edges, model.task))
+    return blank.of_edges(edges, learn_mask(outputs, edges, model.target))
 
 
 def _without_the_link(graph: Graph) -> Graph:
@@ -148,6 +147,6 @@ def _without_the_link(graph: Graph) -> Graph:
 
 
 def _said(model: SavedModel, logits: Tensor) -> object:
-    if model.config.task == "link":
+    if not model.config.task_spec.labelled:
         return f"a link with a score of {logits.sigmoid().item():.3f}"
-    return pa.table(predicted(model.task, model.classes, logits.cpu().numpy()))["prediction"][0].as_py()
+    return pa.table(predicted(model.target, model.classes, logits.cpu().numpy()))["prediction"][0].as_py()

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import lmgnn
-from lmgnn.datasets.sources import load_dataset
 from lmgnn.errors import UserError
 from lmgnn.pipeline.driver import train
+from lmgnn.tasks.loading import load_dataset
 from tests.support import TOPICS, topic_graph, write_tables
 
 COUNT = 600

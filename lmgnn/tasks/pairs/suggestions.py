@@ -13,7 +13,7 @@ from lmgnn.graph.growth import GrownGraph
 from lmgnn.graph.sides import SOURCES, TARGETS, UNKNOWN
 from lmgnn.io.sharded import Array, Ref, indices, row_shards
 from lmgnn.io.tables.table import TEXT
-from lmgnn.serving.scoring import Scorer
+from lmgnn.tasks.node.scoring import Scorer
 from lmgnn.training.worker import GNNState, Worker
 
 CELLS_AT_ONCE, NODES_AT_ONCE = 2**23, 128

@@ -14,8 +14,8 @@ from lmgnn.artifacts.node_file import GUESSES, PASSED_ON, VOTES, mass_of
 from lmgnn.artifacts.saved import NodeModel
 from lmgnn.inference.label_votes import votes_heard
 from lmgnn.io.sharded import Array, ShardedArray
-from lmgnn.methods.ensemble.label_propagation import NEAR, Reach, as_shares, extend_sums, sources, spreads
-from lmgnn.serving.query import Query
+from lmgnn.methods.ensemble.label_propagation import NEAR, Reach, as_shares, extend_sums, sources, views_of
+from lmgnn.tasks.node.query import Query
 
 
 class Smoother:
@@ -48,12 +48,12 @@ class Smoother:
         gold, nodes, guesses = self.model.gold, self.region.nodes, self._stored(GUESSES)
         guesses[self.fresh] = torch.from_numpy(logits)[self.fresh]
         given, is_gold = gold.take(nodes), torch.from_numpy(gold.is_gold(nodes))[:, None]
-        values = torch.where(is_gold & ~given.isnan(), given, gold.task.expected(guesses))
+        values = torch.where(is_gold & ~given.isnan(), given, gold.target.expected(guesses))
         return self._propagate(values, torch.ones(len(nodes)), reach)
 
     def _propagate(self, values: Tensor, known: Tensor, reach: Reach) -> dict[str, ShardedArray]:
         x, shares = sources(self.region.graph.degrees, values, known), {}
-        for view, names in spreads(self.model.graph, reach):
+        for view, names in views_of(self.model.graph, reach):
             for name, decay in zip(names, reach.decays, strict=True):
                 if reach == NEAR:  # one hop needs nothing stored
                     sums, rows = torch.zeros_like(x), torch.arange(self.count)

@@ -20,8 +20,8 @@ from lmgnn.methods.ensemble.linear import Linear
 from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, WORDS, Members
 from lmgnn.methods.ensemble.words import Vocabulary
 from lmgnn.nn.backbones.registry import build_backbone
-from lmgnn.serving.query import Query
-from lmgnn.serving.smoothing import Smoother
+from lmgnn.tasks.node.query import Query
+from lmgnn.tasks.node.smoothing import Smoother
 from lmgnn.training.worker import GNNState
 
 
@@ -73,7 +73,7 @@ class Scorer(BlendSteps[Array]):
             )
             logits[WORDS] = ShardedArray(list(shards), self.count)
         members = Members(
-            self.model.task,
+            self.model.target,
             LocalRef(smoother.graph),
             smoother.prior.numpy(),
             logits,

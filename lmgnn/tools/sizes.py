@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from lmgnn.config import Config
 from lmgnn.data.dataset import Dataset
-from lmgnn.datasets.sources import load_dataset
+from lmgnn.tasks.loading import load_dataset
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Matching of the input's node and edge tables with the training graph."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +9,11 @@ import pyarrow.compute as pc
 from lmgnn.artifacts.node_file import EMBEDDING, TEXT_DIGEST, TIME, text_digests
 from lmgnn.artifacts.saved import NodeModel
 from lmgnn.config import DataConfig
-from lmgnn.data import structure
 from lmgnn.data.features import read_like, read_weights
 from lmgnn.data.fields import read_ends, read_ids, read_texts, without_point_zero
 from lmgnn.data.splits.times import edge_time_column, forward_in_time, read_times
 from lmgnn.data.splits.visibility import spare_edges
+from lmgnn.data.structure import DEGREE_INPUTS, ID_INPUTS
 from lmgnn.data.tables import Tables
 from lmgnn.errors import UserError
 from lmgnn.graph.growth import GrownGraph
@@ -22,9 +21,8 @@ from lmgnn.io.paths import AnyPath
 from lmgnn.io.sharded import Array
 from lmgnn.io.tables.frames import from_records
 from lmgnn.io.tables.table import TEXT, Table, is_empty
+from lmgnn.tasks.request import KnownIds
 
-# What an input id that is in the training graph means: that node unchanged; that node edited; another node.
-KnownIds = Literal["same", "update", "separate"]
 MIN_CLASHES = 10  # shared ids with different content, from which the input is taken as another graph
 
 
@@ -119,9 +117,8 @@ def read_query(
     if texts is not None and (empty := (is_empty(texts) & unseen).sum()):
         notes.append(f"{empty:,} nodes have no text; they are encoded as an empty one.")
     if not (model.config.encoder.name or config.node_features) and len(ids):
-        features = structure.stand_ins(
-            model.config.task, ids, graph.around(numbers, 1).graph.degrees[: len(ids)]
-        )
+        stand_ins = ID_INPUTS if model.config.of_pairs else DEGREE_INPUTS
+        features = stand_ins.compute(ids, graph.around(numbers, 1).graph.degrees[: len(ids)])
     return replace(query, graph=graph, features=features)
 
 
