@@ -1,11 +1,12 @@
 import pytest
 import torch
 from hypothesis import settings
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer, BertTokenizer
 
 from lmgnn.config.recipes import ignored_settings, read_settings, validate, without
+from lmgnn.datasets.synthetic import WORDS
 from tests.ogb_miniatures import published_files, serve
-from tests.support import ESM2, TINY_BERT, topic_graph, write_tables
+from tests.support import ESM2, TINY_BERT, TOPICS, topic_graph, write_tables
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
@@ -21,11 +22,20 @@ def isolated(monkeypatch, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
-    """A real pretrained BERT in a folder, without dropout, so that two runs can be compared step by step."""
+    """A real pretrained BERT in a folder, without dropout, so that two runs can be compared step by step.
+
+    It keeps its commonest words and those of the tests' graphs, since the rest would slow every run.
+    """
     folder = tmp_path_factory.mktemp("tiny-bert")
     model = AutoModel.from_pretrained(TINY_BERT, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+    numbers = AutoTokenizer.from_pretrained(TINY_BERT).get_vocab()
+    topics = {word for words in TOPICS.values() for word in words} | {*WORDS, "word", "topic", "text"}
+    words = sorted((w for w, n in numbers.items() if n < 2500 or len(w) == 3 or w in topics), key=numbers.get)
+    rows = model.get_input_embeddings().weight[[numbers[word] for word in words]]
+    model.set_input_embeddings(torch.nn.Embedding.from_pretrained(rows, freeze=False, padding_idx=0))
+    model.config.vocab_size = len(words)
     model.save_pretrained(folder)
-    AutoTokenizer.from_pretrained(TINY_BERT).save_pretrained(folder)
+    BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(folder)
     return folder
 
 
@@ -71,10 +81,11 @@ def families(tmp_path_factory, tiny_bert):
     size = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
     size |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     relative = {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "position_biased_input": False}
-    bpe = AutoTokenizer.from_pretrained("FacebookAI/roberta-base")  # DeBERTa has the same kind
+    texts = [*topic_graph()[0]["text"], *WORDS]  # RoBERTa's kind of tokenizer, which DeBERTa has too
+    bpe = AutoTokenizer.from_pretrained("FacebookAI/roberta-base").train_new_from_iterator([texts], 1000)
     words = size | {"vocab_size": len(bpe), "pad_token_id": bpe.pad_token_id}
     parts = {
-        "roberta": (AutoConfig.from_pretrained("FacebookAI/roberta-base", **size), bpe),
+        "roberta": (AutoConfig.from_pretrained("FacebookAI/roberta-base", **words), bpe),
         "deberta": (AutoConfig.for_model("deberta", **words, **relative), bpe),
         "deberta-v2": (AutoConfig.for_model("deberta-v2", **words, **relative), bpe),
         "esm": (AutoConfig.from_pretrained(ESM2, **size), AutoTokenizer.from_pretrained(ESM2)),

@@ -10,7 +10,7 @@ import typer
 from lmgnn.cli.shared import Overrides, plain_errors
 from lmgnn.config.recipes import load_config
 from lmgnn.errors import UserError
-from lmgnn.io.paths import parse_path, wrap_io_errors, write_whole
+from lmgnn.io.paths import at_home, parse_path, wrap_io_errors, write_whole
 
 Number = TypeVar("Number", int, float)
 Benchmark = Literal[
@@ -33,9 +33,22 @@ def generate(
     settings: Annotated[
         list[str] | None, typer.Argument(help="Keys of data.synthetic, such as nodes=5000.")
     ] = None,
+    like: Annotated[
+        Literal["ogbn-arxiv", "ogbn-products", "ogbn-proteins"] | None,
+        typer.Option(help="Instead, write files with this dataset's layout and size, for data.root."),
+    ] = None,
+    scale: Annotated[float, typer.Option(min=0, max=10, help="With --like: multiplies the size.")] = 1.0,
 ) -> None:
     """Write a synthetic graph with power-law degrees and learnable labels."""
     with plain_errors():
+        if (like and (settings or "://" in folder)) or (scale != 1 and not like):
+            raise UserError("--like takes a local folder, --scale and no settings; --scale needs --like.")
+        if like:
+            from lmgnn.tools.ogb_lookalikes import write_lookalike
+
+            write_lookalike(like, at_home(folder), scale)
+            typer.echo(f"Wrote made-up files like those of {like} in {folder}")
+            return
         config = load_config(
             "demo", ["data.name=synthetic", *(f"data.synthetic.{each}" for each in settings or [])]
         )

@@ -13,13 +13,12 @@ from numba import njit
 
 from lmgnn.graph.block import Block
 from lmgnn.graph.csr import Graph
-from lmgnn.graph.devices import to_device
+from lmgnn.graph.devices import CPU, to_device
 from lmgnn.graph.kernels import over_rows, prefetch
 from lmgnn.io.sharded import Array
 
 EVERY_NEIGHBOUR = 2**31 - 1
 AHEAD = 24  # prefetch distance, in edges
-CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)

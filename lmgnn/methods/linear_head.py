@@ -1,8 +1,8 @@
 """`method=finetune` and `glem` (Zhao et al., 2023): the encoder, tuned through a linear head."""
 
-import torch
 from torch import Tensor, nn
 
+from lmgnn.graph.devices import seed_torch
 from lmgnn.io.sharded import Array
 from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective
 from lmgnn.training.worker import Worker
@@ -13,7 +13,7 @@ class ThroughLinearHead(EncoderObjective):
 
     def __init__(self, worker: Worker, job: EncoderJob) -> None:
         super().__init__(worker, job)
-        torch.manual_seed(worker.key(0))
+        seed_torch(worker.key(0))
         self.head = nn.Linear(job.gnn.shape.inputs, job.gnn.shape.outputs).to(worker.device)
 
     def logits(self, nodes: Array, key: int) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lmgnn.config import direction
 from lmgnn.errors import UserError
+from lmgnn.graph.devices import seed_torch
 from lmgnn.io.sharded import Array
 from lmgnn.training.state import Epoch, LogEntry, TrainerSnapshot, TrainerState
 from lmgnn.training.weights import export, restore
@@ -119,7 +120,7 @@ def fit(
                         at, {}
                     )  # all ranks have the same state, and only rank 0's is saved
                 return TrainerSnapshot.paused(at, objective.trainable_state_dict(), best, loop.optimizer)
-            torch.manual_seed(worker.key(loop.phase, epoch, step, worker.ranks.rank))
+            seed_torch(worker.key(loop.phase, epoch, step, worker.ranks.rank))
             shared.zero_()
             now, following = (Step(n, worker.key(loop.phase, epoch, n), epoch) for n in (step, step + 1))
             for number, piece in enumerate(objective.losses(batches[step - first], now)):

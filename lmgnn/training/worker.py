@@ -19,7 +19,7 @@ from lmgnn.data.dataset import Examples, Pairs, Structure
 from lmgnn.distributed.group import ProgressCallback
 from lmgnn.distributed.ranks import Ranks
 from lmgnn.graph.csr import Graph
-from lmgnn.graph.devices import to_device
+from lmgnn.graph.devices import seed_torch, to_device
 from lmgnn.io.sharded import Array, LocalRef, Ref, ShardedArray
 from lmgnn.nn.backbones.base import Backbone, Shape
 from lmgnn.nn.backbones.registry import build_backbone, build_network
@@ -140,7 +140,7 @@ class Worker:
 
     def _built(self, build: Callable[[Shape, GNNConfig], Module], state: GNNState) -> Module:
         """Build a module in eval mode. Without saved weights, every worker gets the same initialisation."""
-        torch.manual_seed(self.key(0))
+        seed_torch(self.key(0))
         module = build(state.shape, self.config.gnn)
         if state.weights is not None:
             restore(module.state_dict(), state.weights.get())
@@ -150,5 +150,5 @@ class Worker:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        torch.manual_seed(self.key(0))
+        seed_torch(self.key(0))
         return Encoder(self.config.encoder)

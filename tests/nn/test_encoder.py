@@ -32,6 +32,7 @@ def test_embeddings_are_the_mean_over_real_tokens(tiny_bert):
 def test_a_batch_has_the_gradients_of_transformers_on_each_text_alone(families, family, rate, tmp_path):
     if (folder := families.get(family, tmp_path)) == tmp_path:
         shape = {
+            "vocab_size": 10_000,
             "dim": 16,
             "n_layers": 2,
             "n_heads": 2,

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lmgnn.config import GNNConfig
 from lmgnn.graph.block import Block
+from lmgnn.graph.devices import seed_torch
 from lmgnn.nn.backbones.base import LayeredBackbone, Shape
 from lmgnn.nn.backbones.gat import Attention
 from lmgnn.nn.dropout import Dropout
@@ -32,8 +33,8 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor, block: Block, seed: int) -> Tensor:
         """Return [targets, outputs]. The same `seed` drops the same values and edges."""
-        with torch.random.fork_rng([x.device] if x.is_cuda else []):
-            torch.manual_seed(seed)
+        with torch.random.fork_rng([x.device] if x.device.type == "cuda" else []):
+            seed_torch(seed)
             x = self.prepare(x)
             return self.attention(x, block.with_self_loops) + self.own(x[: block.num_targets])
 
