@@ -1,11 +1,12 @@
 # From the repository's root: docker build --file cluster/Dockerfile --tag YOUR_REGISTRY/lmgnn .
-# PyPI's torch brings its own CUDA libraries, so a host needs only NVIDIA's driver and container toolkit.
+# PyPI's torch brings its own CUDA libraries, so a host needs only NVIDIA's container toolkit and a driver
+# for CUDA 13: version 580 or later.
 FROM python:3.11-slim-bookworm
 
-# KubeRay's probes call wget, and Ray's cluster launcher calls rsync.
+# KubeRay's probes call wget, Ray's cluster launcher calls rsync, and torch.compile needs a compiler.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client rsync wget \
+    && apt-get install --yes --no-install-recommends g++ openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/lmgnn

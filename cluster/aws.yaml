@@ -1,8 +1,9 @@
-# Ray's cluster launcher on AWS: a head without a GPU, and up to eight spot workers with one each.
+# Ray's cluster launcher on AWS: a head without a GPU, and up to two spot machines with four each.
+# Gradients then stay within a machine. The head's profile needs iam:PassRole for the workers' role.
 # Fill in the YOUR_ values; docs/clusters.md has the commands. The security group must admit its own members,
 # and SSH from your address. Without one, Ray would open SSH to every address.
 cluster_name: lmgnn
-max_workers: 8
+max_workers: 2
 idle_timeout_minutes: 10
 
 provider:
@@ -16,7 +17,7 @@ auth:
 docker:
   image: YOUR_REGISTRY/lmgnn
   container_name: lmgnn
-  run_options: ["--ulimit nofile=65536:65536"]
+  run_options: ["--ulimit nofile=65536:65536", "--ulimit memlock=-1"]
 
 # For an image in ECR. Delete this for a public one.
 initialization_commands:
@@ -33,11 +34,11 @@ available_node_types:
       IamInstanceProfile: {Name: YOUR_PROFILE_FOR_EC2_ECR_AND_THE_BUCKET}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}]
   gpu:
-    resources: {CPU: 16, GPU: 1}
+    resources: {CPU: 48, GPU: 4}
     min_workers: 0
-    max_workers: 8
+    max_workers: 2
     node_config:
-      InstanceType: g5.4xlarge
+      InstanceType: g6e.12xlarge  # four L40S
       SecurityGroupIds: [YOUR_SECURITY_GROUP]
       ImageId: YOUR_IMAGE_WITH_DOCKER_AND_NVIDIA_DRIVERS
       IamInstanceProfile: {Name: YOUR_PROFILE_FOR_ECR}

@@ -1,4 +1,4 @@
-# One run on Kubernetes, with four GPU workers. Needs KubeRay 1.6 or later.
+# One run on Kubernetes, on one machine with four GPUs. Needs KubeRay 1.6 or later.
 # Fill in YOUR_REGISTRY and YOUR_BUCKET; docs/clusters.md has the commands.
 apiVersion: ray.io/v1
 kind: RayJob
@@ -6,8 +6,8 @@ metadata:
   name: lmgnn
 spec:
   entrypoint: >-
-    python /opt/lmgnn/jobs/train.py ogbn-arxiv-revgat workers=4 gpus_per_worker=1 cpus_per_worker=4
-    output=s3://YOUR_BUCKET/runs/arxiv cache=s3://YOUR_BUCKET/cache
+    python /opt/lmgnn/jobs/train.py ogbn-products-gamlp workers=4
+    output=s3://YOUR_BUCKET/runs/products data.root=s3://YOUR_BUCKET/ogb cache=s3://YOUR_BUCKET/cache
   backoffLimit: 3  # each retry gets a new cluster, and resumes from the bucket
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
@@ -25,15 +25,15 @@ spec:
             - name: head
               image: YOUR_REGISTRY/lmgnn
               env: [{name: NVIDIA_VISIBLE_DEVICES, value: void}]
-              envFrom: [{secretRef: {name: lmgnn-bucket}}]  # only the driver reaches storage
+              envFrom: [{secretRef: {name: lmgnn-bucket}}]  # only the driver reaches storage, and the hub with HF_TOKEN
               resources:
-                requests: {cpu: "4", memory: 32Gi}
-                limits: {cpu: "4", memory: 32Gi}
+                requests: {cpu: "4", memory: 64Gi}
+                limits: {cpu: "4", memory: 64Gi}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 4
-        minReplicas: 4
-        maxReplicas: 4
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 1
         rayStartParams: {}
         template:
           spec:
@@ -42,5 +42,5 @@ spec:
               - name: worker
                 image: YOUR_REGISTRY/lmgnn
                 resources:
-                  requests: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}
-                  limits: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}
+                  requests: {cpu: "16", memory: 192Gi, nvidia.com/gpu: "4"}
+                  limits: {cpu: "16", memory: 192Gi, nvidia.com/gpu: "4"}

@@ -1,13 +1,16 @@
 # The published LD run on ogbn-proteins: ESM2-650M and GAT with edge features. Needs a GPU.
 data: {name: ogbn-proteins, edge_features: [features]}
 encoder:
-  {name: facebook/esm2_t33_650M_UR50D, max_length: 512, tune_embeddings: true, checkpointing: true,
-   micro_batch_size: 12, epochs: 4, lr: 1e-5, batch_size: 36, warmup: 0.15, weight_decay: 0, dropout: 0}
+  {name: facebook/esm2_t33_650M_UR50D, max_length: 512, tune_embeddings: true,
+   epochs: 4, lr: 1e-5, batch_size: 36, warmup: 0.15, weight_decay: 0, dropout: 0}
 pseudo_labels: {temperature: 0.2, weight: 0.5}
 ld: {alpha: 0.2, hops: 12}
 gnn:
-  {name: gat, layers: 6, heads: 6, hidden: 720, norm: batch, dropout: 0.25, input_dropout: 0.1, edge_dropout: 0.1,
+  {name: gat, layers: 6, heads: 6, input_width: 120, hidden: 720, norm: batch, dropout: 0.25, input_dropout: 0.1, edge_dropout: 0.1,
    fanout: 32, eval_fanout: 100, batch_size: 8662, lr: 0.002, weight_decay: 0, epochs: 1200, patience: null,
-   checkpointing: true}
+   lr_decay: true, clip: 1, validate_every: 5, checkpointing: true}
 checkpoint_seconds: 1200
 blend: false
+gpus_per_worker: 1
+cpus_per_worker: 4
+wait_seconds: 1800  # a cluster may have to start machines

@@ -12,6 +12,12 @@ settings.register_profile("quick", derandomize=True, max_examples=30, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(
+        key=lambda item: item.path.parent.name == "gpu"
+    )  # last, since its stand-in stays in the process
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path_factory):
     torch.manual_seed(0)

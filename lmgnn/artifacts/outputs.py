@@ -11,7 +11,7 @@ from lmgnn.config import Config
 from lmgnn.config.identity import differences, identity_settings
 from lmgnn.config.recipes import Settings, changed
 from lmgnn.errors import UserError
-from lmgnn.io.paths import AnyPath
+from lmgnn.io.paths import AnyPath, to_path
 
 UPLOAD = "working_dir_files"  # Ray runs a job in a copy under this name, and deletes it afterwards
 
@@ -28,6 +28,10 @@ def with_output(config: Config, name: str, seeds: int | None) -> Config:
     unfinished. `seeds` is the number of seeds, or None for a single run.
     """
     config = config.model_copy(update={"cache": resolve_output(config.cache)}) if config.cache else config
+    if config.rehearsal:
+        return _rehearsal(
+            config, config.output if "output" in config.model_fields_set else Path("runs", name)
+        )
     if "output" in config.model_fields_set:
         return _into(config, config.output)
     candidates = (_into(config, Path("runs", name if n == 1 else f"{name}-{n}")) for n in count(1))
@@ -68,6 +72,15 @@ def stored_settings(output: AnyPath) -> Settings:
 def _is_unfinished(config: Config, seeds: int | None) -> bool:
     runs = [config] if seeds is None else seed_runs(config, seeds)
     return was_started(runs[0]) and not is_finished(runs[-1].output)
+
+
+def _rehearsal(config: Config, output: AnyPath) -> Config:
+    """Give a rehearsal the folder OUTPUT-rehearsal, where it may replace an earlier one but no real run."""
+    if not output.name.endswith("-rehearsal"):
+        output = to_path(f"{output}-rehearsal")
+    config = _into(config, output)
+    replaces = bool(stored_settings(config.output).get("rehearsal"))
+    return config.model_copy(update={"overwrite": replaces, "trackers": ()})
 
 
 def _into(config: Config, output: AnyPath) -> Config:

@@ -35,7 +35,7 @@ ONLY_IN_TRAINING = {
     "encoder.prompt": "auto",
     "encoder.lora_rank": None,
     "encoder.top_layers": None,
-    "encoder.checkpointing": False,
+    "encoder.checkpointing": None,
 }
 
 

@@ -30,7 +30,28 @@ def summarize(runs: Sequence[AnyPath]) -> str:
             lines.append(
                 f"{split:5} {mean(scores):.4f}" + (f" ± {stdev(scores):.4f}" if len(runs) > 1 else "")
             )
+    if all("evaluator" in each for each in metrics):
+        lines += ["", *_leaderboard_form(configs[0], metrics, lines[1:])]
     return "\n".join(lines)
+
+
+def _leaderboard_form(config: Settings, metrics: Sequence[dict[str, Any]], scores: list[str]) -> list[str]:
+    """Return what OGB's submission form asks for, apart from the links, the contact and the tuning."""
+    encoder, blend = config["encoder.name"], " + blend" if config["blend"] else ""
+    valid, test = (line.partition(" ")[2].strip().replace(" ±", ",") for line in scores)
+    fields = {
+        "OGB package version": metrics[0]["evaluator"].removeprefix("ogb "),
+        "Dataset": config["data.name"],
+        "Method": f"{config['method']} + {config['gnn.name']}{blend}",
+        "External data": f"Yes: the raw texts or sequences, and {encoder}" if encoder else "No",
+        "Test performance": test,
+        "Validation performance": valid,
+        "Parameters": max(each["parameters"] for each in metrics),
+        "Hardware": "; ".join(sorted({each["hardware"] for each in metrics})),
+    }
+    lines = ["For OGB's leaderboard:", *(f"  {name:24}{value}" for name, value in fields.items())]
+    lines += [f"The leaderboard asks for 10 seeds, and these are {len(metrics)}."] * (len(metrics) < 10)
+    return lines + ["The blend fits weights on validation labels. Set blend=false to submit."] * bool(blend)
 
 
 def read_run(run: AnyPath) -> tuple[Settings, dict[str, Any]]:

@@ -10,6 +10,7 @@ from lmgnn.config import Config, EncoderConfig
 from lmgnn.data.dataset import Dataset
 from lmgnn.nn.encoders.encoder import Encoder, has_bf16
 from lmgnn.nn.encoders.packing import Windows
+from lmgnn.nn.encoders.tuning import matrix_flops
 
 # A sample has about as much arithmetic as this many tokens have in a model of this many weights.
 WORK = {"cpu": 40_000 * 10e6, "cuda": 2_000_000 * 85e6}
@@ -68,10 +69,10 @@ def _sample(config: Config, data: Dataset, scale: float) -> tuple[dict[str, Any]
     typical = spread(256)[1].lengths.mean()
     nodes, windows = spread(min(scale * WORK[inputs["device"]] / weights / typical, data.graph.num_nodes))
     shape, lengths = encoder.transformer.config, windows.lengths
-    flops = 2 * weights * lengths.sum() + 4 * shape.num_hidden_layers * shape.hidden_size * (lengths**2).sum()
+    flops = matrix_flops(encoder.transformer, lengths)
     title = (
         f"{len(nodes):,} of {data.graph.num_nodes:,} texts ({lengths.sum():,} tokens), "
         f"{config.encoder.name}, {'bf16' if inputs['bf16'] else 'fp32'}, {inputs['device']}"
     )
     inputs |= {"texts": data.texts.take(nodes).to_pylist(), "width": shape.hidden_size}
-    return inputs, nodes, title, float(flops)
+    return inputs, nodes, title, flops

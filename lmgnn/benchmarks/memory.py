@@ -30,7 +30,7 @@ from lmgnn.nn.encoders.tokens import Tokens
 from lmgnn.report.console import ConsoleLog
 from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective
 from lmgnn.training.labels import Labels
-from lmgnn.training.loop import Step
+from lmgnn.training.objective import Step
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
 Row = dict[str, float]
@@ -83,7 +83,8 @@ def revgat_memory(depths: Sequence[int] = (3, 6, 12, 24), nodes: int = 20_000) -
 
 
 def _encoder_step(objective: EncoderObjective) -> None:
-    for loss in objective.train().losses(np.arange(8), Step(0, key=0)):
+    step = Step(0, key=0)
+    for loss in objective.train().losses(objective.load(np.arange(8), step), step):
         loss.backward()
     objective.zero_grad()
 

@@ -103,7 +103,7 @@ def epoch(inputs: Any) -> SetUps:
     )
     yield (
         "GraphSAGE",
-        partial(train_gnn, worker, NodeObjective, job, None),
+        lambda: next(train_gnn(worker, NodeObjective, job, None)),
         lambda done: {"loss": done.position.history[0].loss},
     )
 
@@ -149,7 +149,7 @@ def finetune(inputs: Any) -> SetUps:
 
     yield (
         "packed" if encoder.packs else "padded",
-        partial(tune_encoder, worker, ThroughLinearHead, job, None),
+        lambda: next(tune_encoder(worker, ThroughLinearHead, job, None)),
         read,
     )
 

@@ -12,10 +12,10 @@ import torch
 
 from lmgnn.benchmarks import encoder_benchmarks, graph_benchmarks, whole_runs
 from lmgnn.benchmarks.benchmark import OURS, Benchmark, Outcome, is_peer, run_benchmark
-from lmgnn.benchmarks.limits import bandwidth, matrix_rate
 from lmgnn.config import Config
 from lmgnn.config.recipes import load_config
 from lmgnn.data.dataset import Dataset
+from lmgnn.distributed.rates import bandwidth, matrix_rate
 from lmgnn.distributed.resources import allot
 from lmgnn.errors import UserError
 from lmgnn.pipeline.driver import read_data
@@ -125,7 +125,9 @@ def _recipes(
 def _case(title: str, outcome: Outcome, benchmark: Benchmark | None) -> dict[str, Any]:
     results, limits = outcome.results.items(), {}
     if benchmark is not None:
-        rate = matrix_rate(benchmark.inputs.get("device", "cpu"), benchmark.inputs.get("bf16", False))
+        rate = matrix_rate(
+            torch.device(benchmark.inputs.get("device", "cpu")), benchmark.inputs.get("bf16", False)
+        )
         for name, needed, best in [
             ("GFLOP/s", benchmark.flops, rate),
             ("GB/s", benchmark.traffic, bandwidth()),

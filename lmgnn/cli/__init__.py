@@ -2,7 +2,7 @@
 
 import typer
 
-from lmgnn.cli.measuring import bench, generate, scaling
+from lmgnn.cli.measuring import bench, doctor, generate, scaling
 from lmgnn.cli.shared import Command
 from lmgnn.cli.training import cache, compare, recipes, summary, train, tune
 from lmgnn.cli.using import embed, explain, inspect, predict, serve
@@ -15,5 +15,5 @@ app = typer.Typer(
 )
 for command in (inspect, train, predict, embed, explain, serve, compare, tune, summary, recipes, cache):
     app.command(cls=Command)(command)
-for measurement in (generate, scaling, bench):
+for measurement in (doctor, generate, scaling, bench):
     app.command(cls=Command, rich_help_panel="Speed and scale")(measurement)

@@ -115,6 +115,23 @@ def bench(
         typer.echo(json.dumps(results))
 
 
+def doctor(
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(help="The workers and the storage: workers=4 output=s3://bucket/runs."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only the results, as JSON.")] = False,
+) -> None:
+    """Check a machine or a cluster, and measure its speed. It needs no network and no model files."""
+    with plain_errors():
+        from lmgnn.report.console import ConsoleLog
+        from lmgnn.tools.doctor.report import describe, diagnose
+
+        found = diagnose(settings or [], ConsoleLog.silent() if as_json else ConsoleLog())
+    typer.echo(json.dumps(found) if as_json else "\n".join(describe(found)))
+    raise typer.Exit(0 if found["passed"] else 1)
+
+
 def _numbers(kind: type[Number], text: str) -> list[Number]:
     with suppress(ValueError):
         numbers = {kind(part) for part in text.split(",")}

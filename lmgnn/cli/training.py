@@ -20,10 +20,14 @@ def train(
     overrides: Overrides = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="Run this many seeds, from seed on.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate memory and storage.")] = False,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Run every stage briefly, to find faults.")
+    ] = False,
 ) -> None:
     """Train on a graph and predict every node. The same command resumes an unfinished run."""
     with plain_errors():
-        first = load_config(config, overrides or [])
+        first = load_config(config, [*(overrides or []), *["rehearsal=true"] * rehearse])
+        seeds = None if first.rehearsal else seeds
         if dry_run:
             from lmgnn.tools.estimates import estimate
 

@@ -39,6 +39,7 @@ class DatasetSpec:
     metric: str | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of the section `data`
     settings: tuple[str, ...] = ()  # which of `root`, `bias`, `scale` and `synthetic` it reads
+    evaluator: str | None = None  # import path of a function that gives the official score
     split: str | None = None  # the folder of its official split, which no setting may change
     features: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # what `data.*_features` may be
 
@@ -50,20 +51,18 @@ def _ogb(name: str, folder: str, archive: str) -> tuple[Source]:
 def _ogbn(short: str, split: str, features: str, *text_files: Source) -> dict[str, DatasetSpec]:
     files = _ogb(name := f"ogbn-{short}", "nodeproppred", short)
     spec = DatasetSpec("datasets.ogb:load_ogb", ("node",), files, text_files, has_text=True, split=split)
-    return {name: replace(spec, features={features: ("features",)})}
+    return {name: replace(spec, features={features: ("features",)}, evaluator="datasets.evaluators:of_nodes")}
 
 
 def _ogbl(short: str, archive: str, split: str, metric: str, **defaults: Any) -> dict[str, DatasetSpec]:
     files = _ogb(name := f"ogbl-{short}", "linkproppred", archive)
-    return {
-        name: DatasetSpec(
-            "datasets.ogb_tasks:load_links", ("link",), files, metric=metric, defaults=defaults, split=split
-        )
-    }
+    spec = DatasetSpec("datasets.ogb_tasks:load_links", ("link",), files, metric=metric, defaults=defaults)
+    return {name: replace(spec, split=split, evaluator="datasets.evaluators:of_links")}
 
 
 def _ogbg(metric: str, *shorts: str) -> dict[str, DatasetSpec]:
     spec = DatasetSpec("datasets.ogb_tasks:read_molecules", metric=metric, defaults={"smiles": "smiles"})
+    spec = replace(spec, evaluator="datasets.evaluators:of_molecules")
     archives = {f"ogbg-mol{short}": short.replace("lipo", "lipophilicity") for short in shorts}
     return {
         name: replace(spec, files=_ogb(name, "graphproppred/csv_mol_download", archive))

@@ -12,6 +12,7 @@ INCIDENTAL = {
     *("report", "trackers", "tune"),
     *("workers", "cpus_per_worker", "gpus_per_worker"),
     *("encoder.micro_batch_size", "encoder.checkpointing", "gnn.checkpointing"),
+    *("encoder.compile", "gnn.precision"),
 }
 # Paths that are compared by file name only, because their folder changes with the machine and with each
 # upload of a Ray job. Digests check their content.
@@ -33,7 +34,13 @@ def upgraded(values: Settings) -> Settings:
     """Add to a format-1 run's dotted settings the values that reproduce that format's behaviour."""
     if values.get("format", 1) != 1:
         return values
-    return {"format": 1, "data.positive": None, **dict(flatten(FORMAT_1_SETTINGS)), **values}
+    return {
+        "format": 1,
+        "data.positive": None,
+        "rehearsal": False,
+        **dict(flatten(FORMAT_1_SETTINGS)),
+        **values,
+    }
 
 
 def differences(earlier: Settings, now: Settings) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from lmgnn.config.section import (
+    AutoByName,
     DropRate,
     Fraction,
     NoneByName,
@@ -30,7 +31,7 @@ class EncoderConfig(Section):
     epochs: PositiveInt = 1
     unlabelled_ratio: Positive | None = None
     batch_size: PositiveInt = 32
-    micro_batch_size: PositiveInt = 32
+    micro_batch_size: Annotated[PositiveInt | None, AutoByName] = None
     lr: Positive = 1e-4
     head_lr: Positive = 1e-3
     warmup: Fraction = 0.1
@@ -39,7 +40,8 @@ class EncoderConfig(Section):
     tune_embeddings: bool = False
     top_layers: PositiveInt | None = None
     lora_rank: PositiveInt | None = None
-    checkpointing: bool = False
+    checkpointing: Annotated[bool | None, AutoByName] = None
+    compile: Annotated[bool | None, AutoByName] = None
     precision: Literal["auto", "bf16", "fp32"] = "auto"
 
     @model_validator(mode="after")
@@ -56,6 +58,7 @@ class GNNConfig(Section):
     layers: PositiveInt = 2
     hops: PositiveInt = 2
     hidden: PositiveInt = 256
+    input_width: PositiveInt | None = None
     heads: PositiveInt = 4
     norm: Literal["layer", "batch", "none"] = "layer"
     head: Literal["mlp", "dot", "bilinear"] | None = None
@@ -64,7 +67,10 @@ class GNNConfig(Section):
     clusters: Annotated[tuple[PositiveInt, ...], OneOrMore, Field(min_length=1)] = (10, 3)
     cluster_loss: NonNegative = 0.1
     label_hops: Annotated[tuple[PositiveInt, ...], OneOrMore] = ()
+    label_layers: PositiveInt = 2
+    label_dropout: DropRate = 0.0
     dropout: DropRate = 0.5
+    embedding_dropout: DropRate = 0.0
     input_dropout: DropRate = 0.1
     edge_dropout: DropRate = 0.1
     attention_dropout: DropRate = 0.0
@@ -74,10 +80,14 @@ class GNNConfig(Section):
     eval_fanout: PositiveInt = 50
     epochs: PositiveInt = 50
     patience: PositiveInt | None = 15
+    validate_every: PositiveInt = 1
     batch_size: PositiveInt = 1024
     optimizer: Literal["adamw", "adam", "rmsprop"] = "adamw"
     lr: Positive = 3e-3
     warmup_steps: NonNegativeInt = 0
+    lr_decay: bool = False
+    clip: Positive | None = None
+    precision: Literal["auto", "fp32"] = "auto"
     weight_decay: NonNegative = 0.01
 
     @property
@@ -114,6 +124,8 @@ class GNNConfig(Section):
             raise ValueError(f"{self.name} needs gnn.whole_graph")
         if self.name == "revgat" and self.layers < 2:
             raise ValueError("revgat needs at least 2 gnn.layers")
+        if self.patience is not None and self.patience < self.validate_every:
+            raise ValueError("gnn.patience, in epochs, must be at least gnn.validate_every")
         if self.checkpointing and self.name != "gat":
             raise ValueError("gnn.checkpointing is for gat")
         if self.reads_hops and self.whole_graph:

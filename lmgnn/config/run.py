@@ -64,6 +64,7 @@ class Config(Section):
     seed: NonNegativeInt = 0
     output: PathOrBucket = Path("runs/run")
     overwrite: bool = False
+    rehearsal: bool = False
 
     @property
     def split_seed(self) -> int:

@@ -11,6 +11,7 @@ EMBEDDING = "revision pooling prompt max_length windows precision"
 # describe the data, whichever model is tried on it. `gnn.pooling` is the readout of StableGNN's baseline.
 # The report of any method draws inverse labels over `ld.hops`.
 TOLERATED = {"data.edge_features", "data.text", "data.sequences", "gnn.pooling", "ld.hops"}
+TOLERATED |= {"encoder.micro_batch_size", "encoder.checkpointing"}  # which change no result
 
 CLUSTERS = ["gnn.clusters", "gnn.cluster_loss"]
 CHOICES: dict[str, Mapping[str, Any]] = {
@@ -60,6 +61,8 @@ def _switched_off(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
         yield "gnn.name", ["gnn.norm"]
     if (of_nodes or not task.labelled) and not backbone.reads_edge_features:
         yield "gnn.name", ["data.edge_features"]
+    if not values["gnn.label_hops"]:
+        yield "gnn.label_hops", ["gnn.label_layers", "gnn.label_dropout"]
     if values["gnn.head"] == "dot":
         yield "gnn.head", ["gnn.symmetric"]
     if values["data.directed"]:

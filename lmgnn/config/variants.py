@@ -120,7 +120,7 @@ TASKS: dict[str, TaskSpec] = {
 
 # Every method that tunes the encoder reads these.
 TUNING = ("rounds", *_keys("encoder", "epochs batch_size micro_batch_size lr warmup weight_decay dropout"))
-TUNING += _keys("encoder", "tune_embeddings top_layers lora_rank checkpointing")
+TUNING += _keys("encoder", "tune_embeddings top_layers lora_rank checkpointing compile")
 PSEUDO_LABELS = {
     "encoder": ("encoder.unlabelled_ratio", *_keys("pseudo_labels", "temperature weight")),
     "gnn": _keys("pseudo_labels", "temperature gnn_weight"),
@@ -162,7 +162,7 @@ BACKBONES: dict[str, BackboneSpec] = {
     ),
     "gat": BackboneSpec(
         "nn.backbones.gat:GAT",
-        settings=ATTENTION,
+        settings=(*ATTENTION, "gnn.input_width"),
         defaults={"dropout": 0.25},
         reads_edge_features=True,
         head_groups=1,
@@ -179,7 +179,7 @@ BACKBONES: dict[str, BackboneSpec] = {
     "revgat": BackboneSpec(
         "nn.backbones.revgat:RevGAT",
         "full graph",
-        ATTENTION,
+        (*ATTENTION, "gnn.embedding_dropout"),
         {"layers": 3, "norm": "batch"},
         head_groups=2,
         hidden_copies=12,

@@ -14,7 +14,10 @@ FORMAT_1_SETTINGS: dict[str, dict[str, Any]] = {
         "robust_scaling": False,
     },
     "encoder": {"pooling": "mean", "prompt": None},
-    "gnn": {"symmetric": True},
+    "gnn": {
+        **{"symmetric": True, "input_width": None, "embedding_dropout": 0.0},
+        **{"label_layers": 2, "label_dropout": 0.0, "validate_every": 1, "lr_decay": False, "clip": None},
+    },
     "link": {"bipartite": False},
 }
 

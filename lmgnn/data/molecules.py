@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -90,17 +91,17 @@ def read_drugood(file: AnyPath) -> Table:
 
 def scaffolds(smiles: pa.Array) -> list[str]:
     """Return each molecule's Bemis-Murcko scaffold as SMILES, with chirality."""
-    _need("rdkit")
+    _need_rdkit()
     from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
     return [MurckoScaffoldSmiles(each.strip(), includeChirality=True) for each in smiles.to_pylist()]
 
 
 def _parse(smiles: list[str]) -> list[Any]:
-    _need("rdkit", "ogb")
-    sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]  # or ogb looks for updates online
-    from ogb.utils.mol import smiles2graph
+    _need_rdkit()
     from rdkit import rdBase
+
+    smiles2graph = import_ogb("utils.mol").smiles2graph
 
     def parse(text: str) -> Any:
         try:
@@ -118,6 +119,11 @@ def _one_hot(numbers: Array, kinds: Sequence[int]) -> Features:
     return Features.ready(values)
 
 
-def _need(*packages: str) -> None:
-    if not all(map(find_spec, packages)):
-        raise UserError("SMILES need RDKit and ogb: pip install 'lmgnn[molecules]'.")
+def import_ogb(module: str) -> Any:
+    sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]  # or ogb looks for updates online
+    return import_module(f"ogb.{module}")
+
+
+def _need_rdkit() -> None:
+    if not find_spec("rdkit"):
+        raise UserError("SMILES need RDKit: pip install 'lmgnn[molecules]'.")

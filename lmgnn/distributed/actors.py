@@ -71,7 +71,13 @@ class WorkerActor:
         self.server = dist.TCPStore(host, port, is_master=True, master_listen_fd=listener.detach())
         return host, port
 
-    def join(self, rendezvous: Path | tuple[str, int]) -> None:
+    def place(self) -> tuple[str, str]:
+        """Return the worker's Ray node, and the GPU that Ray has given it, if any."""
+        return ray.get_runtime_context().get_node_id(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
+
+    def join(self, rendezvous: Path | tuple[str, int], gpus: str) -> None:
+        if self.worker.device.type == "cuda":
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpus
         ranks, backend = self.worker.ranks, "nccl" if self.worker.device.type == "cuda" else "gloo"
         # By default gloo takes the address of the host's name, which is often a loopback one.
         for interface, addresses in psutil.net_if_addrs().items():
@@ -100,8 +106,10 @@ class WorkerActor:
 class Actors(Group):
     """A `Group` whose workers are Ray actors."""
 
-    def __init__(self, config: Config, handles: list[Any], missing: PlacementGroup | None) -> None:
-        self.config = config
+    def __init__(
+        self, config: Config, handles: list[Any], missing: PlacementGroup | None, spans_machines: bool
+    ) -> None:
+        self.config, self.spans_machines = config, spans_machines
         self.handles = handles
         self.missing = missing  # a standing request for the workers that the group lacks
 

@@ -22,7 +22,7 @@ from lmgnn.distributed.actors import Actors, WorkerActor
 from lmgnn.distributed.group import WorkerFactory
 from lmgnn.distributed.loopback import keeping_sigterm
 from lmgnn.distributed.ranks import Ranks
-from lmgnn.distributed.resources import allot
+from lmgnn.distributed.resources import allot, visible_gpus
 from lmgnn.errors import UserError, WorkerLost
 
 CONNECT_SECONDS = 10
@@ -69,14 +69,21 @@ def form_group(
                     scheduling_strategy=PlacementGroupSchedulingStrategy(reservation, rank),
                 )
                 handles.append(actor.remote(config, Ranks(rank, size), make_worker))
+            places = ray.get([handle.place.remote() for handle in handles])
             if size > 1:
-                place = (
+                meeting = (
                     shared_folder / uuid4().hex
                     if shared_folder
                     else ray.get(handles[0].open_rendezvous.remote())
                 )
-                ray.get([handle.join.remote(place) for handle in handles])
-            yield Actors(config, handles, missing)
+                ray.get(
+                    [
+                        each.join.remote(meeting, visible_gpus(places, rank))
+                        for rank, each in enumerate(handles)
+                    ]
+                )
+            here = ray.get_runtime_context().get_node_id()
+            yield Actors(config, handles, missing, any(node != here for node, _ in places))
         except exceptions.RayError as error:
             raise _translated(error, handles) from error
 

@@ -46,6 +46,7 @@ class Group(ABC):
     """
 
     config: Config  # with the workers and their resources filled in
+    spans_machines = False  # whether a worker is on another machine than the driver
     on_progress: ProgressCallback = staticmethod(lambda fraction, note: None)  # for the current call
 
     @abstractmethod

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array
 from lmgnn.nn.batch_norm import SumOverWorkers
 
@@ -31,16 +32,15 @@ class Ranks:
 
         `mine` holds the positions of this rank's rows in the result. Every rank must call this.
         """
-        whole = rows.new_zeros(count, rows.shape[1]).index_copy(
-            0, torch.tensor(mine, device=rows.device), rows
-        )
+        whole = rows.new_zeros(count, rows.shape[1]).index_copy(0, to_device(mine, rows.device), rows)
         return SumOverWorkers.apply(whole) if self.size > 1 else whole
 
-    def holders(self, nodes: Tensor) -> Tensor:
-        """Count the ranks that have each of this rank's distinct `nodes`. Every rank must call this."""
-        counts = nodes.new_zeros(self.size)
-        counts[self.rank] = len(nodes)
-        everyone = nodes.new_zeros(int(self.sum_(counts).sum()))
-        everyone.split(counts.tolist())[self.rank].copy_(nodes)
-        distinct, holders = self.sum_(everyone).unique(return_counts=True)
-        return holders[torch.searchsorted(distinct, nodes)]
+    def holders(self, nodes: Tensor, most: int) -> Tensor:
+        """Count the ranks that have each of this rank's distinct `nodes`. Every rank must call this.
+
+        No rank has more than `most` nodes. A size that all know spares a wait for the others' counts.
+        """
+        everyone = nodes.new_zeros(self.size, most)
+        everyone[self.rank, : len(nodes)] = nodes + 1
+        everyone = self.sum_(everyone).flatten().sort().values
+        return torch.searchsorted(everyone, nodes + 1, right=True) - torch.searchsorted(everyone, nodes + 1)

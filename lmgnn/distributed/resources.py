@@ -1,5 +1,7 @@
 """The allocation of workers, CPUs and GPUs to a run."""
 
+from collections.abc import Sequence
+
 from lmgnn.config import Config
 from lmgnn.errors import UserError
 
@@ -26,3 +28,13 @@ def divide(config: Config, workers: int, cpus: int, gpus: int, runs: int = 1) ->
     at_once = min(runs, gpus // workers) if gpus_each else runs
     cpus_each = config.cpus_per_worker or max(cpus // (max(at_once, 1) * workers), 1)
     return cpus_each, gpus_each, max(min(at_once, cpus // (workers * cpus_each)), 1)
+
+
+def visible_gpus(places: Sequence[tuple[str, str]], rank: int) -> str:
+    """Return CUDA_VISIBLE_DEVICES for a worker, from each worker's machine and GPU.
+
+    Its own GPU comes first, so that it is the default in every thread. NCCL must see the others on the
+    machine to copy between them directly.
+    """
+    machine, own = places[rank]
+    return ",".join([own, *(gpu for other, gpu in places if other == machine and gpu != own)])

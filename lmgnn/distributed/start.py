@@ -14,6 +14,9 @@ from lmgnn.distributed.loopback import private_ray
 from lmgnn.distributed.resources import allot
 from lmgnn.errors import UserError
 
+ON_A_CPU = "lower encoder.micro_batch_size or set encoder.checkpointing=true, and the run goes on"
+ON_A_GPU = "lower encoder.max_length, or tune less of it with encoder.lora_rank or encoder.top_layers"
+
 # Forms a group. Its argument says whether fewer workers than the config's will do.
 GroupFactory = Callable[[bool], AbstractContextManager[Group]]
 
@@ -60,6 +63,6 @@ def wrap_memory_errors() -> Iterator[None]:
             raise
         raise UserError(
             f"A {'GPU' if on_gpu else 'machine'} ran out of memory; --dry-run estimates the need. For the "
-            "encoder, lower encoder.micro_batch_size or set encoder.checkpointing=true, and the run goes on "
-            "from its checkpoint. For the GNN, add workers, or lower gnn.batch_size or gnn.fanout."
+            f"encoder, {ON_A_GPU if on_gpu else ON_A_CPU}. For the GNN, add workers, or lower gnn.batch_size "
+            "or gnn.fanout."
         ) from error

@@ -8,7 +8,17 @@ from lmgnn.config.recipes import Settings, changed, ignored_settings, no_effect,
 from lmgnn.errors import UserError
 
 # These decide what is scored, or where, so trials that differ in them cannot be ranked.
-FIXED = {"seed", "metric", "task", "format", "link", "link.eval_negatives", "link.bipartite", *INCIDENTAL}
+FIXED = {
+    "seed",
+    "metric",
+    "task",
+    "format",
+    "rehearsal",
+    "link",
+    "link.eval_negatives",
+    "link.bipartite",
+    *INCIDENTAL,
+}
 # So does every key of `data` but these, which change only what a model learns from.
 INPUTS = {
     *("data.text", "data.sequences", "data.node_features", "data.edge_features", "data.edge_weight"),

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from lmgnn.graph.block import Block, sum_rows
 
+EDGES_AT_ONCE = 2**25  # CUDA's kernel for the weights' gradient overflows at 2**26
+
 
 def attend(block: Block, logits: Tensor, values: Tensor) -> Tensor:
     """Average `values` over each target's edges, weighted by the softmax of their logits.
@@ -45,7 +47,9 @@ class _WeightedSum(torch.autograd.Function):
         for head in range(weights.shape[1]):
             upstream, x = gradients[0][:, head].contiguous(), values[:, head].contiguous()
             of_values[:, head] = sum_rows(upstream, targets, offsets, by_source[head])
-            of_weights[:, head] = torch.ops.aten._embedding_bag_per_sample_weights_backward(
-                upstream, x, block.sources, block.offsets[:-1], block.targets, 0
-            )
+            for start in range(0, len(weights), EDGES_AT_ONCE):
+                edges = slice(start, start + EDGES_AT_ONCE)
+                of_weights[edges, head] = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+                    upstream, x, block.sources[edges], block.offsets[:-1], block.targets[edges], 0
+                )
         return of_weights, of_values, None

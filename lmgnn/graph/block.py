@@ -50,7 +50,7 @@ class Block:
     @cached_property
     def by_source(self) -> tuple[Tensor, Tensor, Tensor]:
         """The transposed block: offsets [sources + 1], edge indices sorted by source, and their targets."""
-        sort = _device_sort if self.sources.is_cuda else _host_sort
+        sort = _host_sort if self.sources.is_cpu else _device_sort
         offsets, order = sort(self.sources, self.num_sources)
         return offsets, order, self.targets.index_select(0, order)
 

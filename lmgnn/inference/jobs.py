@@ -11,12 +11,13 @@ from torch.nn.functional import linear, pad
 
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
+from lmgnn.graph.devices import device_name
 from lmgnn.graph.propagation import Transition
 from lmgnn.graph.sampling import Sampler
 from lmgnn.inference.label_votes import label_votes, passed_on
 from lmgnn.inference.threads import thread_map
 from lmgnn.io.sharded import Array, Ref, ShardedArray, indices, split_rows
-from lmgnn.io.tensor_store import files_in, write_files
+from lmgnn.io.tensor_store import files_in
 from lmgnn.nn.backbones.base import HopBackbone, LayeredBackbone
 from lmgnn.nn.encoders.encoder import Encoder
 from lmgnn.nn.encoders.fingerprint import Fingerprint, fingerprint
@@ -26,6 +27,7 @@ from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
 EDGES_AT_ONCE = 500_000
+REHEARSAL_TEXTS = 32  # of each shard; their embeddings stand in for the rest
 
 
 def describe_encoder(worker: Worker, rank: int) -> Fingerprint:
@@ -40,7 +42,10 @@ def embed(worker: Worker, shard: range, inputs: Inputs, weights: Ref[Weights] | 
     """Return the shard's GNN inputs [rows, width] in float16: the embeddings, then any numeric features."""
     assert inputs.tokens is not None
     nodes, features = indices(shard), inputs.node_features
-    embeddings = _encode(worker, worker.encoder(weights), inputs.tokens.get(), nodes)
+    encoded = nodes[:REHEARSAL_TEXTS] if worker.config.rehearsal else nodes
+    embeddings = _encode(worker, worker.encoder(weights), inputs.tokens.get(), encoded)
+    if len(encoded) < len(nodes):
+        embeddings = np.resize(embeddings, (len(nodes), embeddings.shape[1]))
     return embeddings if features is None else np.concatenate([embeddings, features.take(nodes)], axis=1)
 
 
@@ -160,12 +165,14 @@ def linear_head(worker: Worker, vectors: Ref[Array], head: Ref[Weights]) -> Arra
 def encoder_files(worker: Worker, weights: Ref[Weights] | None) -> dict[str, Array]:
     """Save the encoder as a Hugging Face folder, and return each file's bytes by its name."""
     with TemporaryDirectory() as folder:
-        worker.encoder(weights).save(Path(folder))
+        worker.encoder(weights).cpu().save(Path(folder))
         return files_in(Path(folder))
 
 
 def receive_encoder(worker: Worker, rank: int, files: Ref[dict[str, Array]]) -> None:
-    """Load the encoder from the result of `encoder_files`, since a worker may not have the run folder."""
-    with TemporaryDirectory() as folder:
-        write_files(Path(folder), files.get())
-        worker.load_encoder(Path(folder))
+    """Have the worker load the encoder from these files, since its machine may lack the folder or the hub."""
+    worker.encoder_files = files
+
+
+def describe_device(worker: Worker) -> str:
+    return device_name(worker.device)

@@ -19,7 +19,19 @@ COPY_BYTES = 16 << 20
 
 
 SCHEMES = ("s3", "gs", "az", "abfs", "abfss")
-CLOUD_CLIENTS = ("gcsfs", "google", "azure", "aiohttp")  # packages whose errors are no OSError
+CLOUD_CLIENTS = ("gcsfs", "google", "azure", "aiohttp")
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """Raise the errors of the clouds' clients as `OSError`, as a disk or S3 would."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.__cause__ or error.__context__ if isinstance(error, RuntimeError) else error
+        if not type(cause).__module__.startswith(CLOUD_CLIENTS):
+            raise
+        raise OSError(str(cause).partition("\n")[0]) from error
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,7 @@ class BucketPath:
         filesystem, key = located(self)
         return filesystem.open(key, mode)
 
+    @_as_os_errors()
     def read_bytes(self) -> bytes:
         with self.open("rb") as file:
             return bytes(file.read())
@@ -129,6 +142,7 @@ def located(path: BucketPath) -> tuple[Any, str]:
     return scheme(**account, use_listings_cache=False), scheme._strip_protocol(path.url)
 
 
+@_as_os_errors()
 def info(path: BucketPath) -> dict[str, Any]:
     """Return the `type`, the `size` and the stamps of a file or folder, or {} if there is none."""
     filesystem, key = located(path)
@@ -152,6 +166,7 @@ def open_stream(path: AnyPath) -> Any:
     return pa.input_stream(arrow_file(path), codec)
 
 
+@_as_os_errors()
 def names_in(folder: AnyPath) -> list[str]:
     """Return the sorted names in `folder`, or an empty list if it does not exist."""
     if isinstance(folder, Path):
@@ -165,9 +180,11 @@ def names_in(folder: AnyPath) -> list[str]:
 
 def size_of(path: AnyPath) -> int:
     """Return the size in bytes of a file, or of all files under a folder."""
-    if path.is_dir():
-        return sum(size_of(path / name) for name in names_in(path))
-    return path.stat().st_size if isinstance(path, Path) else int(info(path).get("size", 0))
+    if isinstance(path, Path):
+        return sum(each.stat().st_size for each in [path, *path.rglob("*")] if each.is_file())
+    return (
+        sum(size_of(path / name) for name in names_in(path)) if path.is_dir() else info(path).get("size", 0)
+    )
 
 
 def in_units(size: float) -> str:
@@ -199,6 +216,7 @@ def write_whole(path: AnyPath, content: bytes) -> None:
         aside.write_bytes(content)
 
 
+@_as_os_errors()
 def copy_file(source: AnyPath, target: AnyPath, may_link: bool = False) -> None:
     """Copy a file or a folder. With `may_link`, make hard links where possible.
 
@@ -222,6 +240,7 @@ def copy_file(source: AnyPath, target: AnyPath, may_link: bool = False) -> None:
             raise
 
 
+@_as_os_errors()
 def remove(path: AnyPath) -> None:
     """Delete a file, or a folder with its contents. A missing path is not an error."""
     if isinstance(path, Path):
@@ -241,12 +260,9 @@ def remove(path: AnyPath) -> None:
 def wrap_io_errors(action: str, path: AnyPath, advice: str = "") -> Iterator[None]:
     """Turn a full disk, a missing permission or an unreachable bucket into a `UserError`."""
     try:
-        yield
-    except Exception as error:
-        if not isinstance(error, OSError | SafetensorError) and not type(error).__module__.startswith(
-            CLOUD_CLIENTS
-        ):
-            raise
+        with _as_os_errors():
+            yield
+    except (OSError, SafetensorError) as error:
         number = getattr(error, "errno", None)
         cause = os.strerror(number) if number else str(error).rstrip(".")
         raise UserError(f"Cannot {action} {path}: {cause}. {advice}".strip()) from error

@@ -1,14 +1,16 @@
 """`method=joint`: the encoder and the GNN, trained end to end."""
 
-from typing import ClassVar, Self
+import math
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
+from lmgnn.graph.block import Block
 from lmgnn.graph.sampling import Sampler
 from lmgnn.io.sharded import Array
 from lmgnn.nn.backbones.base import Backbone
 from lmgnn.nn.batch_norm import batch_norms
-from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective, Predictor
+from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective, Predictor, Texts
 from lmgnn.training.worker import Worker
 
 
@@ -25,11 +27,18 @@ class ThroughNeighbourhoods(EncoderObjective):
         self.fanouts = [worker.config.joint.fanout] * self.head.depth
         self.sampler = Sampler(job.inputs.graph_for("train").get(), worker.device)
 
-    def logits(self, nodes: Array, key: int) -> Tensor:
-        subgraph = self.sampler.sample(nodes, self.fanouts, key)
-        logits = self.head(self.vectors(subgraph.nodes, self.encoder.encode), subgraph.blocks)
-        votes = self.job.inputs.votes
-        return logits if votes is None else logits + self.head.from_votes(self.worker.rows(votes, nodes))
+    def inputs(self, nodes: Array, key: int) -> tuple[Texts, list[Block], Tensor | None]:
+        subgraph, votes = self.sampler.sample(nodes, self.fanouts, key), self.job.inputs.votes
+        rows = None if votes is None else self.worker.rows(votes, nodes)
+        return self.texts(subgraph.nodes, sort=True), subgraph.blocks, rows
+
+    def logits(self, inputs: Any) -> Tensor:
+        texts, blocks, votes = inputs
+        logits = self.head(self.vectors(texts), blocks)
+        return logits if votes is None else logits + self.head.from_votes(votes)
+
+    def costs(self, nodes: Array) -> Array:
+        return super().costs(nodes) * math.prod(fanout + 1 for fanout in self.fanouts)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

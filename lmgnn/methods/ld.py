@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.io.sharded import Array
-from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective
+from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective, Texts
 from lmgnn.training.worker import Worker
 
 
@@ -53,8 +53,8 @@ class ThroughFrozenGNN(EncoderObjective):
         # A function, not a submodule, so that `train()` does not enable its dropout or BatchNorm updates.
         self.frozen_gnn = worker.gnn(job.gnn).requires_grad_(False).forward_without_edges
 
-    def logits(self, nodes: Array, key: int) -> Tensor:
-        return self.frozen_gnn(self.vectors(nodes, self.encoder))
+    def logits(self, inputs: Texts) -> Tensor:
+        return self.frozen_gnn(self.vectors(inputs))
 
     def targets(self, nodes: Array) -> Tensor:
         assert self.job.hop_labels is not None

@@ -3,8 +3,7 @@
 from torch import Tensor, nn
 
 from lmgnn.graph.devices import seed_torch
-from lmgnn.io.sharded import Array
-from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective
+from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective, Texts
 from lmgnn.training.worker import Worker
 
 
@@ -16,5 +15,5 @@ class ThroughLinearHead(EncoderObjective):
         seed_torch(worker.key(0))
         self.head = nn.Linear(job.gnn.shape.inputs, job.gnn.shape.outputs).to(worker.device)
 
-    def logits(self, nodes: Array, key: int) -> Tensor:
-        return self.head(self.vectors(nodes, self.encoder))
+    def logits(self, inputs: Texts) -> Tensor:
+        return self.head(self.vectors(inputs))

@@ -17,6 +17,7 @@ from lmgnn.io.cache import Cache
 from lmgnn.io.digest import digest
 from lmgnn.io.sharded import Array, Ref, ShardedArray, StridedArray, row_shards
 from lmgnn.io.tensor_store import Record, TensorStore
+from lmgnn.nn.encoders.files import model_files
 from lmgnn.nn.encoders.fingerprint import Fingerprint
 from lmgnn.nn.encoders.tokens import Tokens
 from lmgnn.report.console import ConsoleLog
@@ -75,13 +76,14 @@ class Arrays:
         def compute(numbers: list[int]) -> Shards:
             return self.group.map(jobs.embed, [self.shards[n] for n in numbers], self.inputs, encoder)
 
-        store = self.checkpoint if encoder else self._shared("embeddings", self._embeddings_key)
+        is_own = encoder or self.config.rehearsal
+        store = self.checkpoint if is_own else self._shared("embeddings", self._embeddings_key)
         return self._load_or_compute("embed", store, f"phase{phase}-embeddings", compute)
 
     def hop_features(self, vectors: ShardedArray, pretrained: bool) -> ShardedArray:
         """Return X, PX, ..., P^hops X as [nodes, hops + 1, width]. Only `pretrained` ones are cached."""
         hops, graph = self.config.gnn.hops, self.data.graph
-        if pretrained and self.cache and self.cache.writable:
+        if pretrained and self.cache and self.cache.writable and not self.config.rehearsal:
             store = self.cache.store("hops", self._embeddings_key, graph.offsets, graph.neighbours, hops)
             compute = _from_whole(lambda: hops_of(self.group, self.graph, vectors, hops, StridedArray))
             return self._load_or_compute("hop features", store, "hops", compute, StridedArray)
@@ -117,15 +119,14 @@ class Arrays:
         self.group.on_progress = outer
 
     def _load_encoder(self) -> Fingerprint:
-        """Load the encoder on every worker, so that a missing model or a different version is found early."""
+        """Load the encoder on every worker. Those on other machines get its files from the driver."""
+        group, ranks = self.group, range(self.group.size)
         with self.stage("load encoder"):
-            found = [
-                each.get() for each in self.group.map_by_rank(jobs.describe_encoder, range(self.group.size))
-            ]
-        if len({each.content for each in found}) > 1:
-            raise UserError(f"The workers' machines have different versions of {self.config.encoder.name}.")
+            if group.spans_machines:
+                group.map_by_rank(jobs.receive_encoder, ranks, group.put(model_files(self.config.encoder)))
+            found = [each.get() for each in group.map_by_rank(jobs.describe_encoder, ranks)]
         self.checkpoint.expect({"digests.encoder": found[0].content})
-        self.display.say(f"Encoder: {found[0].description}.")
+        self.display.say(*dict.fromkeys(f"Encoder: {each.description}." for each in found))
         return found[0]
 
     def _tokenize(self, texts: pa.Array) -> Ref[Tokens]:

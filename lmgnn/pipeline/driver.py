@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -19,7 +19,6 @@ from lmgnn.config.identity import differences, identity_settings
 from lmgnn.config.recipes import Settings
 from lmgnn.config.variants import resolve
 from lmgnn.data.dataset import Dataset
-from lmgnn.data.metrics import roc_curve
 from lmgnn.data.tables import Tables
 from lmgnn.datasets.published import downloads
 from lmgnn.distributed.group import Group
@@ -31,6 +30,7 @@ from lmgnn.nn.encoders.pretrained import check_name
 from lmgnn.pipeline.arrays import RunStorage
 from lmgnn.pipeline.blending import Blender
 from lmgnn.pipeline.evidence import report
+from lmgnn.pipeline.scoring import collect_metrics
 from lmgnn.pipeline.stages import Stages
 from lmgnn.report.console import BASELINES, ConsoleLog
 from lmgnn.tasks.loading import load_dataset
@@ -38,7 +38,7 @@ from lmgnn.tasks.task import choose_metric
 from lmgnn.training.worker import Worker
 
 T = TypeVar("T")
-MAX_SCORED = 2**23  # logits
+REHEARSAL = "A rehearsal: each phase takes two steps, and most texts are not embedded. Scores mean nothing."
 MAX_LOSSES = 5  # worker failures in a row, with nothing saved between them
 
 
@@ -97,7 +97,7 @@ def train(
         config, data, identity = _read_for(folder.checkpoint, config, display, tables)
         folder.checkpoint.expect(identity)
         resuming = ", resuming its unfinished run" if folder.checkpoint.has_work() else ""
-        display.say(f"Output: {config.output}{resuming}")
+        display.say(f"Output: {config.output}{resuming}", *[REHEARSAL] * config.rehearsal)
         storage = RunStorage(
             folder.checkpoint, Cache(config.cache, display.say).probed() if config.cache else None
         )
@@ -114,7 +114,10 @@ def train(
         )
         for tracker in listeners:
             tracker.finish(metrics)
-    display.summary(metrics, config.output)
+    if config.rehearsal:
+        display.say(f"\nThe rehearsal has passed. Its model is of no use, so {config.output} can be deleted.")
+    else:
+        display.summary(metrics, config.output)
     return metrics
 
 
@@ -198,22 +201,7 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
         others["unblended"] = {"valid": best.record.valid, "test": run.score(best.logits, data.test)}
         best = max(run.blend_phase(blender, best), best, key=lambda phase: run.merit(phase.record.valid))
 
-    identity = folder.checkpoint.identity()
-    digests = {part: identity.get(f"digests.{part}") for part in ("data", "encoder")}
-    metrics = {
-        "metric": config.metric,
-        "valid": best.record.valid,
-        "test": run.score(best.logits, data.test),
-        "train": run.score(best.logits, data.train.sample(MAX_SCORED // run.target.width)),
-        "in_distribution": run.score(best.logits, data.in_distribution) if data.in_distribution else None,
-        **_every_score(run, data, best),
-        "best": {"name": best.record.name, "round": best.record.round},
-        "baselines": others,
-        "blend": best.model.blend and best.model.blend.second,
-        "phases": [asdict(record) for record in run.records],
-        "stages": dict(display.seconds),
-        "digests": digests | {"split": data.split_digest()},
-    }
+    metrics = collect_metrics(run, data, best, others, folder.checkpoint.identity())
     with display.stage("save"), folder.writing() as files:
         _save(files, run, data, best, metrics)
     if config.report:
@@ -233,19 +221,3 @@ def _save(folder: Path, run: Stages, data: Dataset, best: Phase, metrics: dict[s
     write_run(
         folder, run.config, data, best.model, files, run.task.prediction_tables(best.logits), arrays, metrics
     )
-
-
-def _every_score(run: Stages, data: Dataset, best: Phase) -> dict[str, Any]:
-    """Return every applicable metric and the ROC curve, for the validation and test splits.
-
-    A split with over `MAX_SCORED` logits is skipped, since ranking it would take minutes.
-    """
-    scores, curves = {}, {}
-    for name, part in {"valid": data.valid, "test": data.test}.items():
-        if 0 < len(part) * run.target.width <= MAX_SCORED:
-            logits = best.logits.take(part.rows)
-            scores[name] = {
-                each: run.target.score(each, logits, part.labels) for each in run.task.metrics(data)
-            }
-            curves[name] = None if data.regression else roc_curve(logits, part.labels)
-    return {"scores": scores, "roc_curve": curves}

@@ -1,7 +1,8 @@
 """The phases of a run. Each trains on the workers, resumes from the checkpoint, and ends with a score."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -21,8 +22,9 @@ from lmgnn.pipeline.blending import Baseline, Blender
 from lmgnn.report.console import ConsoleLog
 from lmgnn.training.encoder_objective import EncoderJob
 from lmgnn.training.labels import Labels
-from lmgnn.training.loop import Objective
-from lmgnn.training.phases import train_gnn, tune_encoder
+from lmgnn.training.objective import Objective
+from lmgnn.training.phases import advance, begin, hand_over, train_gnn, tune_encoder
+from lmgnn.training.speedup import estimate_step
 from lmgnn.training.state import TrainerSnapshot, TrainerState
 from lmgnn.training.weights import Weights, under
 from lmgnn.training.worker import GNNJob, GNNState
@@ -49,6 +51,12 @@ class Stages:
         self.arrays = Arrays(group, data, self.gold, storage, display)
         self.task, self.inputs, self.trackers = self.arrays.task, self.arrays.inputs, trackers
         self.records: list[PhaseRecord] = []
+        self._tunes_on_one_rank = False
+        if group.size > 1 and self.inputs.tokens is not None and self.config.method_spec.tunes_encoder:
+            times = group.run_on_all(estimate_step, self.inputs.tokens).get()
+            # On CPUs no measurement may decide, since the same workers are to give the same result there.
+            self._tunes_on_one_rank = bool(self.config.gpus_per_worker) and times.together > times.alone
+            display.say(*times.notes(self.config, self._tunes_on_one_rank))
         self._phase_start = time.perf_counter()
 
     @property
@@ -79,6 +87,7 @@ class Stages:
             "train GNN",
             f"gnn {round}",
             train_gnn,
+            self.config.gnn.whole_graph,  # one batch of every node cannot be divided
             self.task.objective,
             lambda: GNNJob(self.number, model.gnn, self.inputs, features(), labels, self.valid),
         )
@@ -103,7 +112,9 @@ class Stages:
                 self.number, model.encoder, model.head, model.gnn, self.inputs, labels, hop_labels
             )
 
-        weights, position = self._train("tune encoder", f"encoder {round}", tune_encoder, objective, job)
+        weights, position = self._train(
+            "tune encoder", f"encoder {round}", tune_encoder, self._tunes_on_one_rank, objective, job
+        )
         encoder, head = (self.group.put(under(part, weights)) for part in ("encoder", "head"))
         tuned = Model(self.arrays.embed(self.number, encoder), model.gnn, encoder, head, objective.predictor)
         if objective.head_is_gnn:
@@ -152,15 +163,16 @@ class Stages:
         self,
         stage: str,
         curve: str,
-        train: Callable[..., TrainerSnapshot | None],
+        train: Callable[..., Iterator[TrainerSnapshot]],
+        on_one_rank: bool,
         objective: type[Objective],
         make_job: Callable[[], object],
     ) -> tuple[Weights, TrainerState]:
         """Run or resume the current phase's training loop. Return its weights and its final trainer state.
 
-        The workers pause whenever a checkpoint is due, and hand their state to the driver to save.
+        Whenever a checkpoint is due, the workers hand over their state and go on, while the driver saves it.
         """
-        state: Ref[TrainerSnapshot | None] | None = None
+        state: Ref[TrainerSnapshot] | None = None
         if progress := self.checkpoint.progress(self.number):
             self._phase_start -= progress.position.seconds
             if progress.position.finished:
@@ -169,18 +181,28 @@ class Stages:
             self.display.say(f"Going on from step {progress.position.step:,} of phase {self.number}.")
             state = self.group.put(progress)
 
-        job = make_job()
-        with self.arrays.stage(stage):
+        group, job, saving = self.group, make_job(), None
+        with self.arrays.stage(stage), ThreadPoolExecutor(1, "lmgnn-checkpoint") as saver:
+            group.run_on_all(begin, train, on_one_rank, objective, job, state)
+            del state, progress
             while True:
-                state = self.group.run_on_all(train, objective, job, state)
-                progress = state.get()
-                assert progress is not None  # rank 0 returns the snapshot
-                self.checkpoint.save_progress(self.number, progress)
-                self._track(curve, progress.position)
-                if self.group.could_grow():
-                    raise RoomToGrow
-                if progress.position.finished:
-                    return progress.arrays, progress.position
+                position, notes = group.run_on_all(advance).get()
+                assert position is not None  # rank 0 always trains
+                self.display.say(*notes)
+                if saving is not None:
+                    saving.result()
+                snapshot = group.run_on_all(hand_over)
+                saving = saver.submit(self._save, snapshot)
+                self._track(curve, position)
+                if (may_grow := group.could_grow()) or position.finished:
+                    saving.result()
+                    if may_grow:
+                        raise RoomToGrow
+                    return _present(snapshot).arrays, position
+                del snapshot
+
+    def _save(self, snapshot: Ref[TrainerSnapshot | None]) -> None:
+        self.checkpoint.save_progress(self.number, _present(snapshot))
 
     def _track(self, curve: str, position: TrainerState) -> None:
         for tracker in self.trackers:
@@ -206,3 +228,9 @@ class Stages:
         )
         self.display.say(f"Round {round}, {name} phase: valid {self.config.metric} {valid:.4f}")
         return Phase(model, logits, self.records[-1])
+
+
+def _present(snapshot: Ref[TrainerSnapshot | None]) -> TrainerSnapshot:
+    found = snapshot.get()
+    assert found is not None
+    return found

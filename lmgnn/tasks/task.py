@@ -25,7 +25,7 @@ from lmgnn.nn.backbones.base import Shape
 from lmgnn.tasks.request import Request
 from lmgnn.training.encoder_objective import EncoderObjective
 from lmgnn.training.labels import Labels
-from lmgnn.training.loop import Objective
+from lmgnn.training.objective import Objective
 from lmgnn.training.worker import GNNState, Inputs
 
 

@@ -20,6 +20,7 @@ from lmgnn.nn.encoders.pretrained import check_length, check_name, weightless_tr
 from lmgnn.nn.encoders.sentence_modules import SentenceModules
 from lmgnn.nn.encoders.tuning import choose_tuned
 from lmgnn.tools.sizes import Sizes, dataset_sizes
+from lmgnn.training.micro_batches import CPU_TEXTS
 
 Where = Literal["driver", "each machine", "spread", "each worker", "checkpoint", "cache", "run folder"]
 PLACES: dict[Where, str] = {
@@ -165,7 +166,9 @@ def _encoder_step(config: Config, encoder: EncoderSize, depth: int) -> float:
     per token and layer.
     """
     settings = config.encoder
-    texts = min(settings.micro_batch_size, math.ceil(settings.batch_size / (config.workers or 1)))
+    texts = min(
+        settings.micro_batch_size or CPU_TEXTS, math.ceil(settings.batch_size / (config.workers or 1))
+    )
     texts *= (config.joint.fanout + 1) ** depth if config.method_spec.samples_neighbours else 1
     longest = min(4 * encoder.tokens + 2, settings.max_length * settings.windows)
     layers = settings.top_layers or encoder.layers

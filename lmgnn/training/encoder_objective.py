@@ -1,18 +1,20 @@
 """The base objective of the encoder phase, with the inputs, batches and loss that all methods share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array, Ref, ShardedArray
-from lmgnn.nn.encoders.tokens import Tokens
+from lmgnn.nn.encoders.encoder import Prepared
 from lmgnn.training.labels import Labels
-from lmgnn.training.loop import Objective, Step, even_batches
+from lmgnn.training.micro_batches import MicroBatches
+from lmgnn.training.objective import Objective, Step, even_batches
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
@@ -34,6 +36,24 @@ class EncoderJob:
     hop_labels: ShardedArray | None = None
 
 
+@dataclass(frozen=True)
+class Texts:
+    """The encoder's inputs for some nodes, and their numeric features, on the device."""
+
+    prepared: Prepared
+    features: Tensor | None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One micro-batch."""
+
+    examples: Any  # its nodes, or what a subclass has in their place
+    inputs: Any  # the result of `EncoderObjective.inputs`
+    size: tuple[int, int]  # the numbers of its examples and of their tokens
+    weights: Tensor | None = None  # [examples], in the loss
+
+
 class EncoderObjective(Objective):
     """A way to tune the encoder. A subclass builds `head`, and gives the logits of a batch of nodes."""
 
@@ -50,20 +70,34 @@ class EncoderObjective(Objective):
         assert job.inputs.tokens is not None
         self.tokens = job.inputs.tokens.get()
         self.head_lr = self.config.head_lr
+        self.micro_batches = MicroBatches(self.encoder, self.config)
+        if worker.device.type != "cpu":
+            worker.notes.append(self.micro_batches.describe())
 
     @abstractmethod
-    def logits(self, nodes: Array, key: int) -> Tensor:
-        """Return [nodes, outputs], with gradients. `key` seeds any sampling."""
+    def logits(self, inputs: Any) -> Tensor:
+        """Return [nodes, outputs] with gradients, from the result of `inputs`."""
 
-    def vectors(self, nodes: Array, encode: Callable[[Tokens, Array], Tensor]) -> Tensor:
+    def inputs(self, nodes: Array, key: int) -> Any:
+        """Load what `logits` reads for these nodes, by default their `Texts`. `key` seeds any sampling."""
+        return self.texts(nodes)
+
+    def texts(self, nodes: Array, sort: bool = False) -> Texts:
+        features = self.job.inputs.node_features
+        rows = None if features is None else self.worker.rows(features, nodes)
+        return Texts(self.encoder.prepare(self.tokens, nodes, sort), rows)
+
+    def vectors(self, texts: Texts) -> Tensor:
         """Return the GNN's inputs [nodes, width]: the embeddings with dropout, then any numeric features."""
-        embeddings, features = self.dropout(encode(self.tokens, nodes)), self.job.inputs.node_features
-        return (
-            embeddings if features is None else torch.cat([embeddings, self.worker.rows(features, nodes)], 1)
-        )
+        embeddings = self.dropout(self.encoder.run(texts.prepared))
+        return embeddings if texts.features is None else torch.cat([embeddings, texts.features], dim=1)
+
+    def costs(self, nodes: Array) -> Array:
+        """Return about how many tokens are encoded for each of `nodes`."""
+        return self.encoder.lengths(self.tokens, nodes)
 
     def targets(self, nodes: Array) -> Tensor:
-        return self.job.labels.take(nodes).to(self.worker.device)
+        return to_device(self.job.labels.take(nodes), self.worker.device)
 
     def batches(self, random: np.random.Generator) -> list[Array]:
         """Return one epoch of shuffled batches of nodes.
@@ -76,12 +110,27 @@ class EncoderObjective(Objective):
             batches += even_batches(run[np.argsort(self.tokens.lengths(run), kind="stable")], size)
         return [batches[i] for i in random.permutation(len(batches))]
 
-    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
-        labels, size = self.job.labels, self.config.micro_batch_size
-        weights, mine = labels.weights(batch).to(self.worker.device), self.worker.ranks.share(len(batch))
-        for start in range(0, len(mine), size):
-            piece = mine[start : start + size]
-            yield (
-                labels.target.losses(self.logits(batch[piece], step.key), self.targets(batch[piece]))
-                @ weights[piece]
+    def load(self, batch: Array, step: Step) -> list[Piece]:
+        mine, pieces = self.worker.ranks.share(len(batch)), []
+        weights = to_device(self.job.labels.weights(batch)[mine], self.worker.device)
+        costs = self.costs(batch[mine])
+        for run in self.micro_batches.split(costs):
+            nodes = batch[mine[run]]
+            pieces.append(
+                Piece(nodes, self.inputs(nodes, step.key), (len(nodes), costs[run].sum()), weights[run])
             )
+        return pieces
+
+    def losses(self, loaded: list[Piece], step: Step) -> Iterator[Tensor]:
+        for piece in loaded:
+            self.on_last_piece = piece is loaded[-1]
+            yield self.loss(piece)
+
+    def loss(self, piece: Piece) -> Tensor:
+        assert piece.weights is not None
+        losses = self.job.labels.target.losses(self.logits(piece.inputs), self.targets(piece.examples))
+        return losses @ piece.weights
+
+    def shrink(self, loaded: list[Piece]) -> str | None:
+        examples, tokens = np.max([piece.size for piece in loaded], axis=0).tolist()
+        return self.micro_batches.shrink(examples, tokens)

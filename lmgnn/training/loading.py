@@ -1,14 +1,12 @@
-"""Sampling and feature gathering for GNN steps, in a background thread so that they overlap training."""
+"""Node features for GNN steps, kept on the GPU where they fit."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lmgnn.graph.devices import to_device
-from lmgnn.graph.sampling import Sampler, Subgraph
+from lmgnn.graph.devices import free_gpu_bytes, to_device
 from lmgnn.io.sharded import Array, ShardedArray, StridedArray, indices
 from lmgnn.training.worker import Worker
 
@@ -21,8 +19,9 @@ class ResidentArray:
     def __init__(self, worker: Worker, rows: ShardedArray) -> None:
         numbers, cut = _readable(worker, rows), rows.cut(rows.num_rows)
         nodes = np.concatenate([indices(cut[number]) for number in numbers])
-        self.row_of = np.full(rows.num_rows, -1, np.int32)
-        self.row_of[nodes] = np.arange(len(nodes))
+        row_of = np.full(rows.num_rows, -1, np.int32)
+        row_of[nodes] = np.arange(len(nodes))
+        self.row_of = torch.from_numpy(row_of).to(worker.device)
         first = torch.tensor(rows.shards[numbers[0]].get()[:0], device=worker.device)
         self.values = first.new_empty(len(nodes), *first.shape[1:])
         for number, place in zip(numbers, self.values.split([len(cut[n]) for n in numbers]), strict=True):
@@ -33,41 +32,18 @@ class ResidentArray:
         """Return whether the shards that this rank reads fit on its GPU."""
         if worker.device.type == "cpu" or not (numbers := _readable(worker, rows)):
             return False
-        torch.cuda.empty_cache()
         size = len(numbers) * rows.shards[numbers[0]].get().nbytes
-        return size < RESIDENT_SHARE * torch.cuda.mem_get_info()[0]
+        return size < RESIDENT_SHARE * free_gpu_bytes()
 
     def take(self, nodes: Array) -> Tensor:
-        return self.values.index_select(0, to_device(self.row_of[nodes], self.values.device))
+        return self.values.index_select(0, self.row_of[to_device(nodes, self.values.device)])
 
 
-@dataclass(frozen=True)
-class Loaded:
-    subgraph: Subgraph
-    x: Tensor | None  # the rows of its nodes, as they are stored; None without nodes
-
-
-class Loader:
-    """A loader of subgraphs and their features.
-
-    One thread does all the work, and only it uses the samplers.
-    """
-
-    def __init__(self, worker: Worker, features: ShardedArray) -> None:
-        self.device, self.features = worker.device, features
-        self.resident = ResidentArray(worker, features) if ResidentArray.fit(worker, features) else None
-        self._thread = ThreadPoolExecutor(1, "lmgnn-loader")
-
-    def start(self, sampler: Sampler, seeds: Array, fanouts: list[int], key: int) -> Future[Loaded]:
-        return self._thread.submit(self._load, sampler, seeds, fanouts, key)
-
-    def _load(self, sampler: Sampler, seeds: Array, fanouts: list[int], key: int) -> Loaded:
-        subgraph = sampler.sample(seeds, fanouts, key)
-        if len(seeds) == 0:
-            return Loaded(subgraph, None)
-        if self.resident is not None:
-            return Loaded(subgraph, self.resident.take(subgraph.nodes))
-        return Loaded(subgraph, to_device(self.features.take(subgraph.nodes), self.device))
+def feature_reader(worker: Worker, features: ShardedArray) -> Callable[[Array], Tensor]:
+    """Return a function from nodes to their rows on the device, in the type that they are stored in."""
+    if ResidentArray.fit(worker, features):
+        return ResidentArray(worker, features).take
+    return lambda nodes: to_device(features.take(nodes), worker.device)
 
 
 def _readable(worker: Worker, rows: ShardedArray) -> list[int]:

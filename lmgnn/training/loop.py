@@ -2,64 +2,28 @@
 
 import math
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lmgnn.config import direction
 from lmgnn.errors import UserError
-from lmgnn.graph.devices import seed_torch
+from lmgnn.graph.devices import Prefetcher, seed_torch
 from lmgnn.io.sharded import Array
+from lmgnn.training.gradients import Gradients
+from lmgnn.training.objective import Objective, Step
 from lmgnn.training.state import Epoch, LogEntry, TrainerSnapshot, TrainerState
 from lmgnn.training.weights import export, restore
 from lmgnn.training.worker import Worker
 
-BLAS_LIMIT = 2**30  # elements in one dot product
-
-
-@dataclass(frozen=True)
-class Step:
-    number: int  # within the phase, from 0
-    key: int  # for sampling; the same on every rank
-    epoch: int = 0
-
-
-class Objective(nn.Module, ABC):
-    """The modules that a phase trains, with its batches and its loss."""
-
-    @abstractmethod
-    def batches(self, random: np.random.Generator) -> list[Array]:
-        """Return one epoch of global batches, the same on every rank and equally many in every epoch."""
-
-    @abstractmethod
-    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
-        """Yield this rank's part of the loss in pieces that fit in memory.
-
-        The pieces of all ranks sum to the loss of the global batch.
-        """
-
-    def prefetch(self, batch: Array, step: Step) -> None:
-        """Start loading the inputs of the next step. This is called before the current backward pass."""
-
-    def validate(self) -> float | None:
-        """Return the validation score, the same on every rank, or None to keep the last epoch's weights."""
-        return None
-
-    def final_arrays(self) -> dict[str, Array]:
-        """Return the entries of the state that are computed once, after the last step."""
-        return {}
-
-    def hop_weights(self) -> list[float] | None:
-        return None
-
-    def trainable_state_dict(self) -> dict[str, Tensor]:
-        """Return every tensor that training may change. An encoder's frozen weights can be loaded again."""
-        state = self.state_dict(keep_vars=True).items()
-        return {name: t.detach() for name, t in state if t.requires_grad or not isinstance(t, nn.Parameter)}
+STEPS_UNREAD = 20  # on a GPU, between two reads of the losses, each of which waits for it
+REHEARSAL_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -70,118 +34,162 @@ class LoopConfig:
     rate: Callable[[int, int], float] = lambda step, steps: 1.0  # the factor on each learning rate
     clip: float | None = None
     patience: int | None = None
+    validate_every: int = 1  # epochs
     trace_points: int = 0  # the most `LogEntry` records to write
     preparation: int = 0  # epochs after which the optimiser's state and the best score are reset
     lr_key: str = "gnn.lr"  # the setting to name if training diverges
+    precision: Callable[[], AbstractContextManager[None]] = nullcontext  # of the forward and backward passes
+    wire_dtype: torch.dtype = torch.float32  # in which gradients travel between ranks
 
 
 def fit(
     worker: Worker, objective: Objective, loop: LoopConfig, start: TrainerSnapshot | None = None
-) -> TrainerSnapshot:
-    """Train `objective` on all ranks together, until the phase ends or a checkpoint is due.
+) -> Iterator[TrainerSnapshot]:
+    """Train `objective` on all ranks together. Yield a snapshot whenever a checkpoint is due, and at the end.
 
-    Pass the returned snapshot as `start` to continue exactly as if there had been no pause. A finished
-    snapshot holds the weights of the best epoch.
+    With a snapshot as `start`, training goes on exactly as if there had been no stop. The last snapshot holds
+    the weights of the best epoch.
     """
-    parameters = [p for group in loop.optimizer.param_groups for p in group["params"]]
-    rates = [group["lr"] for group in loop.optimizer.param_groups]
-    shared = _gradient_buffer(parameters)
-    gradients, loss, due = shared[:-2], shared[-2], shared[-1]
-    at, best = (
-        (TrainerState(), {})
-        if start is None
-        else start.resume(objective.trainable_state_dict(), loop.optimizer)
-    )
-    began, pause = time.monotonic(), False
-
-    def judge(epoch: int) -> None:
-        nonlocal best
-        with torch.no_grad():
-            at.valid = objective.eval().validate()
-        merit = -math.inf if at.valid is None else direction(worker.config.metric) * at.valid
-        if at.valid is not None and merit >= at.best:  # of two equal scores, the later is better trained
-            at.improved = epoch if merit > at.best else at.improved
-            at.best, best = merit, export(objective.trainable_state_dict())
-
-    if start is None:
-        judge(0)
-    for epoch in range(len(at.history), loop.epochs):
-        objective.train()
-        batches = objective.batches(np.random.default_rng(worker.key(loop.phase, epoch)))
-        steps, first = loop.epochs * len(batches), epoch * len(batches)
-        if 0 < epoch == loop.preparation and at.step == first:
-            loop.optimizer.state.clear()
-            at.best, best = -math.inf, {}
-        for step in range(at.step, first + len(batches)):
-            if pause:
-                at.seconds += time.monotonic() - began
-                if worker.ranks.rank > 0:
-                    return TrainerSnapshot(
-                        at, {}
-                    )  # all ranks have the same state, and only rank 0's is saved
-                return TrainerSnapshot.paused(at, objective.trainable_state_dict(), best, loop.optimizer)
-            seed_torch(worker.key(loop.phase, epoch, step, worker.ranks.rank))
-            shared.zero_()
-            now, following = (Step(n, worker.key(loop.phase, epoch, n), epoch) for n in (step, step + 1))
-            for number, piece in enumerate(objective.losses(batches[step - first], now)):
-                if number == 0 and step + 1 < first + len(batches):
-                    objective.prefetch(batches[step + 1 - first], following)
-                piece.backward()
-                loss += piece.detach()
-            due += time.monotonic() - began >= worker.config.checkpoint_seconds  # all ranks must agree
-            worker.ranks.sum_(shared)
-
-            norm = math.sqrt(sum(part.dot(part).item() for part in gradients.split(BLAS_LIMIT)))
-            if not math.isfinite(loss.item() + norm):
-                raise UserError(
-                    f"Training diverged at step {step + 1} of phase {loop.phase}: the loss or its gradient "
-                    f"is not finite. Start again with a lower {loop.lr_key} and overwrite=true."
-                )
-            if loop.clip is not None and norm > loop.clip:
-                gradients *= loop.clip / norm
-            for group, rate in zip(loop.optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * loop.rate(step, steps)
-            loop.optimizer.step()
-            at.step, at.loss, pause = step + 1, at.loss + loss.item(), bool(due)
-            _trace(at, objective, loss.item(), loop.trace_points, steps)
-            worker.report(at.step / steps, _note(epoch, at.loss / (at.step - first), at.valid))
-
-        judge(epoch + 1)
-        at.history, at.loss = [*at.history, Epoch(at.loss / len(batches), at.valid)], 0.0
-        if loop.patience is not None and epoch + 1 - max(at.improved, loop.preparation) >= loop.patience:
-            break
-
-    restore(objective.trainable_state_dict(), best)
+    optimised = {p for group in loop.optimizer.param_groups for p in group["params"]}
+    parameters = [p for p in objective.parameters() if p in optimised]
+    with (
+        closing(Gradients(parameters, worker.ranks, loop.wire_dtype)) as gradients,
+        closing(Prefetcher(worker.device)) as prefetcher,
+    ):
+        trainer = Trainer(worker, objective, loop, gradients, prefetcher)
+        if start is not None:
+            trainer.at, trainer.best = start.resume(objective.trainable_state_dict(), loop.optimizer)
+        elif not worker.config.rehearsal:
+            trainer.validate(0)
+        del start  # it may be gigabytes
+        yield from trainer.train()
+    restore(objective.trainable_state_dict(), trainer.best)
     objective.eval().zero_grad()
-    at.seconds, at.finished = at.seconds + time.monotonic() - began, True
-    return TrainerSnapshot(at, export(objective.trainable_state_dict()))
+    arrays = export(objective.trainable_state_dict()) | objective.final_arrays()
+    yield TrainerSnapshot(replace(trainer.position(), finished=True), arrays)
 
 
-def even_batches(nodes: Array, size: int) -> list[Array]:
-    """Split `nodes` into nearly equal batches of at most `size`.
+class Trainer:
+    def __init__(
+        self,
+        worker: Worker,
+        objective: Objective,
+        loop: LoopConfig,
+        gradients: Gradients,
+        prefetcher: Prefetcher,
+    ) -> None:
+        self.worker, self.objective, self.loop = worker, objective, loop
+        self.gradients, self.prefetcher = gradients, prefetcher
+        self.rates = [group["lr"] for group in loop.optimizer.param_groups]
+        self.at, self.best = TrainerState(), dict[str, Array]()
+        self.since = time.monotonic()  # the last checkpoint
+        self.unread: list[Tensor] = []  # each step's loss on this rank, and the norm of its gradient
 
-    This avoids a small last batch, whose few nodes would count as a whole step.
-    """
-    return np.array_split(nodes, -(-len(nodes) // size))
+    def train(self) -> Iterator[TrainerSnapshot]:
+        at, loop, worker, is_due = self.at, self.loop, self.worker, False
+        epochs, most = (1, REHEARSAL_STEPS) if worker.config.rehearsal else (loop.epochs, None)
+        for epoch in range(len(at.history), epochs):
+            batches = self.objective.train().batches(np.random.default_rng(worker.key(loop.phase, epoch)))[
+                :most
+            ]
+            steps, first, end = epochs * len(batches), epoch * len(batches), (epoch + 1) * len(batches)
+            if 0 < epoch == loop.preparation and at.step == first:
+                loop.optimizer.state.clear()
+                at.best, self.best = -math.inf, {}
+            remaining = [Step(n, worker.key(loop.phase, epoch, n), epoch) for n in range(at.step, end)]
+            for step, batch, loaded in self._loading(remaining, batches[at.step - first :]):
+                if is_due:
+                    yield self._snapshot()
+                    self.since, is_due = time.monotonic(), False
+                self._step(step, batch, loaded, steps)
+                if (
+                    len(self.unread) == (1 if worker.device.type == "cpu" else STEPS_UNREAD)
+                    or step.number + 1 == end
+                ):
+                    is_due = self._read(steps)
+                    worker.report(at.step / steps, _note(epoch, at.loss / (at.step - first), at.valid))
+            is_validated = (epoch + 1) % loop.validate_every == 0 or epoch + 1 == epochs
+            valid = self.validate(epoch + 1) if is_validated else None
+            at.history, at.loss = [*at.history, Epoch(at.loss / len(batches), valid)], 0.0
+            if is_validated and epoch + 1 - max(at.improved, loop.preparation) >= (loop.patience or math.inf):
+                return
 
+    def validate(self, epoch: int) -> float | None:
+        """Score the weights, and keep them if they are the best. Of two equal scores the later one wins."""
+        at = self.at
+        with torch.no_grad(), self.loop.precision():
+            at.valid = self.objective.eval().validate()
+        if at.valid is not None and (merit := direction(self.worker.config.metric) * at.valid) >= at.best:
+            at.improved = epoch if merit > at.best else at.improved
+            at.best, self.best = merit, export(self.objective.trainable_state_dict())
+        return at.valid
 
-def _gradient_buffer(parameters: list[Tensor]) -> Tensor:
-    """Return one tensor that backs every `.grad`, followed by the loss and the checkpoint flag.
+    def position(self) -> TrainerState:
+        self.at.seconds += time.monotonic() - self.since
+        return replace(self.at)
 
-    A step then needs only one all-reduce.
-    """
-    buffer = parameters[0].new_zeros(sum(p.numel() for p in parameters) + 2)
-    for parameter, view in zip(parameters, buffer[:-2].split([p.numel() for p in parameters]), strict=True):
-        parameter.grad = view.view_as(parameter)
-    return buffer
+    def _loading(self, steps: list[Step], batches: list[Array]) -> Iterator[tuple[Step, Array, Any]]:
+        """Yield each step with its batch and its loaded inputs, while the next step's are loading."""
+        work = list(zip(steps, batches, strict=True))
+        started = (self.prefetcher.start(partial(self.objective.load, batch, step)) for step, batch in work)
+        waiting = next(started, None)
+        for step, batch in work:
+            assert waiting is not None
+            loaded, waiting = waiting(), next(started, None)
+            yield step, batch, loaded
 
+    def _step(self, step: Step, batch: Array, loaded: Any, steps: int) -> None:
+        loop, worker = self.loop, self.worker
+        while True:
+            seed_torch(worker.key(loop.phase, step.epoch, step.number, worker.ranks.rank))
+            try:
+                loss = self._backward(loaded, step)
+                break
+            except torch.OutOfMemoryError:
+                if not (change := self.objective.shrink(loaded)):
+                    raise
+            worker.notes.append(f"The GPU ran out of memory at step {step.number + 1:,}. {change}")
+            loaded = self.prefetcher.start(partial(self.objective.load, batch, step))()
+        self.gradients.sum_over_ranks()
+        self.unread.append(torch.stack([loss, self.gradients.clip(loop.clip)]))
+        for group, rate in zip(loop.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = rate * loop.rate(step.number, steps)
+        loop.optimizer.step()
 
-def _trace(at: TrainerState, objective: Objective, loss: float, trace_points: int, steps: int) -> None:
-    at.untraced += loss
-    if at.step * trace_points // steps > (at.step - 1) * trace_points // steps:
-        count = at.step - (at.trace[-1].step if at.trace else 0)
-        at.trace = [*at.trace, LogEntry(at.step, at.untraced / count, objective.hop_weights())]
-        at.untraced = 0.0
+    def _backward(self, loaded: Any, step: Step) -> Tensor:
+        self.gradients.zero()
+        loss = self.gradients.flat.new_zeros(())
+        with self.loop.precision():
+            for piece in self.objective.losses(loaded, step):
+                self.gradients.backward(piece, self.objective.on_last_piece)
+                loss += piece.detach()
+        return loss
+
+    def _read(self, steps: int) -> bool:
+        """Record the unread steps. Return whether any rank finds a checkpoint due, so that all agree."""
+        at, loop, config = self.at, self.loop, self.worker.config
+        is_due = config.rehearsal or time.monotonic() - self.since >= config.checkpoint_seconds
+        table = torch.stack([*self.unread, torch.full_like(self.unread[0], is_due)])
+        *rows, (votes, _) = self.worker.ranks.sum_(table).tolist()
+        self.unread.clear()
+        for loss, norm in rows:
+            if not math.isfinite(loss + norm):
+                raise UserError(
+                    f"Training diverged at step {at.step + 1} of phase {loop.phase}: the loss or its "
+                    f"gradient is not finite. Start again with a lower {loop.lr_key} and overwrite=true."
+                )
+            at.step, at.loss, at.untraced = at.step + 1, at.loss + loss, at.untraced + loss
+            if at.step * loop.trace_points // steps > (at.step - 1) * loop.trace_points // steps:
+                count = at.step - (at.trace[-1].step if at.trace else 0)
+                at.trace = [*at.trace, LogEntry(at.step, at.untraced / count, self.objective.hop_weights())]
+                at.untraced = 0.0
+        return bool(votes)
+
+    def _snapshot(self) -> TrainerSnapshot:
+        if self.worker.ranks.rank > 0:  # all ranks have the same state, and only rank 0's is saved
+            return TrainerSnapshot(self.position(), {})
+        weights = self.objective.trainable_state_dict()
+        return TrainerSnapshot.paused(self.position(), weights, self.best, self.loop.optimizer)
 
 
 def _note(epoch: int, loss: float, valid: float | None) -> str:

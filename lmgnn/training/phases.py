@@ -1,18 +1,22 @@
 """The GNN phase and the encoder phase, as jobs that build an objective and an optimiser and run the loop."""
 
-from collections.abc import Callable
-from copy import copy
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from lmgnn.distributed.ranks import Ranks
+from lmgnn.graph.devices import tf32
 from lmgnn.io.sharded import LocalRef, Ref
+from lmgnn.nn.encoders.compiling import compiled
 from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective
-from lmgnn.training.loop import LoopConfig, Objective, fit
-from lmgnn.training.state import TrainerSnapshot
+from lmgnn.training.loop import LoopConfig, fit
+from lmgnn.training.objective import Objective
+from lmgnn.training.state import TrainerSnapshot, TrainerState
 from lmgnn.training.weights import restore
 from lmgnn.training.worker import GNNJob, Worker
 
@@ -23,47 +27,72 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 }
 
 
+MIN_COMPILED_STEPS = 5000  # compiling takes about a minute, which fewer steps would not win back
+Snapshots = Iterator[TrainerSnapshot]
+
+
+def begin(worker: Worker, train: Callable[..., Snapshots], on_one_rank: bool, *args: Any) -> None:
+    """Make `train(worker, *args)` the worker's current phase, on all ranks or on rank 0 alone."""
+
+    def alone() -> Snapshots:
+        ranks, worker.ranks = worker.ranks, Ranks()
+        for snapshot in train(worker, *args):
+            worker.ranks = ranks if snapshot.position.finished else worker.ranks
+            yield snapshot
+
+    worker.phase = (alone() if worker.ranks.rank == 0 else iter(())) if on_one_rank else train(worker, *args)
+
+
+def advance(worker: Worker) -> tuple[TrainerState | None, list[str]]:
+    """Train until a checkpoint is due or the phase ends. Return the position, and new notes for the log."""
+    worker.snapshot = next(worker.phase, None)
+    notes, worker.notes = worker.notes, []
+    return None if worker.snapshot is None else worker.snapshot.position, notes
+
+
+def hand_over(worker: Worker) -> TrainerSnapshot | None:
+    """Return the snapshot of the last `advance`. It is a job of its own, so the driver can fetch it later."""
+    snapshot, worker.snapshot = worker.snapshot, None
+    if snapshot and snapshot.position.finished:
+        next(worker.phase, None)  # which frees the objective and the optimiser
+    return snapshot
+
+
 def train_gnn(
     worker: Worker,
     kind: Callable[[Worker, GNNJob], Objective],
     job: GNNJob,
     start: Ref[TrainerSnapshot] | None,
-) -> TrainerSnapshot | None:
+) -> Snapshots:
     """Train the GNN on the objective `kind`. The result's weights are `gnn.*` and any `debiaser.*`."""
     config = worker.config.gnn
     worker.park_encoder()
-    if config.whole_graph:  # one batch of every node cannot be split, so rank 0 trains alone
-        if worker.ranks.rank > 0:
-            return None
-        worker = copy(worker)
-        worker.ranks = Ranks()
-
     objective = kind(worker, job)
     groups: list[dict[str, Any]] = [{"params": list(objective.get_submodule("gnn").parameters())}]
     if own := [each for name, each in objective.named_parameters() if name.startswith("debiaser.")]:
         groups.append({"params": own, "lr": worker.config.debias.lr or config.lr, "weight_decay": 0.0})
-    optimizer = OPTIMIZERS[config.optimizer](groups, config.lr, weight_decay=config.weight_decay)
 
-    def warm_up(step: int, steps: int) -> float:
-        return min((step + 1) / max(config.warmup_steps, 1), 1.0)
+    def rate(step: int, steps: int) -> float:
+        falling = (steps - step) / max(steps - config.warmup_steps, 1) if config.lr_decay else 1.0
+        return min((step + 1) / max(config.warmup_steps, 1), falling, 1.0)
 
     loop = LoopConfig(
         job.phase,
         config.epochs,
-        optimizer,
-        warm_up,
+        OPTIMIZERS[config.optimizer](groups, config.lr, weight_decay=config.weight_decay),
+        rate,
+        clip=config.clip,
         patience=config.patience,
+        validate_every=config.validate_every,
         preparation=worker.config.unweighted_epochs,
+        precision=tf32 if worker.device.type != "cpu" and config.precision == "auto" else nullcontext,
     )
-    progress = fit(worker, objective, loop, start.get() if start else None)
-    if progress.position.finished:
-        progress.arrays.update(objective.final_arrays())
-    return progress
+    return fit(worker, objective, loop, start.get() if start else None)
 
 
 def tune_encoder(
     worker: Worker, kind: type[EncoderObjective], job: EncoderJob, start: Ref[TrainerSnapshot] | None
-) -> TrainerSnapshot:
+) -> Snapshots:
     """Tune the encoder. The result's weights are `encoder.*` and `head.*`, after the last step."""
     if start is not None:  # it has every weight that was tuned, so the encoder need not be loaded again
         job = replace(job, encoder=LocalRef({}))
@@ -83,8 +112,31 @@ def tune_encoder(
         rising = int(config.warmup * steps)
         return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
 
-    optimizer = torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True)
     loop = LoopConfig(
-        job.phase, config.epochs, optimizer, rise_then_fall, clip=1.0, trace_points=25, lr_key="encoder.lr"
+        job.phase,
+        config.epochs,
+        torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True),
+        rise_then_fall,
+        clip=1.0,
+        trace_points=25,
+        lr_key="encoder.lr",
+        wire_dtype=torch.bfloat16 if objective.encoder.uses_bf16 else torch.float32,
     )
-    return fit(worker, objective, loop, start.get() if start else None)
+    snapshots = fit(worker, objective, loop, start.get() if start else None)
+    return _compiled(objective, snapshots) if _should_compile(objective) else snapshots
+
+
+def _should_compile(objective: EncoderObjective) -> bool:
+    config = objective.config
+    if config.compile is not None or objective.worker.device.type == "cpu":
+        return bool(config.compile)
+    steps = config.epochs * len(objective.batches(np.random.default_rng(0)))
+    return objective.encoder.packs and steps >= MIN_COMPILED_STEPS
+
+
+def _compiled(objective: EncoderObjective, snapshots: Snapshots) -> Snapshots:
+    encoder, nodes = objective.encoder, np.arange(min(len(objective.tokens.offsets) - 1, 3))
+    with compiled(encoder, encoder.prepare(objective.tokens, nodes)) as fault:
+        said = f"torch.compile is not in use: {fault}" if fault else "The encoder's layers run compiled."
+        objective.worker.notes.append(said)
+        yield from snapshots

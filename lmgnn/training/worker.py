@@ -1,13 +1,14 @@
 """One worker: a device, a rank and the models.
 
 A worker keeps no result. Each job gets its weights and arrays from the driver and returns new ones, so any
-job can run on any worker and be repeated.
+job can run on any worker and be repeated. Only a phase's training loop lasts from one job to the next.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import numpy as np
@@ -19,14 +20,16 @@ from lmgnn.data.dataset import Examples, Pairs, Structure
 from lmgnn.distributed.group import ProgressCallback
 from lmgnn.distributed.ranks import Ranks
 from lmgnn.graph.csr import Graph
-from lmgnn.graph.devices import seed_torch, to_device
+from lmgnn.graph.devices import device_of, seed_torch, to_device
 from lmgnn.io.sharded import Array, LocalRef, Ref, ShardedArray
+from lmgnn.io.tensor_store import write_files
 from lmgnn.nn.backbones.base import Backbone, Shape
 from lmgnn.nn.backbones.registry import build_backbone, build_network
 from lmgnn.nn.batch_norm import batch_norms
 from lmgnn.nn.encoders.encoder import Encoder
 from lmgnn.nn.encoders.tokens import Tokens
 from lmgnn.training.labels import Labels
+from lmgnn.training.state import TrainerSnapshot
 from lmgnn.training.weights import Weights, restore
 
 Module = TypeVar("Module", bound=torch.nn.Module)
@@ -88,13 +91,17 @@ class Worker:
     def __init__(self, config: Config, ranks: Ranks) -> None:
         self.config = config
         self.ranks = ranks
-        self.device = torch.device("cuda" if config.gpus_per_worker else "cpu")
+        self.device = device_of(config.gpus_per_worker)
         self.report: ProgressCallback = lambda fraction, note: None
+        self.phase: Iterator[TrainerSnapshot] = iter(())  # the training loop, which waits between checkpoints
+        self.snapshot: TrainerSnapshot | None = None
+        self.notes: list[str] = []  # for the log
+        self.encoder_files: Ref[dict[str, Array]] | None = None  # to load in place of `encoder.name`
         self._loaded: object = None  # the weights that the encoder has now
 
     def tensor(self, array: Array) -> Tensor:
         """Return a float32 copy of `array` on the device. Writing to a view would change the object store."""
-        return torch.tensor(array, device=self.device).float()
+        return to_device(array, self.device).to(torch.float32, copy=True)
 
     def rows(self, rows: ShardedArray, nodes: Array) -> Tensor:
         return to_device(rows.take(nodes), self.device).float()
@@ -113,12 +120,6 @@ class Worker:
         encoder = self.encoder(weights)
         self._loaded = object()  # tuning changes the weights, so the next use must reload them
         return encoder
-
-    def load_encoder(self, folder: Path) -> None:
-        """Load the encoder from `folder` instead of the model that the config names."""
-        self._encoder = Encoder(
-            self.config.encoder.model_copy(update={"name": str(folder), "revision": None})
-        )
 
     def park_encoder(self) -> None:
         """Free the GPU for the GNN phase. The next use moves the encoder back."""
@@ -151,4 +152,9 @@ class Worker:
     @cached_property
     def _encoder(self) -> Encoder:
         seed_torch(self.key(0))
-        return Encoder(self.config.encoder)
+        if self.encoder_files is None:
+            return Encoder(self.config.encoder)
+        with TemporaryDirectory(prefix="lmgnn-") as folder:
+            write_files(Path(folder), self.encoder_files.get())
+            name = next(Path(folder).glob("*.pt"), folder)
+            return Encoder(self.config.encoder.model_copy(update={"name": str(name), "revision": None}))

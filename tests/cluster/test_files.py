@@ -1,6 +1,7 @@
 """The files in cluster/, against their schemas."""
 
 import json
+import re
 import shlex
 from importlib.metadata import version
 from importlib.resources import files
@@ -11,6 +12,7 @@ import kubernetes_validate
 import yaml
 
 from lmgnn.config.recipes import load_config
+from lmgnn.distributed.resources import allot
 
 ROOT = Path(__file__).parents[2]
 LAUNCHER, JOB = (
@@ -39,7 +41,17 @@ def test_the_rayjob_has_room_for_its_command():
     config, (group,) = load_config(recipe, overrides), CLUSTER["workerGroupSpecs"]
     limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
     asked = config.workers, config.cpus_per_worker, config.gpus_per_worker
-    assert asked == (group["replicas"], int(limits["cpu"]), int(limits["nvidia.com/gpu"]))
+    assert group["replicas"] == 1
+    assert asked == (int(limits["nvidia.com/gpu"]), int(limits["cpu"]) // config.workers, 1)
+
+
+def test_the_readmes_job_asks_for_gpus_and_fits_one_machine_of_the_launcher():
+    (line,) = re.findall(r"ray job submit .*jobs/train.py (.*)", (ROOT / "README.md").read_text())
+    recipe, *overrides = line.split()
+    config = allot(load_config(recipe, overrides), cpus=0, gpus=0, shared=True)  # no machine has started yet
+    machine = LAUNCHER["available_node_types"]["gpu"]["resources"]
+    assert config.workers * config.gpus_per_worker == machine["GPU"]
+    assert config.workers * config.cpus_per_worker <= machine["CPU"]
 
 
 def test_the_image_copies_files_that_exist():

@@ -18,6 +18,7 @@ from lmgnn.io.sharded import ShardedArray
 from lmgnn.pipeline.driver import alternate
 from lmgnn.tasks.graph.objective import GraphObjective
 from lmgnn.tasks.node.objective import NodeObjective
+from lmgnn.training import gradients
 from lmgnn.training.encoder_objective import EncoderJob
 from lmgnn.training.loop import LoopConfig, fit
 from lmgnn.training.worker import GNNJob, Worker
@@ -62,7 +63,11 @@ def descend(worker, kind, job):
     objective.batches, objective.validate = lambda random: BATCHES, lambda: None
     before = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
     tuned = [p for p in objective.parameters() if p.requires_grad]
-    (epoch,) = fit(worker, objective, LoopConfig(1, 1, torch.optim.SGD(tuned, 0.01))).position.history
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gradients, "BUCKET", 5000)  # so that most are sent during the backward pass
+        (epoch,) = next(
+            fit(worker, objective, LoopConfig(1, 1, torch.optim.SGD(tuned, 0.01)))
+        ).position.history
     moves = {name: tensor - before[name] for name, tensor in objective.state_dict().items()}
     return epoch.loss, moves
 

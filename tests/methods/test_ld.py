@@ -61,7 +61,16 @@ class OneHotEncoder(nn.Module):
     def forward(self, tokens, nodes):
         return self.weight[tokens.ids[nodes]]
 
-    encode = forward
+    device = torch.device("cpu")
+
+    def prepare(self, tokens, nodes, sort):
+        return tokens, nodes
+
+    def run(self, prepared):
+        return self(*prepared)
+
+    def lengths(self, tokens, nodes):
+        return tokens.lengths(nodes)
 
 
 class Average(LayeredBackbone):
@@ -99,7 +108,7 @@ def test_the_learning_bias(setting, accuracy):
     )
 
     objective = resolve(METHODS[worker.config.method].objectives["nodes"])(worker, job)
-    fit(worker, objective, LoopConfig(1, 500, torch.optim.Adam(objective.parameters(), 0.05)))
+    next(fit(worker, objective, LoopConfig(1, 500, torch.optim.Adam(objective.parameters(), 0.05))))
 
     predicted = worker.gnn(job.gnn)(objective.encoder(tokens, nodes), whole_blocks(graph, 1)).argmax(1)
     assert (predicted.numpy() == truth).mean() == accuracy

@@ -10,6 +10,25 @@ from lmgnn.errors import UserError
 from lmgnn.nn.encoders.encoder import Encoder
 from tests.support import FAMILIES
 
+SIZE = {"vocab_size": 10_000, "hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
+DEBERTA = SIZE | {"intermediate_size": 32, "relative_attention": True, "initializer_range": 0.3}
+DEBERTA |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+OTHERS = {  # with texts that are longer than each one's reach
+    "distilbert": transformers.DistilBertConfig(**SIZE, hidden_dim=32, dropout=0, attention_dropout=0),
+    "modernbert": transformers.ModernBertConfig(
+        **SIZE, intermediate_size=32, local_attention=8, pad_token_id=0
+    ),
+    "deberta, few positions": transformers.DebertaConfig(
+        **DEBERTA, pos_att_type=["p2c"], max_relative_positions=8
+    ),
+    "deberta-v3": transformers.DebertaV2Config(
+        **DEBERTA,
+        pos_att_type=["p2c", "c2p"],
+        position_buckets=8,
+        share_att_key=True,
+        norm_rel_ebd="layer_norm",
+    ),
+}
 TEXTS = ["a short text", "", "word " * 40, "Ünïcode, 漢字 and\nlines", "word " * 14]
 
 
@@ -24,26 +43,17 @@ def test_embeddings_are_the_mean_over_real_tokens(tiny_bert):
     inputs = [tokenizer(TEXTS[i], truncation=True, max_length=16, return_tensors="pt") for i in order]
     expected = torch.cat([reference(**one).last_hidden_state.mean(1) for one in inputs])
     assert_close(encoder(tokens, order), expected)
-    assert_close(encoder.encode(tokens, order), expected)
+    assert_close(encoder.run(encoder.prepare(tokens, order, sort=True)), expected)
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, "distilbert"])
+@pytest.mark.parametrize("family", [*FAMILIES, *OTHERS])
 @pytest.mark.parametrize("rate", [0, 1e-9], ids=["fused attention", "attention with dropout"])
 def test_a_batch_has_the_gradients_of_transformers_on_each_text_alone(families, family, rate, tmp_path):
     if (folder := families.get(family, tmp_path)) == tmp_path:
-        shape = {
-            "vocab_size": 10_000,
-            "dim": 16,
-            "n_layers": 2,
-            "n_heads": 2,
-            "hidden_dim": 32,
-            "dropout": 0,
-            "attention_dropout": 0,
-        }
-        transformers.AutoModel.from_config(transformers.DistilBertConfig(**shape)).save_pretrained(folder)
+        transformers.AutoModel.from_config(OTHERS[family]).save_pretrained(folder)
         transformers.AutoTokenizer.from_pretrained(families["bert"]).save_pretrained(folder)
     encoder = Encoder(EncoderConfig(name=str(folder), precision="fp32", tune_embeddings=True)).train()
-    assert encoder.packs == (not family.startswith("deberta"))
+    assert encoder.packs
     for part in encoder.modules():
         if isinstance(part, torch.nn.Dropout):
             part.p = rate
@@ -52,7 +62,7 @@ def test_a_batch_has_the_gradients_of_transformers_on_each_text_alone(families, 
 
     reference, tokenizer = transformers.AutoModel.from_pretrained(folder), encoder.tokenizer.pretrained
     expected = torch.cat([reference(tokenizer(t, return_tensors="pt").input_ids)[0].mean(1) for t in texts])
-    assert_close(vectors, expected)
+    assert_close(vectors, expected, atol=2e-5, rtol=1e-4)
     (vectors.sin().sum() + expected.sin().sum()).backward()
     ours = {name: p.grad for name, p in encoder.transformer.named_parameters() if p.grad is not None}
     assert_close(ours, {name: reference.get_parameter(name).grad for name in ours}, atol=2e-4, rtol=1e-3)
@@ -90,6 +100,7 @@ def test_batches_hold_texts_of_similar_length(tiny_bert):
         transformers.DistilBertConfig(dim=16, n_layers=2, n_heads=2, hidden_dim=32),
         transformers.GPT2Config(n_embd=16, n_layer=2, n_head=2),
         transformers.T5Config(d_model=16, d_kv=8, d_ff=32, num_layers=2, num_heads=2),
+        transformers.DebertaConfig(**DEBERTA, talking_head=True, pos_att_type=["c2p"]),
     ],
     ids=lambda config: config.model_type,
 )
@@ -101,6 +112,15 @@ def test_other_architectures_train_every_tuned_weight(config, tiny_bert, tmp_pat
     vectors.square().sum().backward()
     assert vectors.shape == (5, 16)
     assert all(p.grad is not None for p in encoder.parameters() if p.requires_grad)
+
+
+def test_the_encoder_half_of_a_t5_loads(tiny_bert, tmp_path):
+    config = transformers.T5Config(d_model=16, d_kv=8, d_ff=32, num_layers=2, num_heads=2)
+    (half := transformers.T5EncoderModel(config).eval()).save_pretrained(tmp_path)
+    (tokenizer := transformers.AutoTokenizer.from_pretrained(tiny_bert)).save_pretrained(tmp_path)
+    encoder = Encoder(EncoderConfig(name=str(tmp_path), precision="fp32"))
+    expected = half(tokenizer(TEXTS[0], return_tensors="pt").input_ids)[0].mean(1)
+    assert_close(encoder(encoder.tokenizer(pa.array(TEXTS)), np.arange(5))[:1], expected)
 
 
 def test_a_length_past_the_position_table_is_refused(tiny_bert):

@@ -51,9 +51,7 @@ def ours(name, texts=TEXTS, **settings):
         EncoderConfig(name=str(name), **{"max_length": 16, "precision": "fp32"} | settings)
     ).eval()
     with torch.no_grad():
-        return encoder, encoder.encode(
-            encoder.tokenizer(pa.array(texts)), np.arange(len(texts))
-        ) / encoder.gain
+        return encoder, encoder(encoder.tokenizer(pa.array(texts)), np.arange(len(texts))) / encoder.gain
 
 
 def theirs(name, texts=TEXTS, **options):

@@ -59,7 +59,7 @@ def tables(task):
     return nodes, edges | ({"label": rows % 3, "day": rows} if task == "edge" else {})
 
 
-def measure(name, folder):
+def measure(name, folder, gnn=None, **more):
     """Train the case, and return each phase's losses and the first numbers that it predicts."""
     case = CASES[name]
     nodes, edges = tables(case.get("task"))
@@ -70,9 +70,9 @@ def measure(name, folder):
     settings = case | {
         "encoder": case["encoder"] | {"name": folder / "encoder"} if "encoder" in case else None,
         "data": {"node_features": "x", "edge_features": "length"} | case.get("data", {}),
-        "gnn": {"hidden": 8, "epochs": 2, "lr": 0.003} | case.get("gnn", {}),
+        "gnn": {"hidden": 8, "epochs": 2, "lr": 0.003} | case.get("gnn", {}) | (gnn or {}),
     }
-    run = train_quickly(folder, nodes=nodes, edges=edges, **settings)
+    run = train_quickly(folder, nodes=nodes, edges=edges, **settings, **more)
     numbers = [column for column in run.predictions.flatten().columns if pa.types.is_floating(column.type)]
     return {
         "losses": [epoch["loss"] for phase in run.metrics["phases"] for epoch in phase["epochs"]],

@@ -6,7 +6,8 @@ from torch import nn
 from lmgnn.config.recipes import load_config
 from lmgnn.distributed.ranks import Ranks
 from lmgnn.errors import UserError
-from lmgnn.training.loop import LoopConfig, Objective, fit
+from lmgnn.training.loop import LoopConfig, fit
+from lmgnn.training.objective import Objective
 from lmgnn.training.worker import Worker
 
 
@@ -30,9 +31,8 @@ class Slope(Objective):
 
 def descend(objective, epochs, **plan):
     optimizer = torch.optim.SGD(objective.parameters(), lr=1.0)
-    return fit(
-        Worker(load_config("demo"), Ranks()), objective, LoopConfig(1, epochs, optimizer, **plan)
-    ).position.history
+    loop = LoopConfig(1, epochs, optimizer, **plan)
+    return next(fit(Worker(load_config("demo"), Ranks()), objective, loop)).position.history
 
 
 def test_the_best_epoch_is_kept_and_patience_stops():
@@ -50,3 +50,9 @@ def test_clipping_and_the_schedule_shape_the_step():
 def test_a_loss_that_is_not_finite_stops_the_run():
     with pytest.raises(UserError, match="diverged"):
         descend(Slope(float("nan")), 1)
+
+
+def test_only_some_epochs_and_the_last_are_validated():
+    history = descend(objective := Slope(), 5, validate_every=2)
+    assert [epoch.valid for epoch in history] == [None, -1, None, -1, -2]
+    assert objective.position.item() == 4

@@ -5,7 +5,6 @@ import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -18,7 +17,7 @@ from lmgnn.io.paths import (
     AnyPaths,
     arrow_file,
     each_path,
-    located,
+    names_in,
     open_stream,
     size_of,
     wrap_io_errors,
@@ -67,18 +66,13 @@ def _files(path: AnyPath) -> list[AnyPath]:
     """List the files that a path, folder or pattern names. Skip names starting with . or _, like _SUCCESS."""
     if path.exists() and not path.is_dir():
         return [path]
-    if not path.exists() and not ("*" in path.name and path.parent.exists()):
+    if not path.exists() and not ("*" in path.name and path.parent.is_dir()):
         raise UserError(f"{path} does not exist.")
-    from pyarrow import dataset  # slow to import
-
     folder, pattern = (path, "*") if path.exists() else (path.parent, path.name)
-    filesystem, base = (None, str(folder.absolute())) if isinstance(folder, Path) else located(folder)
-    found = dataset.dataset(base, pa.schema([]), filesystem=filesystem).files
-    names = [PurePosixPath(each).relative_to(base).parts for each in found]
-    files = [folder / "/".join(parts) for parts in sorted(names) if fnmatchcase(parts[0], pattern)]
+    files = [folder / name for name in names_in(folder) if name[0] not in "._" and fnmatchcase(name, pattern)]
     if not files:
         raise UserError(f"{path} holds no file.")
-    return list(filter(size_of, files)) or files[:1]
+    return [file for each in files if size_of(each) for file in _files(each)] or files[:1]
 
 
 def _with_partitions(table: Table, within: str) -> Table:

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from lmgnn.config import DebiasConfig
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.targets import TargetType
+from lmgnn.graph.devices import to_device
+from lmgnn.io.sharded import Array
 from lmgnn.training.worker import GNNJob, Worker
 
 
@@ -16,7 +18,7 @@ from lmgnn.training.worker import GNNJob, Worker
 class GlobalBatch:
     """A global batch, with gradients, and the same on every worker."""
 
-    places: Tensor  # [examples], indices into the training examples
+    places: Array  # [examples], indices into the training examples
     logits: Tensor
     targets: Tensor
     hidden: Tensor  # [examples, width]: what the last linear map reads
@@ -62,11 +64,11 @@ class Reweighter(Debiaser):
 
     @torch.no_grad()
     def note(self, batch: GlobalBatch, weights: Tensor, blocks: int) -> None:
-        self.weights[batch.places] = weights
+        self.weights[to_device(batch.places, weights.device)] = weights
         now = torch.stack(
             [mean_correlation(batch.hidden, w, blocks) for w in (torch.ones_like(weights), weights)]
         )
-        self.correlation.lerp_(now, 0.1 if self.correlation.any() else 1.0)
+        self.correlation.lerp_(now, torch.where(self.correlation.any(), 0.1, 1.0).to(now.dtype))
 
 
 def mean_correlation(hidden: Tensor, weights: Tensor, blocks: int) -> Tensor:

@@ -10,6 +10,7 @@ from lmgnn.config import DebiasConfig
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.targets import TargetType
 from lmgnn.errors import UserError
+from lmgnn.graph.devices import to_device
 from lmgnn.methods.shift.debiaser import GlobalBatch, Reweighter
 from lmgnn.training.worker import GNNJob, Worker
 
@@ -55,7 +56,7 @@ class VD(Reweighter):
         return cls(worker.config.debias, job.labels.target, len(job.labels.gold.get()))
 
     def forward(self, batch: GlobalBatch) -> Tensor:
-        config, weights = self.config, self.roots[batch.places].square()
+        config, weights = self.config, self.roots[to_device(batch.places, self.roots.device)].square()
         self.note(batch, weights, blocks=batch.hidden.shape[1])
         of_weights = (
             config.penalty * decorrelation(batch.hidden.detach(), weights, self.importance())

@@ -10,6 +10,7 @@ from lmgnn.config import DebiasConfig
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.targets import TargetType
 from lmgnn.errors import UserError
+from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array
 from lmgnn.methods.shift.debiaser import Debiaser, GlobalBatch
 from lmgnn.training.worker import GNNJob, Worker
@@ -40,8 +41,8 @@ class ByEnvironment(Debiaser):
 
     def means(self, values: Tensor, batch: GlobalBatch) -> tuple[Tensor, Tensor]:
         """Return the environments present in `batch`, and the mean of `values` [examples] in each."""
-        own = torch.tensor(self.environments[batch.places.cpu().numpy()], device=values.device)
-        present, numbers, counts = own.unique(return_inverse=True, return_counts=True)
+        found = np.unique(self.environments[batch.places], return_inverse=True, return_counts=True)
+        present, numbers, counts = (to_device(each, values.device) for each in found)
         return present, values.new_zeros(len(present)).index_add(0, numbers, values) / counts
 
 

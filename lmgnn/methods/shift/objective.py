@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.config.variants import resolve
+from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array
 from lmgnn.methods.shift.debiaser import Debiaser, GlobalBatch
-from lmgnn.training.loop import Step
+from lmgnn.training.objective import Step
 from lmgnn.training.worker import GNNJob, Worker
 
 
@@ -37,9 +38,9 @@ def debiased_loss(
     if not len(gold := np.flatnonzero(job.labels.is_gold(batch))):
         return whole.sum() * 0
     widths = [each.shape[1] for each in outputs.values()]
-    parts = dict(zip(outputs, whole[gold].split(widths, dim=1), strict=True))
-    places = torch.tensor(np.searchsorted(job.labels.gold.get().rows, batch[gold]), device=whole.device)
-    targets = job.labels.take(batch[gold]).to(whole)
+    parts = dict(zip(outputs, whole[to_device(gold, whole.device)].split(widths, dim=1), strict=True))
+    places = np.searchsorted(job.labels.gold.get().rows, batch[gold])
+    targets = to_device(job.labels.take(batch[gold]), whole.device)
     global_batch = GlobalBatch(
         places, parts.pop("logits"), targets, parts.pop("hidden"), step.epoch, extras=parts
     )

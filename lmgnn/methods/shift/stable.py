@@ -24,7 +24,7 @@ def kernels(blocks: Tensor, sigma: float | None = 1.0) -> Tensor:
     squares = (lengths[:, :, None] + lengths[:, None] - 2 * blocks @ blocks.mT).clamp(min=0)
     if sigma is not None:
         return (-squares / (2 * sigma**2)).exp()
-    first, second = torch.triu_indices(blocks.shape[1], blocks.shape[1], 1)
+    first, second = torch.triu_indices(blocks.shape[1], blocks.shape[1], 1, device=blocks.device)
     medians = squares[:, first, second].median(dim=1).values.clamp(min=1e-12)
     return (-squares / (2 * medians[:, None, None])).exp()
 

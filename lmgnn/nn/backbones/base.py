@@ -12,6 +12,7 @@ from lmgnn.config import GNNConfig
 from lmgnn.errors import UserError
 from lmgnn.graph.block import Block
 from lmgnn.graph.propagation import propagate_sampled
+from lmgnn.nn.dropout import Dropout
 from lmgnn.nn.layers import mlp
 from lmgnn.nn.pair_heads import PairHead
 
@@ -75,7 +76,8 @@ class Backbone(nn.Module, ABC):
             self.pair_head = PairHead(shape.pair_outputs, shape.pair_features, shape.symmetric, config)
         self.register_buffer("mean_vote_term", torch.zeros(shape.outputs))
         if hops := len(config.label_hops):
-            self.label_input = mlp(hops * shape.outputs, shape.outputs, 2, config)
+            self.label_dropout = Dropout(config.label_dropout)
+            self.label_input = mlp(hops * shape.outputs, shape.outputs, config.label_layers, config)
             self.vote_weights = nn.Parameter(torch.full((hops, 1), VOTE_WEIGHT / hops))
 
     def from_votes(self, votes: Tensor) -> Tensor:
@@ -86,7 +88,7 @@ class Backbone(nn.Module, ABC):
         all message passing, so that a neighbour's votes cannot leak a node's label back to it.
         """
         heard = votes if self.shape.regression else (votes + VOTE_FLOOR).log()
-        return self.label_input(votes.flatten(1)) + (self.vote_weights * heard).sum(dim=1)
+        return self.label_input(self.label_dropout(votes.flatten(1))) + (self.vote_weights * heard).sum(dim=1)
 
     @abstractmethod
     def forward(self, x: Tensor, blocks: Sequence[Block]) -> Tensor:

@@ -62,12 +62,12 @@ class Attention(nn.Module):
 class GATLayer(nn.Module):
     """Attention, an MLP on its result, a linear self term and a residual; then norm, ReLU and dropout."""
 
-    def __init__(self, edge_features: int, config: GNNConfig) -> None:
+    def __init__(self, inputs: int, edge_features: int, config: GNNConfig) -> None:
         super().__init__()
         width, self.checkpointing = config.hidden, config.checkpointing
-        self.attention = Attention(width, width, config.heads, config.edge_dropout, edge_features)
+        self.attention = Attention(inputs, width, config.heads, config.edge_dropout, edge_features)
         self.mlp = nn.Sequential(nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, width))
-        self.own = nn.Linear(width, width, bias=False)
+        self.own = nn.Linear(inputs, width, bias=False)
         self.activation = Activation(width, config)
 
     def forward(self, x: Tensor, block: Block) -> Tensor:
@@ -77,17 +77,19 @@ class GATLayer(nn.Module):
 
     def _mix(self, x: Tensor, block: Block) -> Tensor:
         own = x[: block.num_targets]
-        return self.mlp(self.attention(x, block)) + self.own(own) + own
+        mixed = self.mlp(self.attention(x, block)) + self.own(own)
+        return mixed + own if own.shape == mixed.shape else mixed
 
 
 class GAT(LayeredBackbone):
     def __init__(self, shape: Shape, config: GNNConfig) -> None:
         super().__init__(shape, config)
         self.depth = config.layers
+        widths = [config.input_width or config.hidden, *[config.hidden] * (self.depth - 1)]
         self.input = nn.Sequential(
-            nn.Linear(shape.inputs, config.hidden), nn.ReLU(), Dropout(config.input_dropout)
+            nn.Linear(shape.inputs, widths[0]), nn.ReLU(), Dropout(config.input_dropout)
         )
-        self.layers = nn.ModuleList(GATLayer(shape.edge_features, config) for _ in range(self.depth))
+        self.layers = nn.ModuleList(GATLayer(width, shape.edge_features, config) for width in widths)
         self.output: nn.Module = nn.Linear(config.hidden, shape.outputs)
 
     def layer(self, index: int, x: Tensor, block: Block) -> Tensor:

@@ -44,6 +44,7 @@ class RevGAT(LayeredBackbone):
         super().__init__(shape, config)
         self.depth = 2 + 2 * (config.layers - 2)
         width, half = config.hidden, config.hidden // 2
+        self.embedding_dropout = Dropout(config.embedding_dropout)
         prepare = nn.Sequential(norm(shape.inputs, config), Dropout(config.input_dropout))
         self.first = Convolution(prepare, shape.inputs, width, config.heads, config)
         self.steps = nn.ModuleList(
@@ -53,8 +54,10 @@ class RevGAT(LayeredBackbone):
         self.last = Convolution(Activation(width, config), width, shape.outputs, 1, config)
 
     def layer(self, index: int, x: Tensor, block: Block) -> Tensor:
-        if index in (0, len(self.steps) + 1):
-            return (self.last if index else self.first)(x, block, _seed())
+        if index == 0:
+            return self.first(self.embedding_dropout(x), block, _seed())
+        if index > len(self.steps):
+            return self.last(x, block, _seed())
         return _step(self.steps[index - 1], x, block, _seed())
 
     def remove_head(self) -> None:

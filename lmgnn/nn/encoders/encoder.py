@@ -2,6 +2,7 @@
 
 import math
 from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,37 @@ from lmgnn.config import EncoderConfig
 from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array
 from lmgnn.nn.dropout import replace_dropout
+from lmgnn.nn.encoders import deberta
+from lmgnn.nn.encoders.attention import allow_packing, flash_fault
 from lmgnn.nn.encoders.gelu import replace_gelu
-from lmgnn.nn.encoders.packing import Packing, Windows, allow_packing
+from lmgnn.nn.encoders.packing import Packing
 from lmgnn.nn.encoders.pretrained import first_position, load_transformer
-from lmgnn.nn.encoders.sentence_modules import Normalize, SentenceModules
+from lmgnn.nn.encoders.sentence_modules import Normalize, Pooling, SentenceModules
 from lmgnn.nn.encoders.tokens import Tokenizer, Tokens
 from lmgnn.nn.encoders.tuning import choose_tuned
 
-TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 32_768}  # in inference; a CPU is fastest within its cache
+CPU_TOKENS, GPU_TOKENS = 1024, 32_768  # at once in inference; a CPU is fastest within its cache
 USUAL_ENTRY = 0.4  # about the size of an entry in an embedding that is not normalised
 TOKEN_MULTIPLE = 32  # in bf16 a CPU compiles a kernel for each new shape, so there should be few
+FLASH = "packed texts and FlashAttention, without padding"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The inputs of one pass through the transformer, on its device."""
+
+    ids: Tensor  # [tokens]
+    positions: Tensor  # [tokens]
+    packing: Packing
+    pooling: list[Pooling]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Texts that are ready for `Encoder.run`."""
+
+    batches: list[Batch]
+    order: Tensor | None = None  # [texts]: each text's row among the batches' results, if they are sorted
 
 
 class Encoder(nn.Module):
@@ -37,7 +59,9 @@ class Encoder(nn.Module):
         # Standardised features would dominate a unit vector. A power of 2 can be undone exactly.
         is_unit = bool(self.layers) and isinstance(self.layers[-1], Normalize)
         self.gain = 2.0 ** round(math.log2(self.width**0.5 * USUAL_ENTRY)) if is_unit else 1.0
-        self.packs, self._first_position = allow_packing(self.transformer), first_position(self.transformer)
+        self._is_deberta = deberta.allow_packing(self.transformer)
+        self.packs = self._is_deberta or allow_packing(self.transformer)
+        self._first_position = first_position(self.transformer)
         replace_dropout(self.transformer)
         replace_gelu(self.transformer)
         adapters = choose_tuned(self.transformer, config)
@@ -45,26 +69,38 @@ class Encoder(nn.Module):
 
     def forward(self, tokens: Tokens, nodes: Array) -> Tensor:
         """Return [nodes, width] in float32: the model's embeddings, times `gain`."""
-        windows = self.tokenizer.frame(tokens, nodes)
-        with torch.autocast(self.transformer.device.type, torch.bfloat16, self.uses_bf16):
-            hidden = self._hidden(windows)
-        pooled = self.declared.pool(hidden, windows, self.tokenizer.prompt_tokens)
-        return self.gain * self.layers(pooled)[:, : self.width]
+        return self.run(self.prepare(tokens, nodes))
 
-    def encode(self, tokens: Tokens, nodes: Array) -> Tensor:
-        """Return the embeddings [nodes, width] of any number of nodes, run in batches of similar length."""
+    def prepare(self, tokens: Tokens, nodes: Array, sort: bool = False) -> Prepared:
+        """Do the host's work for these texts. With `sort`, any number are cut into batches of like length."""
+        if not sort:
+            return Prepared([self._batch(tokens, nodes)])
         batches = self.batches(tokens, nodes)
-        vectors = torch.cat([self(tokens, nodes[batch]) for batch in batches])
-        return vectors[np.argsort(np.concatenate(batches))]
+        order = to_device(np.argsort(np.concatenate(batches)), self.device)
+        return Prepared([self._batch(tokens, nodes[batch]) for batch in batches], order)
+
+    def run(self, texts: Prepared) -> Tensor:
+        """Return the embeddings [texts, width] of prepared texts."""
+        parts = []
+        for batch in texts.batches:
+            with torch.autocast(self.device.type, torch.bfloat16, self.uses_bf16):
+                hidden = self._hidden(batch)
+            pooled = torch.cat([pool(hidden) for pool in batch.pooling], dim=1)
+            parts.append(self.gain * self.layers(pooled)[:, : self.width])
+        return parts[0] if texts.order is None else torch.cat(parts)[texts.order]
+
+    def lengths(self, tokens: Tokens, nodes: Array) -> Array:
+        """Return the number of tokens [nodes] of each text, with its special tokens."""
+        return (tokens.lengths(nodes) + len(self.tokenizer.prefix) + len(self.tokenizer.suffix)).clip(min=1)
 
     def batches(self, tokens: Tokens, nodes: Array) -> list[Array]:
         """Split the positions in `nodes` into batches of about equal padded size, longest texts first."""
-        lengths = tokens.lengths(nodes) + len(self.tokenizer.prefix) + len(self.tokenizer.suffix)
-        lengths = lengths.clip(min=1)
+        lengths = self.lengths(tokens, nodes)
         rest, batches = np.argsort(-lengths, kind="stable"), []
+        at_once = CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS
         while len(rest):
             longest = lengths[rest[0]]
-            batch = rest[: max(TOKENS_AT_ONCE[self.transformer.device.type] // longest, 1)]
+            batch = rest[: max(at_once // longest, 1)]
             batches.append(batch[lengths[batch] + 2 >= (0.5 if self.packs else 0.75) * longest])
             rest = rest[len(batches[-1]) :]
         return batches
@@ -78,29 +114,62 @@ class Encoder(nn.Module):
     @property
     def uses_bf16(self) -> bool:
         precision = self.config.precision
-        return has_bf16(self.transformer.device.type) if precision == "auto" else precision == "bf16"
+        return has_bf16(self.device.type) if precision == "auto" else precision == "bf16"
 
-    def _hidden(self, windows: Windows) -> Tensor:
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def attention(self) -> str:
+        """Say which form of attention is in use. On a GPU, FlashAttention is checked before its first use."""
+        if not self.packs:
+            return "the model's own attention, on padded texts"
+        if self._is_deberta:
+            return "packed texts, padded only in fused attention with relative positions"
+        if self.device.type == "cpu" or not self.uses_bf16:
+            return "packed texts, padded only in attention"
+        shape = self.transformer.config
+        fault = flash_fault(self.device, shape.hidden_size // shape.num_attention_heads)
+        return (
+            f"packed texts, padded only in attention, since FlashAttention fails: {fault}" if fault else FLASH
+        )
+
+    def _batch(self, tokens: Tokens, nodes: Array) -> Batch:
+        windows, device = self.tokenizer.frame(tokens, nodes), self.device
+        if self.attention == FLASH:
+            packing = Packing.without_padding(windows, device)
+        else:
+            packing = Packing.of(
+                windows, device, TOKEN_MULTIPLE if self.packs and device.type == "cpu" else 1
+            )
+        ids, positions = to_device(np.stack([windows.ids, windows.positions + self._first_position]), device)
+        return Batch(
+            ids, positions, packing, self.declared.pooling(windows, self.tokenizer.prompt_tokens, device)
+        )
+
+    def _hidden(self, batch: Batch) -> Tensor:
         """Return the transformer's last hidden layer [tokens, width], without padding."""
-        mask, places = windows.mask, np.flatnonzero(windows.mask)
-        ids, multiple = self._tensor(windows.ids), TOKEN_MULTIPLE if self.packs else 1
-        packing = Packing.of(self._tensor(mask), self._tensor(places), multiple)
-        if self.packs:
-            positions = self._tensor(places % mask.shape[1] + self._first_position)
-            ids, positions = (packing.with_spare(each)[None] for each in (ids, positions))
-            return self.transformer(ids, position_ids=positions, packing=packing)[0][0, : len(places)]
-        two_sided = self.transformer.config.is_encoder_decoder
-        body = self.transformer.get_encoder() if two_sided else self.transformer
-        filler = self.tokenizer.pretrained.pad_token_id or 0
-        padded = packing.pad(ids - filler) + filler
-        return packing.pack(body(input_ids=padded, attention_mask=self._tensor(mask).long())[0])
-
-    def _tensor(self, array: Array) -> Tensor:
-        return to_device(array, self.transformer.device)
+        model, packing = self.transformer, batch.packing
+        if not self.packs:
+            body = model.get_encoder() if hasattr(model, "decoder") and hasattr(model, "encoder") else model
+            filler, mask = (
+                self.tokenizer.pretrained.pad_token_id or 0,
+                packing.pad(torch.ones_like(batch.ids)),
+            )
+            return packing.pack(
+                body(input_ids=packing.pad(batch.ids - filler) + filler, attention_mask=mask)[0]
+            )
+        ids, positions = (packing.with_spare(each)[None] for each in (batch.ids, batch.positions))
+        if self._is_deberta:
+            hidden = deberta.run_packed(model, ids, positions, packing)
+        else:
+            hidden = model(ids, position_ids=positions, packing=packing)[0]
+        return hidden[0, : len(batch.ids)]
 
 
 def has_bf16(device: str) -> bool:
     """Return whether the device has hardware bfloat16. Emulated bfloat16 is slower than float32."""
-    if device == "cuda":
+    if device != "cpu":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()

@@ -18,6 +18,7 @@ class Fingerprint:
     width: int
     gain: float
     description: str
+    parameters: int
 
     @property
     def content(self) -> str:
@@ -36,7 +37,7 @@ def fingerprint(encoder: Encoder) -> Fingerprint:
     state = transformer.state_dict().items()
     weights = [t.cpu().numpy() for name, t in state if not is_head(name) and ".lora_" not in name]
     weights += [t.cpu().numpy() for t in encoder.layers.state_dict().values()]
-    declared = encoder.declared
+    declared, precision = encoder.declared, "bf16" if encoder.uses_bf16 else "fp32"
     # Plain mean pooling adds nothing, so such an encoder has the digest that it had in format 1.
     modules = (
         [] if declared == SentenceModules() else [declared.describe(), declared.pools_prompt, encoder.gain]
@@ -45,9 +46,10 @@ def fingerprint(encoder: Encoder) -> Fingerprint:
     return Fingerprint(
         tokenizer=digest(rules, encoder.tokenizer.prefix, encoder.tokenizer.suffix, *preparation),
         weights=digest(settings, *weights, *modules),
-        arithmetic=f"{transformer.device.type} {'bf16' if encoder.uses_bf16 else 'fp32'}",
+        arithmetic=f"{transformer.device.type} {precision}",
         unknown_token=tokenizer.unk_token_id,
         width=encoder.width,
         gain=encoder.gain,
-        description=declared.describe(),
+        description=f"{declared.describe()}; {precision}, {encoder.attention}",
+        parameters=sum(p.numel() for name, p in transformer.named_parameters() if not is_head(name)),
     )

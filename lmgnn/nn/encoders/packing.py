@@ -1,18 +1,14 @@
-"""Sequence packing: a transformer runs on concatenated texts, and only attention sees padding."""
+"""Sequence packing: a transformer runs on concatenated texts, and only attention knows their ends."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from lmgnn.graph.csr import ranges
+from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array
-from lmgnn.nn.dropout import dropout
-
-# In these models tokens interact only in attention, and each token's position is an input.
-PACKABLE = {"bert", "distilbert", "esm", "roberta", "xlm-roberta"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +24,11 @@ class Windows:
         """Return a mask [windows, longest] that is true for tokens and false for padding."""
         return np.arange(self.lengths.max()) < self.lengths[:, None]
 
+    @property
+    def positions(self) -> Array:
+        """Return each token's position in its window, [tokens]."""
+        return ranges(np.zeros_like(self.lengths), self.lengths)
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -40,13 +41,20 @@ class Packing:
     places: Tensor | None = None  # [tokens], in the flattened padded form
     bias: Tensor | None = None  # [windows, 1, 1, longest]: 0 for a token, -inf for padding
     spare: int = 0  # rows after the tokens in the packed form, which nothing reads
+    offsets: Tensor | None = None  # [windows + 1]: if set, attention reads the packed form, and nothing pads
 
     @classmethod
-    def of(cls, mask: Tensor, places: Tensor, multiple: int = 1) -> "Packing":
-        shape = mask.shape[0], mask.shape[1]
-        if len(places) == mask.numel():
-            return cls(shape)
-        return cls(shape, places, torch.where(mask, 0, -torch.inf)[:, None, None], -len(places) % multiple)
+    def of(cls, windows: Windows, device: torch.device, multiple: int = 1) -> "Packing":
+        if (mask := windows.mask).all():
+            return cls(mask.shape)
+        bias = np.where(mask, 0, -np.inf).astype(np.float32)[:, None, None]
+        places = np.flatnonzero(mask)
+        return cls(mask.shape, to_device(places, device), to_device(bias, device), -len(places) % multiple)
+
+    @classmethod
+    def without_padding(cls, windows: Windows, device: torch.device) -> "Packing":
+        offsets = np.r_[0, windows.lengths.cumsum()].astype(np.int32)
+        return cls((len(windows.lengths), int(windows.lengths.max())), offsets=to_device(offsets, device))
 
     def pad(self, x: Tensor) -> Tensor:
         if self.places is not None:
@@ -60,32 +68,4 @@ class Packing:
 
     def with_spare(self, values: Tensor) -> Tensor:
         """Extend `values` [tokens] to [tokens + spare] by repeating the last value."""
-        return torch.cat([values, values[-1:].expand(self.spare)])
-
-
-def allow_packing(transformer: Any) -> bool:
-    """Switch to `_attention` if the architecture permits it, and return whether the switch was made."""
-    from transformers import AttentionInterface
-
-    if transformer.config.model_type not in PACKABLE or getattr(transformer.config, "is_decoder", False):
-        return False
-    AttentionInterface.register("lmgnn_packed", _attention)
-    transformer.set_attn_implementation("lmgnn_packed")
-    return transformer.config._attn_implementation == "lmgnn_packed"
-
-
-def _attention(
-    module: Any, *heads: Tensor, packing: Packing, scaling: float, **settings: Any
-) -> tuple[Tensor, None]:
-    """Run attention within each window.
-
-    Queries, keys and values are [1, heads, tokens, width], and the result is [1, tokens, heads, width].
-    """
-    query, key, value = (packing.pad(x.squeeze(0).transpose(0, 1)).transpose(1, 2) for x in heads[:3])
-    rate, bias = settings["dropout"], packing.bias
-    if rate and not query.is_cuda:  # the CPU's fused attention has no dropout, and its fallback is slow
-        scores = (query * scaling) @ key.mT
-        mixed = dropout((scores if bias is None else scores.add_(bias)).softmax(dim=-1), rate) @ value
-    else:
-        mixed = scaled_dot_product_attention(query, key, value, bias, rate, scale=scaling)
-    return packing.pack(mixed.transpose(1, 2))[None], None
+        return torch.cat([values, values[-1:].expand(self.spare)]) if self.spare else values

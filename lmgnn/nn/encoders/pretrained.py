@@ -139,7 +139,7 @@ def _position_table(model: Any) -> torch.nn.Embedding | None:
 
 
 def _allow_autocast(deberta: Any) -> None:
-    """Make DeBERTa v1 work under autocast, by casting its queries after their bias is added.
+    """Make transformers' own DeBERTa v1 work under autocast, by casting its queries.
 
     It masks its scores with the lowest value of the queries' dtype. Its float32 bias promotes the queries to
     float32, so under autocast that value overflows the scores' dtype.

@@ -97,19 +97,21 @@ class SentenceModules:
         steps = [f"{' and '.join(self.modes)} pooling", *(type(layer).__name__ for layer in self.layers)]
         return ", ".join([f"the prompt {self.prompt!r}", *steps] if self.prompt else steps)
 
-    def pool(self, hidden: Tensor, windows: Windows, prompt_tokens: int) -> Tensor:
-        """Turn `hidden` [tokens, width] into [texts, modes * width], over all the windows of each text."""
-        lengths = windows.lengths.repeat(windows.lengths)
-        places = np.arange(len(lengths)) - (windows.lengths.cumsum() - windows.lengths).repeat(
-            windows.lengths
-        )
+    def pooling(self, windows: Windows, prompt_tokens: int, device: torch.device) -> list["Pooling"]:
+        """Return the pooling of a batch for each mode, over all the windows of each text."""
+        lengths, places = windows.lengths.repeat(windows.lengths), windows.positions
         first = np.minimum(0 if self.pools_prompt else prompt_tokens, lengths - 1)
-        texts, parts = windows.rows.repeat(windows.lengths), []
+        texts, found = windows.rows.repeat(windows.lengths), []
         for mode in self.modes:
             counted = {"cls": places == first, "lasttoken": places == lengths - 1}.get(mode, places >= first)
-            x = hidden if counted.all() else hidden.index_select(0, _like(hidden, np.flatnonzero(counted)))
-            parts.append(_reduce(mode, x.float(), texts[counted], places[counted]))
-        return torch.cat(parts, dim=1)
+            weights = places[counted].astype(np.float32) + 1 if mode == "weightedmean" else None
+            totals = np.bincount(texts[counted], weights).astype(np.float32)
+            totals = np.sqrt(totals) if mode == "mean_sqrt_len_tokens" else totals
+            rows, divisors = to_device(texts[counted], device), to_device(totals[:, None], device)
+            tokens = None if counted.all() else to_device(np.flatnonzero(counted), device)
+            factors = None if weights is None else to_device(weights[:, None], device)
+            found.append(Pooling(mode == "max", rows, divisors, tokens, factors))
+        return found
 
     def save(self, folder: Path, hidden_size: int, max_length: int) -> None:
         kinds = ["Transformer", "Pooling", *(type(layer).__name__ for layer in self.layers)]
@@ -137,19 +139,25 @@ class SentenceModules:
             (folder / name).write_text(json.dumps(content, indent=2))
 
 
-def _reduce(mode: str, x: Tensor, texts: np.ndarray, places: np.ndarray) -> Tensor:
-    rows, pooled = _like(x, texts), x.new_zeros(texts[-1] + 1, x.shape[1])
-    if mode == "max":
-        return pooled.scatter_reduce(0, rows[:, None].expand_as(x), x, "amax", include_self=False)
-    weights = places + 1 if mode == "weightedmean" else None
-    if weights is not None:
-        x = x * _like(x, weights)[:, None]
-    totals = _like(x, np.bincount(texts, weights).astype(np.float32))[:, None]
-    return pooled.index_add(0, rows, x) / (totals.sqrt() if mode == "mean_sqrt_len_tokens" else totals)
+@dataclass(frozen=True)
+class Pooling:
+    """A weighted mean, or the maximum, over some tokens of each text in a batch."""
 
+    takes_max: bool
+    texts: Tensor  # [counted tokens]
+    divisors: Tensor  # [texts, 1]
+    tokens: Tensor | None  # [counted tokens], unless all count
+    weights: Tensor | None  # [counted tokens, 1]
 
-def _like(x: Tensor, array: np.ndarray) -> Tensor:
-    return to_device(array, x.device)
+    def __call__(self, hidden: Tensor) -> Tensor:
+        """Turn `hidden` [tokens, width] into [texts, width] in float32."""
+        x = (hidden if self.tokens is None else hidden.index_select(0, self.tokens)).float()
+        pooled = x.new_zeros(len(self.divisors), x.shape[1])
+        if self.takes_max:
+            return pooled.scatter_reduce(0, self.texts[:, None].expand_as(x), x, "amax", include_self=False)
+        return (
+            pooled.index_add(0, self.texts, x if self.weights is None else x * self.weights) / self.divisors
+        )
 
 
 def _declared(config: EncoderConfig) -> SentenceModules:

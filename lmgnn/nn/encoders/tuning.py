@@ -1,4 +1,4 @@
-"""The choice of which transformer weights the encoder phase trains."""
+"""Which of a transformer's weights the encoder phase trains, and what that costs."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from torch import nn
 
 from lmgnn.config import EncoderConfig
 from lmgnn.errors import UserError
+from lmgnn.io.sharded import Array
 from lmgnn.nn.encoders.pretrained import is_head
 
 
@@ -27,21 +28,50 @@ def choose_tuned(transformer: Any, config: EncoderConfig) -> Any:
     if config.checkpointing:
         if not transformer.supports_gradient_checkpointing:
             raise UserError(f"{config.name} does not support encoder.checkpointing.")
-        transformer.activation_checkpointing_enable()
-        transformer.disable_input_require_grads()  # or the backward pass would go on through frozen layers
+        checkpoint_layers(transformer)
     return adapters
 
 
-def _top_layers(transformer: Any, config: EncoderConfig) -> nn.Module:
+def checkpoint_layers(transformer: Any) -> None:
+    """Keep only each layer's input in training, and compute the rest again in the backward pass."""
+    # The first name replaces the second after transformers 5.17.
+    getattr(transformer, "activation_checkpointing_enable", transformer.gradient_checkpointing_enable)()
+    transformer.disable_input_require_grads()  # or the backward pass would go on through frozen layers
+
+
+def activation_bytes(shape: Any, layers: int, bf16: bool, scored: int, checkpointing: bool) -> float:
+    """Estimate the bytes for each token that a training pass keeps for the backward pass.
+
+    `shape` is the model's config, and `layers` are tuned. `scored` is the length of a text if its attention
+    weights are stored, or else 0.
+    """
+    size = 2 if bf16 else 4
+    layer = shape.hidden_size * (12 + 15 * size) + 4 * size * shape.num_attention_heads * scored
+    return float(2 * layer + 4 * shape.hidden_size * layers if checkpointing else (layers + 0.5) * layer)
+
+
+def matrix_flops(transformer: Any, lengths: Array) -> float:
+    """Count the operations in the matrix products of a forward pass over texts of these `lengths`."""
+    weights = sum(
+        p.numel() for name, p in transformer.named_parameters() if p.ndim == 2 and not is_head(name)
+    )
+    weights -= sum(m.weight.numel() for m in transformer.modules() if isinstance(m, nn.Embedding))
+    shape, lengths = transformer.config, lengths.astype(float)
+    return float((2 * weights * lengths + 4 * shape.num_hidden_layers * shape.hidden_size * lengths**2).sum())
+
+
+def layer_stack(transformer: Any) -> nn.ModuleList | None:
     count = transformer.config.num_hidden_layers
-    stacks = [
-        part for part in transformer.modules() if isinstance(part, nn.ModuleList) and len(part) == count
-    ]
-    if not stacks:
+    return next((m for m in transformer.modules() if isinstance(m, nn.ModuleList) and len(m) == count), None)
+
+
+def _top_layers(transformer: Any, config: EncoderConfig) -> nn.Module:
+    count, stack = transformer.config.num_hidden_layers, layer_stack(transformer)
+    if stack is None:
         raise UserError(f"{config.name} has no stack of layers for encoder.top_layers or encoder.lora_rank.")
     if (config.top_layers or count) > count:
         raise UserError(f"encoder.top_layers is {config.top_layers}, but {config.name} has {count} layers.")
-    return stacks[0][-(config.top_layers or count) :]
+    return stack[-(config.top_layers or count) :]
 
 
 def _add_lora(transformer: Any, layers: nn.Module, rank: int) -> Any:

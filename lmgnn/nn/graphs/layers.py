@@ -96,4 +96,4 @@ class NodeStates(nn.Module):
 
 
 def _count(ends: Tensor, x: Tensor) -> Tensor:
-    return torch.bincount(ends, minlength=len(x)).to(x)
+    return x.new_zeros(len(x)).index_add_(0, ends, x.new_ones(len(ends)))  # `bincount` would wait for a GPU

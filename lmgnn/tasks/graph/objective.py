@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmgnn.graph.batching import GraphBatch
+from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array
 from lmgnn.methods.shift.objective import build_debiaser, debiased_loss
 from lmgnn.nn.batch_norm import batch_norms, measuring
 from lmgnn.tasks.graph.forward import NODES_AT_ONCE, batch_of, read_graphs
-from lmgnn.training.loop import Objective, Step, even_batches
+from lmgnn.training.objective import Objective, Step, even_batches
 from lmgnn.training.worker import GNNJob, Worker
 
 
@@ -23,11 +25,15 @@ class GraphObjective(Objective):
     def batches(self, random: np.random.Generator) -> list[Array]:
         return even_batches(random.permutation(self.job.labels.rows()), self.worker.config.gnn.batch_size)
 
-    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
-        worker, labels, mine = self.worker, self.job.labels, self.worker.ranks.share(len(batch))
-        read = self.gnn(batch_of(worker, self.job.inputs, self.job.features, batch[mine]))
+    def load(self, batch: Array, step: Step) -> tuple[Array, GraphBatch]:
+        mine = batch[self.worker.ranks.share(len(batch))]
+        return batch, batch_of(self.worker, self.job.inputs, self.job.features, mine)
+
+    def losses(self, loaded: tuple[Array, GraphBatch], step: Step) -> Iterator[Tensor]:
+        worker, labels, (batch, graphs) = self.worker, self.job.labels, loaded
+        read, mine = self.gnn(graphs), worker.ranks.share(len(batch))
         if self.debiaser is None:
-            targets = labels.take(batch[mine]).to(read.logits)
+            targets = to_device(labels.take(batch[mine]), worker.device)
             loss = labels.target.losses(read.logits, targets).sum() / len(batch)
         else:
             outputs = {"logits": read.logits, "hidden": read.vectors} | read.extras

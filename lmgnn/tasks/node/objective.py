@@ -1,21 +1,33 @@
 """The GNN phase's objective for node tasks."""
 
 from collections.abc import Iterator
-from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array
 from lmgnn.methods.consistency import Consistency
 from lmgnn.methods.shift.objective import build_debiaser, debiased_loss
 from lmgnn.nn.backbones.base import Backbone
-from lmgnn.training.loading import Loaded, Loader
-from lmgnn.training.loop import Objective, Step, even_batches
-from lmgnn.training.neighbourhoods import Neighbourhoods
+from lmgnn.training.loading import feature_reader
+from lmgnn.training.neighbourhoods import Loaded, Neighbourhoods
+from lmgnn.training.objective import Objective, Step, even_batches
 from lmgnn.training.worker import GNNJob, Worker
+
+
+@dataclass(frozen=True)
+class NodeBatch:
+    """This rank's part of a step."""
+
+    nodes: Array  # of the global batch
+    mine: Array  # positions in it
+    inputs: tuple[Loaded, Tensor | None]  # of the GNN, and the label votes
+    targets: Tensor
+    weights: Tensor
+    unlabelled: tuple[Loaded, Tensor | None] | None  # the inputs of SCR
 
 
 class NodeObjective(Objective):
@@ -23,13 +35,13 @@ class NodeObjective(Objective):
         super().__init__()
         self.worker, self.job, self.config = worker, job, worker.config.gnn
         self.gnn = worker.gnn(job.gnn)
-        self.eval_loader = Neighbourhoods(worker, Loader(worker, job.features), job.inputs.graph.get())
+        read, graph = feature_reader(worker, job.features), job.inputs.graph.get()
+        self.eval_loader = Neighbourhoods(worker, job.features, read, self.gnn.depth, graph)
         self.train_loader, visible = self.eval_loader, job.inputs.structure.get().visible
         if visible is not None:
             self.train_loader = replace(
                 self.eval_loader, graph=job.inputs.graph_for("train").get(), visible=visible
             )
-        self._expected: dict[Step, Future[Loaded]] = {}
         scr = worker.config.scr
         self.consistency = Consistency(self.gnn, job.labels.target, scr) if scr.weight else None
         dropout, output = self.gnn.last_hidden() if worker.config.debias.spec.reads_hidden else (None, None)
@@ -41,35 +53,44 @@ class NodeObjective(Objective):
         nodes = random.permutation(self.job.labels.rows())
         return [nodes] if self.config.whole_graph else even_batches(nodes, self.config.batch_size)
 
-    def prefetch(self, batch: Array, step: Step) -> None:
-        self._expected[step] = self._start(batch[self.train_loader.mine(batch)], step.key)
+    def load(self, batch: Array, step: Step) -> NodeBatch:
+        config, labels, mine = self.worker.config, self.job.labels, self.train_loader.mine(batch)
+        targets, weights = (
+            to_device(each, self.worker.device)
+            for each in (labels.take(batch[mine]), labels.weights(batch)[mine])
+        )
+        has_scr = self.consistency is not None and (step.number >= config.scr.start or config.rehearsal)
+        unlabelled = self._inputs(self._unlabelled(step.key), step.key) if has_scr else None
+        return NodeBatch(batch, mine, self._inputs(batch[mine], step.key), targets, weights, unlabelled)
 
-    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
+    def losses(self, loaded: NodeBatch, step: Step) -> Iterator[Tensor]:
         if self.consistency is not None:
             self.consistency.follow()
-        if step not in self._expected:
-            self.prefetch(batch, step)
-        labels, mine = self.job.labels, self.train_loader.mine(batch)
         self._hidden.clear()
-        logits = self._logits(self.gnn, batch[mine], self._expected.pop(step))
-        losses = labels.target.losses(logits, labels.take(batch[mine]).to(logits))
-        weights = labels.weights(batch)[mine].to(logits)
+        labels, logits = self.job.labels, self._logits(self.gnn, *loaded.inputs)
+        losses = labels.target.losses(logits, loaded.targets)
         if self.debiaser is None:
-            yield losses @ weights
+            yield losses @ loaded.weights
         else:  # the debiased loss replaces the mean over the nodes with gold labels
-            outputs = {
-                "logits": logits,
-                "hidden": self.train_loader.rows(self._hidden[0], batch[mine]) if self._hidden else logits,
-            }
-            own = debiased_loss(self.debiaser, self.worker, self.job, batch, mine, outputs, step)
-            is_pseudo = torch.from_numpy(~labels.is_gold(batch[mine])).to(logits)
-            yield (1 - labels.pseudo_weight) * own + losses @ (weights * is_pseudo)
-        if self.consistency is not None and step.number >= self.consistency.config.start:
-            yield from self._disagreement(self.consistency, step)
+            hidden = loaded.inputs[0].of_seeds(self._hidden[0]) if self._hidden else logits
+            outputs = {"logits": logits, "hidden": hidden}
+            own = debiased_loss(
+                self.debiaser, self.worker, self.job, loaded.nodes, loaded.mine, outputs, step
+            )
+            is_pseudo = to_device(~labels.is_gold(loaded.nodes[loaded.mine]), logits.device)
+            yield (1 - labels.pseudo_weight) * own + losses @ (loaded.weights * is_pseudo)
+        if self.consistency is not None and loaded.unlabelled is not None:
+            with torch.no_grad():
+                taught = self._logits(self.consistency.teacher, *loaded.unlabelled)
+            confident = self.consistency.confident(taught, step.number)
+            divergences = self.consistency.divergences(self._logits(self.gnn, *loaded.unlabelled), taught)
+            yield (divergences * confident).sum() / self.worker.ranks.sum_(confident.sum()).clamp(min=1)
 
     def validate(self) -> float | None:
-        valid = self.job.valid.get()
-        logits = self._with_votes(self.gnn, valid.rows, self.eval_loader.evaluated(self.gnn, valid.rows))
+        valid, votes = self.job.valid.get(), self.job.inputs.votes
+        logits = self.eval_loader.evaluated(self.gnn, valid.rows)
+        if votes is not None:
+            logits = logits + self.gnn.from_votes(self.worker.rows(votes, valid.rows))
         return self.job.labels.target.score(self.worker.config.metric, logits.cpu().numpy(), valid.labels)
 
     def trainable_state_dict(self) -> dict[str, Tensor]:
@@ -87,34 +108,23 @@ class NodeObjective(Objective):
         )
         return {"gnn.mean_vote_term": np.asarray(total / len(nodes), np.float32)}
 
-    def _disagreement(self, consistency: Consistency, step: Step) -> Iterator[Tensor]:
-        """Yield SCR's loss: the mean over the confident nodes of a random batch outside the training set."""
-        ranks, visible = self.worker.ranks, self.train_loader.visible
+    def _unlabelled(self, key: int) -> Array:
+        """Return this rank's part of a random batch outside the training set, for SCR."""
+        visible = self.train_loader.visible
         count = self.job.features.num_rows if visible is None else len(visible)
-        drawn = np.random.default_rng(step.key).choice(
-            count, min(self.config.batch_size, count), replace=False
-        )
+        drawn = np.random.default_rng(key).choice(count, min(self.config.batch_size, count), replace=False)
         drawn = drawn if visible is None else visible[drawn]
         nodes = drawn[~self.job.labels.is_gold(drawn)]
-        nodes = nodes[self.train_loader.mine(nodes)]
-        with torch.no_grad():
-            taught = self._logits(consistency.teacher, nodes, self._start(nodes, step.key))
-        confident = consistency.confident(taught, step.number)
-        if total := int(ranks.sum_(confident.sum())):
-            nodes = nodes[confident.cpu().numpy()]
-            logits = self._logits(self.gnn, nodes, self._start(nodes, step.key))
-            yield consistency.divergences(logits, taught[confident]).sum() / total
+        return nodes[self.train_loader.mine(nodes)]
 
     def _note_hidden(self, dropout: torch.nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if dropout.training:
             self._hidden.append(inputs[0])
 
-    def _start(self, nodes: Array, key: int) -> Future[Loaded]:
-        return self.train_loader.start(self.gnn, nodes, self.config.fanout, key)
-
-    def _logits(self, gnn: Backbone, nodes: Array, loading: Future[Loaded]) -> Tensor:
-        return self._with_votes(gnn, nodes, self.train_loader.outputs(gnn, nodes, loading))
-
-    def _with_votes(self, gnn: Backbone, nodes: Array, logits: Tensor) -> Tensor:
+    def _inputs(self, nodes: Array, key: int) -> tuple[Loaded, Tensor | None]:
         votes = self.job.inputs.votes
-        return logits if votes is None else logits + gnn.from_votes(self.worker.rows(votes, nodes))
+        return self.train_loader.load(nodes, key), None if votes is None else self.worker.rows(votes, nodes)
+
+    def _logits(self, gnn: Backbone, loaded: Loaded, votes: Tensor | None) -> Tensor:
+        logits = self.train_loader.outputs(gnn, loaded)
+        return logits if votes is None else logits + gnn.from_votes(votes)

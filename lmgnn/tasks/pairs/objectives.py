@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +11,11 @@ from torch import Tensor
 from lmgnn.graph.sampling import Sampler
 from lmgnn.io.sharded import Array
 from lmgnn.methods.joint import ThroughNeighbourhoods
-from lmgnn.tasks.pairs.supervision import pair_logits, supervision
-from lmgnn.training.encoder_objective import EncoderJob
-from lmgnn.training.loading import Loader
-from lmgnn.training.loop import Objective, Step, even_batches
-from lmgnn.training.neighbourhoods import Neighbourhoods
+from lmgnn.tasks.pairs.supervision import PairBatch, pair_logits, supervision
+from lmgnn.training.encoder_objective import EncoderJob, Piece, Texts
+from lmgnn.training.loading import feature_reader
+from lmgnn.training.neighbourhoods import Loaded, Neighbourhoods
+from lmgnn.training.objective import Objective, Step, even_batches
 from lmgnn.training.worker import GNNJob, Worker
 
 PAIRS_AT_ONCE = 16_384
@@ -25,22 +26,23 @@ class PairObjective(Objective):
         super().__init__()
         self.worker, self.job, self.config = worker, job, worker.config.gnn
         self.gnn, self.supervision = worker.gnn(job.gnn), supervision(worker.config, job.inputs, job.labels)
-        self.eval_loader = Neighbourhoods(
-            worker, Loader(worker, job.features), job.inputs.graph_for("valid").get()
-        )
-        self.train_loader = replace(self.eval_loader, visible=job.inputs.structure.get().visible)
+        read, graph = feature_reader(worker, job.features), job.inputs.graph_for("valid").get()
+        self.eval_loader = Neighbourhoods(worker, job.features, read, self.gnn.depth, graph)
+        ends, visible = 2 + 2 * worker.config.link.negatives, job.inputs.structure.get().visible
+        self.train_loader = replace(self.eval_loader, visible=visible, seeds_each=ends)
 
     def batches(self, random: np.random.Generator) -> list[Array]:
         return self.supervision.epoch(random, self.config.batch_size)
 
-    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
+    def load(self, batch: Array, step: Step) -> tuple[PairBatch, Neighbourhoods, Loaded]:
         if (graph := self.supervision.messages(batch)) is not self.train_loader.graph:
             self.train_loader = replace(self.train_loader, graph=graph)
         pairs = self.supervision.take(batch, step.key)[self.worker.ranks.share(len(batch))]
-        loading = self.train_loader.start(
-            self.gnn, nodes := np.unique(pairs.ends), self.config.fanout, step.key
-        )
-        yield pairs.loss(self.gnn, self.train_loader.outputs(self.gnn, nodes, loading), self.job.labels)
+        return pairs, self.train_loader, self.train_loader.load(np.unique(pairs.ends), step.key)
+
+    def losses(self, loaded: tuple[PairBatch, Neighbourhoods, Loaded], step: Step) -> Iterator[Tensor]:
+        pairs, loader, inputs = loaded
+        yield pairs.loss(self.gnn, loader.outputs(self.gnn, inputs), self.job.labels)
 
     def validate(self) -> float | None:
         valid, pairs, ranks = self.job.valid.get(), self.job.inputs.pairs, self.worker.ranks
@@ -66,13 +68,18 @@ class ThroughPairs(ThroughNeighbourhoods):
         most = -(-self.supervision.graph.num_nodes // self.config.batch_size)
         return [batches[i] for i in np.sort(random.permutation(len(batches))[:most])]
 
-    def losses(self, batch: Array, step: Step) -> Iterator[Tensor]:
+    def load(self, batch: Array, step: Step) -> list[Piece]:
         pairs, mine = self.supervision.take(batch, step.key), self.worker.ranks.share(len(batch))
-        size = max(self.config.micro_batch_size // (pairs.ends.shape[1] + 1), 1)
+        costs, pieces = self.costs(pairs.ends[mine]).sum(axis=(1, 2)), []
         self.follow(batch)
-        for start in range(0, len(mine), size):
-            piece = pairs[mine[start : start + size]]
-            yield piece.loss(self.head, self.logits(np.unique(piece.ends), step.key), self.job.labels)
+        for run in self.micro_batches.split(costs, texts_each=pairs.ends.shape[1] + 1):
+            piece = pairs[mine[run]]
+            inputs = self.inputs(np.unique(piece.ends), step.key)
+            pieces.append(Piece(piece, inputs, (len(piece.ends), costs[run].sum())))
+        return pieces
+
+    def loss(self, piece: Piece) -> Tensor:
+        return piece.examples.loss(self.head, self.logits(piece.inputs), self.job.labels)
 
     def follow(self, batch: Array) -> None:
         """Point the sampler at the message-passing graph of `batch`."""
@@ -89,5 +96,11 @@ class ThroughPairsWithoutEdges(ThroughPairs):
     def follow(self, batch: Array) -> None:
         """Do nothing, since no graph is sampled."""
 
-    def logits(self, nodes: Array, key: int) -> Tensor:
-        return self.head.forward_without_edges(self.vectors(nodes, self.encoder.encode))
+    def inputs(self, nodes: Array, key: int) -> Any:
+        return self.texts(nodes, sort=True)
+
+    def logits(self, inputs: Texts) -> Tensor:
+        return self.head.forward_without_edges(self.vectors(inputs))
+
+    def costs(self, nodes: Array) -> Array:
+        return self.encoder.lengths(self.tokens, nodes)

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from lmgnn.config import Config
 from lmgnn.graph.csr import Graph, pair_numbers
+from lmgnn.graph.devices import to_device
 from lmgnn.graph.negatives import NegativeSampler
 from lmgnn.io.sharded import Array
 from lmgnn.nn.backbones.base import Backbone
 from lmgnn.training.labels import Labels
-from lmgnn.training.loop import even_batches
+from lmgnn.training.objective import even_batches
 from lmgnn.training.worker import Inputs
 
 
@@ -34,15 +35,17 @@ class PairBatch:
         """Return the weighted sum of the losses, given `states` [nodes, width] of `np.unique(self.ends)`."""
         places = np.unique(self.ends, return_inverse=True)[1].reshape(self.ends.shape)
         logits = pair_logits(gnn, states, places, self.features)
-        losses = labels.target.losses(logits.flatten(0, 1), self.targets.flatten(0, 1).to(logits))
-        return (losses.view(logits.shape[:2]) @ self.weights.to(logits)).sum()
+        losses = labels.target.losses(
+            logits.flatten(0, 1), to_device(self.targets.flatten(0, 1), logits.device)
+        )
+        return (losses.view(logits.shape[:2]) @ to_device(self.weights, logits.device)).sum()
 
 
 def pair_logits(gnn: Backbone, states: Tensor, places: Array, features: Array | None) -> Tensor:
     """Return the logits [..., outputs] of the pairs `places` [..., 2], which index the rows of `states`."""
-    ends = states.index_select(0, torch.tensor(places.ravel(), device=states.device))
+    ends = states.index_select(0, to_device(places.ravel(), states.device))
     u, v = ends.view(*places.shape, states.shape[1]).unbind(-2)
-    return gnn.pair_head(u, v, None if features is None else torch.tensor(features).to(states))
+    return gnn.pair_head(u, v, None if features is None else to_device(features, states.device).float())
 
 
 class Supervision(ABC):

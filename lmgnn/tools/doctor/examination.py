@@ -1,0 +1,138 @@
+"""What the doctor does on each worker."""
+
+import socket
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+
+from lmgnn.config import Config
+from lmgnn.config.recipes import validate
+from lmgnn.data.dataset import Examples
+from lmgnn.data.targets import Classification
+from lmgnn.distributed.ranks import Ranks
+from lmgnn.distributed.rates import all_reduce_rate, matrix_rate
+from lmgnn.errors import UserError
+from lmgnn.graph.csr import Graph
+from lmgnn.graph.devices import device_name
+from lmgnn.io.sharded import LocalRef
+from lmgnn.methods.linear_head import ThroughLinearHead
+from lmgnn.nn.backbones.base import Shape
+from lmgnn.nn.encoders.encoder import has_bf16
+from lmgnn.nn.encoders.tuning import matrix_flops
+from lmgnn.tools.doctor.checks import BF16_TOLERANCE, TOLERANCE, encoder_error, graph_errors
+from lmgnn.tools.doctor.models import MODELS, ModelShape
+from lmgnn.training.encoder_objective import EncoderJob
+from lmgnn.training.labels import Labels
+from lmgnn.training.loop import STEPS_UNREAD
+from lmgnn.training.phases import tune_encoder
+from lmgnn.training.worker import GNNState, Inputs, Worker
+
+Result = dict[str, Any]
+CLASSES = 40
+COMPILING_SECONDS = 150  # no further encoder is compiled after this time, so that the whole stays short
+
+
+def examine(worker: Worker, rank: int) -> Result:
+    """Run every check and measurement that needs no other worker. A check that raises counts as failed."""
+    device, began, checks = worker.device, time.monotonic(), list[Result]()
+    is_cpu, bf16 = device.type == "cpu", has_bf16(device.type)
+    rate, encoders = matrix_rate(device, bf16, 1024 if is_cpu else None), {}
+    with _noting_faults("the GNNs", checks):
+        for name, error in graph_errors(device):
+            checks.append(_check(name, error, TOLERANCE))
+    for number, (name, shape) in enumerate(MODELS.items()):
+        worker.report(number / len(MODELS), name)
+        shape, name = (shape.small(), f"{name}, small") if is_cpu else (shape, name)
+        with _noting_faults(name, checks), TemporaryDirectory(prefix="lmgnn-") as folder:
+            shape.save(Path(folder))
+            own = _worker(worker.config, shape, folder)
+            encoder = own.encoder(None)
+            error = encoder_error(encoder, replace(shape, mean_length=24).tokens(3))
+            checks.append(_check(name, error, BF16_TOLERANCE if bf16 else TOLERANCE))
+            compiles = not is_cpu and time.monotonic() - began < COMPILING_SECONDS
+            rates = {"plain": _training_rate(own, shape, rate, False)}
+            rates |= {"compiled": _training_rate(own, shape, rate, True)} if compiles else {}
+            encoders[name] = {"attention": encoder.attention, "training": rates}
+            del own, encoder
+    return {
+        "machine": socket.gethostname(),
+        "device": device_name(device),
+        "versions": {name: version(name) for name in ("torch", "transformers")},
+        "precision": "bf16" if bf16 else "fp32",
+        "matrix_flops": rate,
+        "free_memory": psutil.virtual_memory().available,
+        "checks": checks,
+        "encoders": encoders,
+    }
+
+
+def link_rate(worker: Worker) -> float:
+    """Return the bytes a second of an all-reduce, after checking its sum. Every rank must call this."""
+    ranks, dtype = worker.ranks, torch.bfloat16 if has_bf16(worker.device.type) else torch.float32
+    if ranks.sum_(torch.ones(8, dtype=dtype, device=worker.device)).tolist() != [ranks.size] * 8:
+        raise UserError("The workers' all-reduce gives a wrong sum.")
+    return all_reduce_rate(ranks, worker.device)
+
+
+def _worker(config: Config, shape: ModelShape, folder: str) -> Worker:
+    encoder = {
+        "name": folder,
+        "max_length": 512,
+        "batch_size": shape.texts,
+        "tune_embeddings": True,
+        "lr": 1e-5,
+    }
+    settings = {
+        "data": {"name": "stdlib"},
+        "method": "finetune",
+        "checkpoint_seconds": 1e9,
+        "encoder": encoder,
+    }
+    return Worker(validate(settings | {"gpus_per_worker": config.gpus_per_worker}), Ranks())
+
+
+def _training_rate(worker: Worker, shape: ModelShape, peak: float, compiles: bool) -> Result:
+    """Tune the encoder as a run does, and time the steps after the first read of the losses."""
+    is_cpu, encoder = worker.device.type == "cpu", worker.encoder(LocalRef({}))
+    steps, marks = 12 if is_cpu else 3 * STEPS_UNREAD, list[tuple[float, float]]()
+    tokens, nodes = shape.tokens(steps * shape.texts), np.arange(steps * shape.texts)
+    labels = Labels(Classification(CLASSES, False), LocalRef(Examples(nodes, nodes % CLASSES)))
+    inputs = Inputs(LocalRef(Graph(np.zeros(1, np.int64), np.zeros(0, np.int32))), LocalRef(tokens))
+    job = EncoderJob(1, LocalRef({}), None, GNNState(Shape(encoder.width, CLASSES)), inputs, labels)
+    worker.config = worker.config.model_copy(
+        update={"encoder": worker.config.encoder.model_copy(update={"compile": compiles})}
+    )
+    worker.report, worker.notes = lambda done, note: marks.append((done, time.perf_counter())), []
+    if not is_cpu:
+        torch.cuda.reset_peak_memory_stats()
+    deque(tune_encoder(worker, ThroughLinearHead, job, None), maxlen=0)
+    seconds = (marks[-1][1] - marks[0][1]) / (1 - marks[0][0])
+    lengths = encoder.lengths(tokens, nodes)
+    return {
+        "tokens_per_second": float(lengths.sum() / seconds),
+        "share_of_matrix_rate": 3 * matrix_flops(encoder.transformer, lengths) / seconds / peak,
+        "peak_memory": None if is_cpu else torch.cuda.max_memory_allocated(),
+        "notes": worker.notes,
+    }
+
+
+def _check(name: str, error: float, tolerance: float) -> Result:
+    return {"name": name, "passed": error <= tolerance, "error": error}
+
+
+@contextmanager
+def _noting_faults(name: str, checks: list[Result]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the other checks are still worth having
+        checks.append({"name": name, "passed": False, "fault": f"{type(error).__name__}: {error}"[:500]})
