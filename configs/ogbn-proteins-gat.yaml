@@ -6,7 +6,8 @@ encoder:
 pseudo_labels: {temperature: 0.2, weight: 0.5}
 ld: {alpha: 0.2, hops: 12}
 gnn:
-  {name: gat, layers: 6, heads: 6, input_width: 120, hidden: 720, norm: batch, dropout: 0.25, input_dropout: 0.1, edge_dropout: 0.1,
+  {name: gat, layers: 6, heads: 6, input_width: 120, hidden: 720, norm: batch,
+   dropout: 0.25, input_dropout: 0.1, edge_dropout: 0.1,
    fanout: 32, eval_fanout: 100, batch_size: 8662, lr: 0.002, weight_decay: 0, epochs: 1200, patience: null,
    lr_decay: true, clip: 1, validate_every: 5, checkpointing: true}
 checkpoint_seconds: 1200

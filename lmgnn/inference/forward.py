@@ -1,10 +1,11 @@
 """A model's forward pass over a graph, distributed over the workers by shards of rows."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 
-from lmgnn.distributed.group import ConsumedList, Group
+from lmgnn.distributed.group import ConsumedList, Group, ProgressCallback
 from lmgnn.graph.csr import Graph
 from lmgnn.inference import jobs
 from lmgnn.inference.propagation import hops_of
@@ -38,13 +39,20 @@ def of_nodes(
             x = hops_of(group, graph, x, len(sizes), StridedArray, sizes[-1])
         x = StridedArray(group.map_by_rank(jobs.gnn_from_hops, x.shards, state), x.num_rows)
     else:
+        report = group.on_progress
         for index, size in enumerate(sizes):
+            group.on_progress = partial(_of_layer, report, index, len(sizes))
             x = ShardedArray(list(group.map(jobs.gnn_layer, row_shards(size), state, graph, x, index)), size)
+        group.on_progress = report
     if isinstance(x, StridedArray) or votes is not None:
         return ShardedArray(
             list(group.map(jobs.final_logits, row_shards(x.num_rows), x, votes, state)), x.num_rows
         )
     return x
+
+
+def _of_layer(report: ProgressCallback, index: int, layers: int, done: float, note: str) -> None:
+    report((index + done) / layers, note)
 
 
 def without_edges(group: Group, state: GNNState, x: ShardedArray) -> ShardedArray:

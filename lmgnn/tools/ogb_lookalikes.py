@@ -22,7 +22,7 @@ from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import TEXT
 from lmgnn.tools.sizes import BYTES_OF_A_WORD, OGB
 
-ROWS_AT_ONCE = 100_000
+ROWS_AT_ONCE, MIN_NODES = 100_000, 500
 VALID_NODES = {"ogbn-arxiv": 29_799, "ogbn-products": 39_323, "ogbn-proteins": 21_236}
 LENGTH_SPREADS = {"ogbn-arxiv": 0.35, "ogbn-products": 0.9, "ogbn-proteins": 0.7}  # of the logarithms
 RESIDUES = list("ACDEFGHIKLMNPQRSTVWY")
@@ -34,7 +34,8 @@ def write_lookalike(name: str, folder: Path, scale: float = 1.0) -> None:
     spec, sizes, random = DATASETS[name], OGB[name], np.random.default_rng(0)
     if taken := [each.name for each in spec.files + spec.text_files if (folder / each.name).exists()]:
         raise UserError(f"{folder / taken[0]} exists already. Choose another folder.")
-    count = max(round(scale * sizes.nodes), 500)
+    scale = max(scale, MIN_NODES / sizes.nodes)
+    count = round(scale * sizes.nodes)
     numbers = pa.array(random.permutation(count) + 1_000_000).cast(TEXT)
     prefixes = {"ogbn-arxiv": [""], "ogbn-products": ["B00"], "ogbn-proteins": [f"{t}.P" for t in TAXA]}[name]
     ids = _joined(pa.array(prefixes, TEXT).take(np.arange(count) % len(prefixes)), numbers)

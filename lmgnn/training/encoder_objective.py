@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array, Ref, ShardedArray
 from lmgnn.nn.encoders.encoder import Prepared
+from lmgnn.nn.encoders.tuning import layer_stack
 from lmgnn.training.labels import Labels
 from lmgnn.training.micro_batches import MicroBatches
 from lmgnn.training.objective import Objective, Step, even_batches
@@ -130,6 +131,12 @@ class EncoderObjective(Objective):
         assert piece.weights is not None
         losses = self.job.labels.target.losses(self.logits(piece.inputs), self.targets(piece.examples))
         return losses @ piece.weights
+
+    def in_forward_order(self) -> list[nn.Parameter]:
+        """Put first what lies outside the layers, such as DeBERTa's positions, which every layer reads."""
+        model = self.encoder.transformer
+        outside = set(model.parameters()) - set((layer_stack(model) or model).parameters())
+        return sorted(self.parameters(), key=lambda parameter: parameter not in outside)
 
     def shrink(self, loaded: list[Piece]) -> str | None:
         examples, tokens = np.max([piece.size for piece in loaded], axis=0).tolist()

@@ -10,7 +10,6 @@ from torch.utils.hooks import RemovableHandle
 
 from lmgnn.distributed.ranks import Ranks
 
-BUCKET = 2**23  # weights; large enough for the link's full rate, and small enough to start early
 BLAS_LIMIT = 2**30  # elements in one dot product
 
 
@@ -21,7 +20,7 @@ class Gradients:
     transfer overlaps the rest of that pass. Every rank sends the buckets in the same order: last layer first.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], ranks: Ranks, dtype: torch.dtype) -> None:
+    def __init__(self, parameters: Sequence[Tensor], ranks: Ranks, dtype: torch.dtype, buckets: int) -> None:
         """`parameters` are in the order of the forward pass. The gradients travel as `dtype`."""
         self.ranks, sizes = ranks, [p.numel() for p in parameters]
         self.flat = parameters[0].new_zeros(sum(sizes))
@@ -35,7 +34,7 @@ class Gradients:
         self._wire = torch.empty_like(self.flat[: None if ranks.size > 1 else 0], dtype=dtype)
         end = len(self.flat)
         for parameter in reversed(parameters) if ranks.size > 1 else ():
-            if not self._buckets or self._buckets[-1].stop - end >= BUCKET:
+            if not self._buckets or self._buckets[-1].stop - end >= len(self.flat) / buckets:
                 self._buckets.append(slice(end, end))
                 self._members.append(0)
             end -= parameter.numel()

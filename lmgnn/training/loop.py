@@ -40,6 +40,7 @@ class LoopConfig:
     lr_key: str = "gnn.lr"  # the setting to name if training diverges
     precision: Callable[[], AbstractContextManager[None]] = nullcontext  # of the forward and backward passes
     wire_dtype: torch.dtype = torch.float32  # in which gradients travel between ranks
+    buckets: int = 1  # of gradients, at most; see `Objective.on_last_piece`
 
 
 def fit(
@@ -51,9 +52,9 @@ def fit(
     the weights of the best epoch.
     """
     optimised = {p for group in loop.optimizer.param_groups for p in group["params"]}
-    parameters = [p for p in objective.parameters() if p in optimised]
+    parameters = [p for p in objective.in_forward_order() if p in optimised]
     with (
-        closing(Gradients(parameters, worker.ranks, loop.wire_dtype)) as gradients,
+        closing(Gradients(parameters, worker.ranks, loop.wire_dtype, loop.buckets)) as gradients,
         closing(Prefetcher(worker.device)) as prefetcher,
     ):
         trainer = Trainer(worker, objective, loop, gradients, prefetcher)

@@ -45,6 +45,10 @@ class Objective(nn.Module, ABC):
         """Use less memory after `loaded` ran out of it, and say how. Return None if that is not possible."""
         return None
 
+    def in_forward_order(self) -> list[nn.Parameter]:
+        """List the parameters by their first use, so that the backward pass completes the last ones first."""
+        return list(self.parameters())
+
     def validate(self) -> float | None:
         """Return the validation score, the same on every rank, or None to keep the last epoch's weights."""
         return None

@@ -1,5 +1,6 @@
 """The GNN phase and the encoder phase, as jobs that build an objective and an optimiser and run the loop."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -40,6 +41,8 @@ def begin(worker: Worker, train: Callable[..., Snapshots], on_one_rank: bool, *a
             worker.ranks = ranks if snapshot.position.finished else worker.ranks
             yield snapshot
 
+    if worker.device.type != "cpu":
+        gc.collect()  # the phase plans by the GPU's free memory, which the last phase must have given back
     worker.phase = (alone() if worker.ranks.rank == 0 else iter(())) if on_one_rank else train(worker, *args)
 
 
@@ -120,6 +123,7 @@ def tune_encoder(
         clip=1.0,
         trace_points=25,
         lr_key="encoder.lr",
+        buckets=16,
         wire_dtype=torch.bfloat16 if objective.encoder.uses_bf16 else torch.float32,
     )
     snapshots = fit(worker, objective, loop, start.get() if start else None)

@@ -5,6 +5,8 @@ import pytest
 import torch
 from sklearn import metrics
 
+from lmgnn.config.catalogue import DATASETS
+from lmgnn.config.variants import resolve
 from lmgnn.data.metrics import roc_curve, score
 
 sys.modules["outdated"] = None  # or ogb looks for updates online
@@ -53,3 +55,22 @@ def test_decisions(classes, average):
     assert np.trapezoid(roc_curve(logits, truth), dx=0.01) == pytest.approx(
         score("roc_auc", logits, truth), abs=0.01
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("ogbn-arxiv", np.arange(200) % 3),
+        ("ogbn-proteins", np.arange(200)[:, None] % np.arange(2, 114) == 0),
+        ("ogbg-molbace", np.arange(200) % 2),
+        ("ogbg-molclintox", (np.arange(200)[:, None] % [2, 3] - [0, 1]).astype(np.int8)),
+        ("ogbg-molesol", np.linspace(0, 1, 200)[:, None]),
+        *((f"ogbl-{name}", np.arange(200)[:, None] < 20) for name in ("collab", "citation2", "vessel")),
+    ],
+)
+def test_each_datasets_evaluator_gives_its_metric_and_our_score(name, labels):
+    width, spec = labels.shape[1] if labels.ndim == 2 else labels.max() + 1, DATASETS[name]
+    outputs = np.random.default_rng(0).normal(size=(200, width)).astype(np.float32)
+    metric, official = resolve(spec.evaluator)(name, outputs, labels)
+    assert metric == (spec.metric or ("accuracy" if labels.ndim == 1 else "roc_auc"))
+    assert official == pytest.approx(score(metric, outputs, labels))

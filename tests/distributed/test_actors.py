@@ -15,12 +15,14 @@ from lmgnn.distributed.group import InProcess
 from lmgnn.distributed.start import connect
 from lmgnn.errors import UserError
 from lmgnn.io.sharded import ShardedArray
+from lmgnn.methods.linear_head import ThroughLinearHead
 from lmgnn.pipeline.driver import alternate
 from lmgnn.tasks.graph.objective import GraphObjective
 from lmgnn.tasks.node.objective import NodeObjective
-from lmgnn.training import gradients
+from lmgnn.tools.doctor.examination import examine_together
 from lmgnn.training.encoder_objective import EncoderJob
 from lmgnn.training.loop import LoopConfig, fit
+from lmgnn.training.phases import tune_encoder
 from lmgnn.training.worker import GNNJob, Worker
 from tests.support import BACKBONES, FAMILIES, rings_and_paths, stages_on, topic_graph, write_tables
 
@@ -63,11 +65,8 @@ def descend(worker, kind, job):
     objective.batches, objective.validate = lambda random: BATCHES, lambda: None
     before = {name: tensor.clone() for name, tensor in objective.state_dict().items()}
     tuned = [p for p in objective.parameters() if p.requires_grad]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gradients, "BUCKET", 5000)  # so that most are sent during the backward pass
-        (epoch,) = next(
-            fit(worker, objective, LoopConfig(1, 1, torch.optim.SGD(tuned, 0.01)))
-        ).position.history
+    loop = LoopConfig(1, 1, torch.optim.SGD(tuned, 0.01), buckets=16)
+    (epoch,) = next(fit(worker, objective, loop)).position.history
     moves = {name: tensor - before[name] for name, tensor in objective.state_dict().items()}
     return epoch.loss, moves
 
@@ -177,6 +176,57 @@ def test_workers_read_arrays_in_place(pair, configure, tmp_path):
 def test_workers_have_the_real_home(pair):
     homes = pair.map(lambda worker, part: os.environ["HOME"], [0, 1])
     assert [home.get() for home in homes] == [os.environ["HOME"]] * 2
+
+
+def transfers(worker, job):
+    """Each all-reduce of a step: its bytes, and whether the backward pass had yet to reach the first layer."""
+    found, reached, reduce = [], [], torch.distributed.all_reduce
+    layer = worker.encoder(None).transformer.encoder.layer[0]
+    layer.intermediate.dense.weight.register_hook(reached.append)  # in each of the five micro-batches
+
+    def noted(tensor, **options):
+        found.append((tensor.nbytes, len(reached) < 5))
+        return reduce(tensor, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.distributed, "all_reduce", noted)
+        (done,) = tune_encoder(worker, ThroughLinearHead, job, None)
+    return found, sum(each.size for each in done.arrays.values())
+
+
+@pytest.mark.parametrize("family", ["bert", "deberta"])
+def test_gradients_are_sent_once_a_step_in_bf16_during_the_backward_pass(pair, configure, families, family):
+    settings = [
+        "method=finetune",
+        "encoder.precision=bf16",
+        "encoder.batch_size=75",
+        "encoder.micro_batch_size=9",
+    ]
+    _, run = on_both(pair, configure(*settings, f"encoder.name={families[family]}"))
+    job = EncoderJob(1, None, None, run.pretrained().gnn, run.inputs, run.gold)
+    (*buckets, losses), weights = pair.run_on_all(transfers, job).get()
+    assert sum(size for size, _ in buckets) == 2 * weights
+    assert len(buckets) > 4
+    assert 0.4 < sum(size for size, is_early in buckets if is_early) / (2 * weights) < 1
+    assert losses == (16, False)
+
+
+def test_a_batch_that_is_too_small_for_the_workers_is_named_and_one_can_tune_alone(pair, configure, capsys):
+    one, two = on_both(
+        pair, configure("method=finetune", "encoder.batch_size=2", "metric=accuracy", "gnn.epochs=1")
+    )
+    assert "encoder.batch_size=2 is too small for 2 workers" in capsys.readouterr().out
+    two._tunes_on_one_rank = True  # as on GPUs
+    phases = [run.encoder_phase(1, run.pretrained(), run.gold) for run in (one, two)]
+    assert phases[0].record.epochs[0].loss == pytest.approx(phases[1].record.epochs[0].loss, rel=1e-3)
+    assert pair.run_on_all(lambda worker: worker.ranks.sum_(torch.ones(1)).item()).get() == 2
+
+
+def test_the_doctor_times_training_on_all_workers(pair, configure):
+    on_both(pair, configure())
+    found = pair.run_on_all(examine_together).get()
+    assert min(found["bytes_per_second"], *found["tokens_per_second"].values()) > 0
+    assert found["tokens_per_second"].keys() == {"overlapped", "not_overlapped"}
 
 
 def test_an_error_in_a_worker_reaches_the_driver(pair):

@@ -1,12 +1,18 @@
 from collections import Counter
+from dataclasses import replace
 from math import comb
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import chisquare
+from torch.testing import assert_close
 
 from lmgnn.graph.csr import Graph
+from lmgnn.graph.device_sampling import DeviceSampler
+from lmgnn.graph.devices import CPU
 from lmgnn.graph.sampling import Sampler
 from tests.support import adjacency, random_graph
 
@@ -85,3 +91,17 @@ def test_a_sampler_outlives_its_marks():
         samples = (sampler.sample(np.array([key, 20]), [3, 3], key) for sampler in (fresh, worn))
         first, second = (drawn(sample, hop=1) for sample in samples)
         assert first == second
+
+
+@given(st.integers(0, 2**64 - 1), st.lists(st.integers(1, 12), min_size=1, max_size=3), st.integers(0, 40))
+def test_the_device_sampler_draws_the_same_subgraph(key, fanouts, count):
+    graph = random_graph(40, 200)
+    graph = replace(graph, edge_features=np.arange(graph.num_edges, dtype=np.float16)[:, None])
+    seeds = np.random.default_rng(key).permutation(40)[:count]
+    expected, found = (
+        each.sample(seeds, fanouts, key) for each in (Sampler(graph), DeviceSampler(graph, CPU))
+    )
+    assert found.nodes.tolist() == expected.nodes.tolist()
+    for ours, theirs in zip(found.blocks, expected.blocks, strict=True):
+        for name in ("offsets", "sources", "degrees", "edge_features"):
+            assert_close(getattr(ours, name), getattr(theirs, name), rtol=0, atol=0)

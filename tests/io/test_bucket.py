@@ -7,9 +7,11 @@ from uuid import uuid4
 
 import boto3
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import ThreadedMotoServer
 from pyarrow import parquet
 
+import lmgnn
 from lmgnn.artifacts.summary import summarize
 from lmgnn.config.recipes import load_config
 from lmgnn.datasets.published import downloads
@@ -126,3 +128,41 @@ def test_an_interrupted_upload_leaves_no_part(bucket, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         write_whole(bucket / "file", b"content")
     assert names_in(bucket) == []
+
+
+class Failing(Exception):
+    __module__ = "azure.core.exceptions"
+
+
+@pytest.fixture
+def memory(monkeypatch):
+    """fsspec's file system in memory, in the place of Google's client."""
+
+    class InMemory(MemoryFileSystem):
+        store, pseudo_dirs = {}, [""]
+        _strip_protocol = classmethod(
+            lambda cls, path: MemoryFileSystem._strip_protocol(path.removeprefix("gs://"))
+        )
+
+    monkeypatch.setattr("fsspec.get_filesystem_class", lambda scheme: InMemory)
+    return InMemory
+
+
+def test_a_run_on_another_file_system_of_fsspec(memory, configure, tmp_path):
+    copy_file(tmp_path / "nodes.csv", to_path("gs://b/nodes/part[1].csv"))
+    config = configure("data.nodes=gs://b/nodes", "output=gs://b/run[1]", "method=frozen", "gnn.epochs=2")
+    write_whole(other := to_path("gs://b/run1/checkpoint.lmgnn/file"), b"of another run")
+    stopped(config, after="phase1-step")
+    train(config)
+    train(local := configure("method=frozen", "gnn.epochs=2"))
+    assert lmgnn.load("gs://b/run[1]").predictions == predictions(local)
+    assert (names_in(config.output), other.exists()) == (names_in(local.output), True)
+
+
+def test_a_clients_own_error_is_an_os_error(memory, monkeypatch):
+    def fail(*args):
+        raise RuntimeError("Failed to upload block") from Failing("No such container")
+
+    monkeypatch.setattr(memory, "open", fail)
+    with pytest.raises(OSError, match="No such container"):
+        write_whole(to_path("gs://b/file"), b"")

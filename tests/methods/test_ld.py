@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from transformers import PretrainedConfig
 
 from lmgnn.config.recipes import read_settings, validate
 from lmgnn.config.variants import METHODS, resolve
@@ -61,7 +62,8 @@ class OneHotEncoder(nn.Module):
     def forward(self, tokens, nodes):
         return self.weight[tokens.ids[nodes]]
 
-    device = torch.device("cpu")
+    device, transformer = torch.device("cpu"), nn.Identity()
+    transformer.config = PretrainedConfig(num_hidden_layers=0)
 
     def prepare(self, tokens, nodes, sort):
         return tokens, nodes

@@ -78,3 +78,30 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     assert_close((dropped == 0).float().mean(0), torch.full((4,), rate), atol=0.01, rtol=0)
     assert dropped.mean().item() == pytest.approx(1, abs=0.02)
     assert Dropout(rate).eval()(torch.ones(5)).eq(1).all()
+
+
+def test_gats_input_layer_may_be_narrower():
+    gnn = build_backbone(Shape(6, 3), GNNConfig(name="gat", input_width=4, hidden=8))
+    assert (gnn.input[0].out_features, gnn.layers[0].own.weight.shape) == (4, (8, 4))
+    assert gnn(torch.randn(40, 6), whole_blocks(random_graph(), 2)).shape == (40, 3)
+
+
+def test_the_dropouts_of_embeddings_and_of_label_votes():
+    calm = {
+        "dropout": 0,
+        "input_dropout": 0,
+        "edge_dropout": 0,
+        "hidden": 8,
+        "label_hops": [1],
+        "norm": "layer",
+    }
+    x, votes, blocks = torch.randn(40, 6), torch.rand(40, 1, 3), whole_blocks(random_graph(), 4)
+    for key, varying in [("embedding_dropout", [True, False]), ("label_dropout", [False, True])]:
+        gnn = build_backbone(
+            Shape(6, 3), GNNConfig(name="revgat", label_layers=4, **calm, **{key: 0.5})
+        ).train()
+        assert [
+            not gnn(x, blocks).equal(gnn(x, blocks)),
+            not gnn.from_votes(votes).equal(gnn.from_votes(votes)),
+        ] == varying
+    assert sum(isinstance(part, torch.nn.Linear) for part in gnn.label_input) == 4

@@ -1,3 +1,6 @@
+import shutil
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -6,8 +9,16 @@ from torch.testing import assert_close
 
 from lmgnn.benchmarks.memory import peak_megabytes
 from lmgnn.config import EncoderConfig
+from lmgnn.distributed.ranks import Ranks
 from lmgnn.errors import UserError
+from lmgnn.io.sharded import LocalRef
+from lmgnn.nn.encoders.compiling import compiled
 from lmgnn.nn.encoders.encoder import Encoder
+from lmgnn.nn.encoders.files import model_files
+from lmgnn.nn.encoders.fingerprint import fingerprint
+from lmgnn.nn.encoders.tokens import Tokens
+from lmgnn.nn.encoders.tuning import activation_bytes
+from lmgnn.training.worker import Worker
 from tests.support import FAMILIES
 
 TEXTS = ["a long text about several things " * 6, "short", ""]
@@ -63,3 +74,62 @@ def test_lora_starts_as_the_pretrained_model_and_is_merged_on_saving(families, f
     after = backward(encoder)[0]
     assert not torch.allclose(before, after, atol=1e-3)
     assert_close(backward(build(tmp_path))[0], after, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["bert", "deberta", "esm"])
+@pytest.mark.parametrize("bf16", [False, True])
+def test_the_estimate_of_activations_is_near_what_autograd_keeps(families, family, bf16):
+    encoder = build(families[family], precision="bf16" if bf16 else "fp32").train()
+
+    def kept(texts):
+        sizes, tokens = {}, Tokens(np.full(30 * texts, 5), 30 * np.arange(texts + 1), 0)
+        note = lambda x: sizes.update({x.untyped_storage().data_ptr(): x.untyped_storage().nbytes()}) or x  # noqa: E731
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+            encoder(tokens, np.arange(texts))
+        return sum(sizes.values())
+
+    expected = activation_bytes(encoder.transformer.config, 2, bf16, 32 * (family == "deberta"), False)
+    assert 0.55 * expected < (kept(16) - kept(8)) / (8 * 32) < expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["bert", "deberta", "esm"])
+def test_all_layers_and_batches_share_a_few_compiled_graphs(families, family, monkeypatch):
+    torch.compiler.reset()
+    graphs, encoder = [], build(families[family])
+    backend = lambda graph, inputs: graphs.append(graph) or graph  # noqa: E731
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    tokens = encoder.tokenizer(pa.array(["MKV LAG " * count for count in range(1, 20)]))
+    with compiled(encoder, encoder.prepare(tokens, np.arange(3))) as fault:
+        for count in range(4, 20):
+            encoder.train()(tokens, np.arange(count)).sum().backward()
+    assert fault is None
+    assert 0 < len(graphs) <= 6
+    assert "forward" not in vars(encoder.transformer.encoder.layer[0])
+
+
+@pytest.mark.parametrize(
+    "wrong", [lambda layer: lambda *a, **k: 1 / 0, lambda layer: lambda *a, **k: -layer(*a, **k)]
+)
+def test_layers_that_fail_or_differ_when_compiled_run_plain(tiny_bert, monkeypatch, wrong):
+    monkeypatch.setattr(torch, "compile", lambda layer, dynamic: wrong(layer))
+    expected, _ = backward(encoder := build(tiny_bert))
+    with compiled(encoder, encoder.prepare(encoder.tokenizer(pa.array(TEXTS)), np.arange(3))) as fault:
+        assert fault in ("division by zero", "its result differs from the plain one")
+        assert_close(backward(encoder)[0], expected)
+
+
+def test_a_worker_loads_the_encoder_from_the_drivers_files(tiny_bert, configure, tmp_path):
+    shutil.copytree(tiny_bert, folder := tmp_path / "model")
+    (folder / "checkpoint-500").mkdir()
+    for name in ("model.onnx", "pytorch_model.bin", "checkpoint-500/model.safetensors"):
+        (folder / name).touch()
+    for name in (folder, "sentence-transformers/all-MiniLM-L6-v2"):
+        config = configure(f"encoder.name={name}")
+        expected, files = fingerprint(Encoder(config.encoder)), model_files(config.encoder)
+        worker = Worker(configure("encoder.name=absent"), Ranks())
+        worker.encoder_files = LocalRef(files)
+        assert fingerprint(worker.encoder(None)) == expected
+        assert [each for each in files if not each.endswith((".json", ".txt", ".md"))] == [
+            "model.safetensors"
+        ]

@@ -1,11 +1,15 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
+from lmgnn.artifacts.checkpoint import Checkpoint
 from lmgnn.graph.block import Block
 from lmgnn.inference import jobs
 from lmgnn.training import weights
+from lmgnn.training.loop import Trainer
 from tests.support import BACKBONES, topic_graph, transition, whole, whole_blocks, write_tables
 
 
@@ -90,3 +94,34 @@ def test_without_message_passing_the_votes_count_by_their_mean(stages):
     loops = [Block.self_loops(len(x), x.device)] * gnn.depth
     with_votes = gnn(x, loops) + gnn.from_votes(whole(run.inputs.votes)[train])
     assert_close(gnn.forward_without_edges(x).mean(0), with_votes.mean(0))
+
+
+def test_the_gnns_rate_rises_then_falls_and_its_gradients_are_clipped(stages, monkeypatch):
+    seen, step = [], torch.optim.AdamW.step
+
+    def noted(self):
+        (group,) = self.param_groups
+        seen.append((group["lr"], torch.cat([p.grad.flatten() for p in group["params"]]).norm().item()))
+        step(self)
+
+    monkeypatch.setattr(torch.optim.AdamW, "step", noted)
+    run = stages("gnn.epochs=2", "gnn.lr=0.004", "gnn.warmup_steps=2", "gnn.lr_decay=true", "gnn.clip=0.01")
+    run.gnn_phase(0, run.pretrained(), run.gold)
+    assert_close(torch.tensor(seen), torch.tensor([[rate / 1000, 0.01] for rate in (2, 4, 4, 3, 2, 1)]))
+
+
+def test_training_goes_on_while_a_checkpoint_is_saved_without_a_new_objective(stages, monkeypatch):
+    run, built, stepped = stages("gnn.epochs=1", "checkpoint_seconds=0"), [], threading.Event()
+    save, step, build = Checkpoint.save_progress, Trainer._step, Trainer.__init__
+
+    def save_slowly(self, phase, snapshot):
+        assert stepped.wait(60)  # the second step begins only after the first checkpoint was due
+        save(self, phase, snapshot)
+
+    monkeypatch.setattr(Checkpoint, "save_progress", save_slowly)
+    monkeypatch.setattr(
+        Trainer, "_step", lambda self, at, *a: step(self, at, *a) or (at.number and stepped.set())
+    )
+    monkeypatch.setattr(Trainer, "__init__", lambda *args: built.append(build(*args)))
+    run.gnn_phase(0, run.pretrained(), run.gold)
+    assert (len(built), run.checkpoint.progress(1).position.step) == (1, 3)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
+from torch import Tensor
 
 from lmgnn.config import Config
 from lmgnn.config.recipes import validate
@@ -31,7 +32,7 @@ from lmgnn.nn.encoders.encoder import has_bf16
 from lmgnn.nn.encoders.tuning import matrix_flops
 from lmgnn.tools.doctor.checks import BF16_TOLERANCE, TOLERANCE, encoder_error, graph_errors
 from lmgnn.tools.doctor.models import MODELS, ModelShape
-from lmgnn.training.encoder_objective import EncoderJob
+from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective, Piece
 from lmgnn.training.labels import Labels
 from lmgnn.training.loop import STEPS_UNREAD
 from lmgnn.training.phases import tune_encoder
@@ -60,8 +61,8 @@ def examine(worker: Worker, rank: int) -> Result:
             error = encoder_error(encoder, replace(shape, mean_length=24).tokens(3))
             checks.append(_check(name, error, BF16_TOLERANCE if bf16 else TOLERANCE))
             compiles = not is_cpu and time.monotonic() - began < COMPILING_SECONDS
-            rates = {"plain": _training_rate(own, shape, rate, False)}
-            rates |= {"compiled": _training_rate(own, shape, rate, True)} if compiles else {}
+            rates = {"plain": _training_rate(own, shape, rate)}
+            rates |= {"compiled": _training_rate(own, shape, rate, compiles=True)} if compiles else {}
             encoders[name] = {"attention": encoder.attention, "training": rates}
             del own, encoder
     return {
@@ -76,12 +77,32 @@ def examine(worker: Worker, rank: int) -> Result:
     }
 
 
-def link_rate(worker: Worker) -> float:
-    """Return the bytes a second of an all-reduce, after checking its sum. Every rank must call this."""
-    ranks, dtype = worker.ranks, torch.bfloat16 if has_bf16(worker.device.type) else torch.float32
-    if ranks.sum_(torch.ones(8, dtype=dtype, device=worker.device)).tolist() != [ranks.size] * 8:
+def examine_together(worker: Worker) -> Result:
+    """Check and time the all-reduce, then time BERT's training on all ranks. Every rank must call this."""
+    ranks, device, shape = worker.ranks, worker.device, MODELS["BERT-base"]
+    dtype = torch.bfloat16 if has_bf16(device.type) else torch.float32
+    if ranks.sum_(torch.ones(8, dtype=dtype, device=device)).tolist() != [ranks.size] * 8:
         raise UserError("The workers' all-reduce gives a wrong sum.")
-    return all_reduce_rate(ranks, worker.device)
+    shape = shape.small() if device.type == "cpu" else shape
+    shape = replace(shape, texts=shape.texts * ranks.size)
+    with TemporaryDirectory(prefix="lmgnn-") as folder:
+        shape.save(Path(folder))
+        own = _worker(worker.config, shape, folder)
+        own.ranks = ranks
+        kinds = {"warm-up": WithoutOverlap, "overlapped": ThroughLinearHead, "not_overlapped": WithoutOverlap}
+        rates = {
+            name: _training_rate(own, shape, 1.0, kind)["tokens_per_second"] for name, kind in kinds.items()
+        }
+    del rates["warm-up"]
+    return {"bytes_per_second": all_reduce_rate(ranks, device), "tokens_per_second": rates}
+
+
+class WithoutOverlap(ThroughLinearHead):
+    """An objective that sends its gradients only after the backward pass."""
+
+    def loss(self, piece: Piece) -> Tensor:
+        self.on_last_piece = False
+        return super().loss(piece)
 
 
 def _worker(config: Config, shape: ModelShape, folder: str) -> Worker:
@@ -101,10 +122,16 @@ def _worker(config: Config, shape: ModelShape, folder: str) -> Worker:
     return Worker(validate(settings | {"gpus_per_worker": config.gpus_per_worker}), Ranks())
 
 
-def _training_rate(worker: Worker, shape: ModelShape, peak: float, compiles: bool) -> Result:
+def _training_rate(
+    worker: Worker,
+    shape: ModelShape,
+    peak: float,
+    kind: type[EncoderObjective] = ThroughLinearHead,
+    compiles: bool = False,
+) -> Result:
     """Tune the encoder as a run does, and time the steps after the first read of the losses."""
     is_cpu, encoder = worker.device.type == "cpu", worker.encoder(LocalRef({}))
-    steps, marks = 12 if is_cpu else 3 * STEPS_UNREAD, list[tuple[float, float]]()
+    steps, marks = STEPS_UNREAD if is_cpu else 3 * STEPS_UNREAD, list[tuple[float, float]]()
     tokens, nodes = shape.tokens(steps * shape.texts), np.arange(steps * shape.texts)
     labels = Labels(Classification(CLASSES, False), LocalRef(Examples(nodes, nodes % CLASSES)))
     inputs = Inputs(LocalRef(Graph(np.zeros(1, np.int64), np.zeros(0, np.int32))), LocalRef(tokens))
@@ -115,7 +142,7 @@ def _training_rate(worker: Worker, shape: ModelShape, peak: float, compiles: boo
     worker.report, worker.notes = lambda done, note: marks.append((done, time.perf_counter())), []
     if not is_cpu:
         torch.cuda.reset_peak_memory_stats()
-    deque(tune_encoder(worker, ThroughLinearHead, job, None), maxlen=0)
+    deque(tune_encoder(worker, kind, job, None), maxlen=0)
     seconds = (marks[-1][1] - marks[0][1]) / (1 - marks[0][0])
     lengths = encoder.lengths(tokens, nodes)
     return {

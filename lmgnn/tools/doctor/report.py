@@ -14,7 +14,7 @@ from lmgnn.distributed.start import connect, has_cluster
 from lmgnn.errors import UserError, WorkerLost, suggest
 from lmgnn.io.paths import AnyPath, in_units, remove, wrap_io_errors, write_whole
 from lmgnn.report.console import ConsoleLog
-from lmgnn.tools.doctor.examination import examine, link_rate
+from lmgnn.tools.doctor.examination import examine, examine_together
 from lmgnn.training.worker import Worker
 
 SETTINGS = ("workers", "cpus_per_worker", "gpus_per_worker", "wait_seconds", "output", "cache")
@@ -36,13 +36,13 @@ def diagnose(overrides: Sequence[str], display: ConsoleLog) -> dict[str, Any]:
             form(False) as group,
             display.stage("examine") as group.on_progress,
         ):
-            link = group.run_on_all(link_rate).get() if group.size > 1 else None
+            link = group.run_on_all(examine_together).get() if group.size > 1 else None
             workers = [each.get() for each in group.map_by_rank(examine, range(group.size))]
     except WorkerLost as lost:
         raise UserError(f"A worker was lost while it was examined. Ray says: {lost}") from lost
     checks = [*storage.values(), *(check for worker in workers for check in worker["checks"])]
     passed = all(check["passed"] for check in checks)
-    return {"passed": passed, "workers": workers, "all_reduce_bytes_per_second": link, "storage": storage}
+    return {"passed": passed, "workers": workers, "all_reduce": link, "storage": storage}
 
 
 def describe(found: dict[str, Any]) -> Iterator[str]:
@@ -64,8 +64,12 @@ def describe(found: dict[str, Any]) -> Iterator[str]:
                 share = f"{each['share_of_matrix_rate']:.0%} of the matrix rate"
                 yield f"    training, {form}: {each['tokens_per_second']:,.0f} tokens/s, {share}{memory}"
                 yield from (f"      {note}" for note in each["notes"])
-    link = found["all_reduce_bytes_per_second"]
-    yield f"\nAll-reduce: {f'{in_units(link)}/s' if link else 'not measured, with one worker'}"
+    yield ""
+    if link := found["all_reduce"]:
+        rates = link["tokens_per_second"]
+        yield f"All-reduce: {in_units(link['bytes_per_second'])}/s"
+        yield f"BERT on all workers: {rates['overlapped']:,.0f} tokens/s"
+        yield f"  with the all-reduce after the backward pass: {rates['not_overlapped']:,.0f} tokens/s"
     for name, each in found["storage"].items():
         yield f"{name.capitalize()} {each['place']}: {each.get('fault', 'can be written, read and cleared')}"
     yield "Every check passed." if found["passed"] else "Some checks FAILED."
