@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from lmgnn.io.sharded import Array
 
 T = TypeVar("T")
-CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)  # a worker's own card is its first visible one
+CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
 
 def device_of(gpus: int | None) -> torch.device:
@@ -35,6 +35,11 @@ def seed_torch(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seed)
+
+
+def own_random_state() -> AbstractContextManager[None]:
+    """Restore the caller's random state afterwards. Unlike a plain `fork_rng`, it starts no GPU for that."""
+    return torch.random.fork_rng([GPU] if torch.cuda.is_initialized() else [])
 
 
 def free_gpu_bytes() -> int:

@@ -4,13 +4,12 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
-import torch
-
 from lmgnn.artifacts.phase import Model, Phase
 from lmgnn.config.recipes import Settings
 from lmgnn.config.variants import resolve
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.metrics import roc_curve
+from lmgnn.graph.devices import own_random_state
 from lmgnn.inference.jobs import describe_device
 from lmgnn.nn.backbones.registry import build_network
 from lmgnn.pipeline.stages import Stages
@@ -64,7 +63,7 @@ def _official_scores(run: Stages, data: Dataset, best: Phase) -> dict[str, Any]:
 
 def _parameters(run: Stages, model: Model) -> int:
     """Count the weights of the encoder and of what predicts from it, without the blend."""
-    with torch.random.fork_rng([]):
+    with own_random_state():
         count = sum(p.numel() for p in build_network(model.gnn.shape, run.config).parameters())
     if model.predictor == "linear" and model.head is not None:
         count = sum(each.size for each in model.head.get().values())

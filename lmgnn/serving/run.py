@@ -23,6 +23,7 @@ from lmgnn.distributed.group import Group, InProcess
 from lmgnn.distributed.resources import allot
 from lmgnn.distributed.start import connect, wrap_memory_errors
 from lmgnn.errors import UserError, WorkerLost, suggest
+from lmgnn.graph.devices import own_random_state
 from lmgnn.inference import jobs
 from lmgnn.io.paths import AnyPath, arrow_file, copy_file, parse_path, wrap_io_errors
 from lmgnn.nn.backbones.base import Backbone
@@ -73,7 +74,7 @@ class Run:
                 self._download = TemporaryDirectory(prefix="lmgnn-")
                 copy_file(model, model := Path(self._download.name))
         self._turn = threading.Lock()
-        with torch.random.fork_rng():  # building a model must not advance the caller's random state
+        with own_random_state():  # building a model must not advance the caller's random state
             self.model = SavedModel.read(model, backbone)
             config = self.model.config.model_copy(update={"workers": 0})
             self.request = task_class(config).request
@@ -224,7 +225,7 @@ class Run:
             self.display.say(note) if self.display else warnings.warn(note, stacklevel=3)
         with (
             self._turn,
-            torch.random.fork_rng(),
+            own_random_state(),
             wrap_memory_errors(),
             self._group(request.encodes, options, display) as group,
             display.stage("predict") as group.on_progress,

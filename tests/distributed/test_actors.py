@@ -179,7 +179,7 @@ def test_workers_have_the_real_home(pair):
 
 
 def transfers(worker, job):
-    """Each all-reduce of a step: its bytes, and whether the backward pass had yet to reach the first layer."""
+    """Each all-reduce of a step: its bytes, and whether the backward pass was above the first layer."""
     found, reached, reduce = [], [], torch.distributed.all_reduce
     layer = worker.encoder(None).transformer.encoder.layer[0]
     layer.intermediate.dense.weight.register_hook(reached.append)  # in each of the five micro-batches

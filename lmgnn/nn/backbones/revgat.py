@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lmgnn.config import GNNConfig
 from lmgnn.graph.block import Block
-from lmgnn.graph.devices import seed_torch
+from lmgnn.graph.devices import own_random_state, seed_torch
 from lmgnn.nn.backbones.base import LayeredBackbone, Shape
 from lmgnn.nn.backbones.gat import Attention
 from lmgnn.nn.dropout import Dropout
@@ -33,7 +33,7 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor, block: Block, seed: int) -> Tensor:
         """Return [targets, outputs]. The same `seed` drops the same values and edges."""
-        with torch.random.fork_rng([x.device] if x.device.type == "cuda" else []):
+        with own_random_state():
             seed_torch(seed)
             x = self.prepare(x)
             return self.attention(x, block.with_self_loops) + self.own(x[: block.num_targets])
