@@ -8,7 +8,8 @@ demo: $(INSTALLED)
 	$(BIN)/lmgnn train demo
 
 test: quick
-	$(BIN)/pytest -m "cluster or slow"
+	$(BIN)/pytest -n 2 -m "slow and not cluster"
+	$(BIN)/pytest -m cluster
 
 quick: check
 	$(BIN)/pytest -n 2 -m "not cluster and not slow"

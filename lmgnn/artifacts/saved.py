@@ -96,6 +96,7 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
     ):
         raise FileNotFoundError(f"no encoder in safetensors in {encoder}")
     settings = {key: about[key] for key in ("format", "task", "encoder", "gnn", "debias", "seed")}
+    settings["rehearsal"] = about.get("rehearsal", False)
     settings["data"] = {key: each for key, each in about["data"].items() if key in MODEL_DATA_KEYS} | {
         "name": "python",
         "label": "",

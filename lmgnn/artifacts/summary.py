@@ -18,6 +18,8 @@ def summarize(runs: Sequence[AnyPath]) -> str:
     """Return the mean and standard deviation of the runs' scores, as text. Only their seeds may differ."""
     configs, metrics = zip(*map(read_run, runs), strict=True)
     for run, config in zip(runs, configs, strict=True):
+        if config.get("rehearsal"):
+            raise UserError(f"{run} is a rehearsal, whose scores mean nothing.")
         if differing := [key for key in differences(configs[0], config) if key != "seed"]:
             raise UserError(f"{run} and {runs[0]} differ in {differing[0]}, not only in the seed.")
     seeds = sorted(config["seed"] for config in configs)

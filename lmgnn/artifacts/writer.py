@@ -75,7 +75,7 @@ def _write_model(folder: Path, config: Config, data: Dataset, model: Model, arra
     parquet.write_table(pa.table({"label": data.classes}), folder / "classes.parquet")
 
     include: Any = {
-        **dict.fromkeys(["task", "encoder", "gnn", "debias", "seed"], True),
+        **dict.fromkeys(["task", "encoder", "gnn", "debias", "seed", "rehearsal"], True),
         "data": MODEL_DATA_KEYS,
     }
     settings = config.model_dump(mode="json", include=include)

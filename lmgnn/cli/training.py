@@ -57,7 +57,7 @@ def compare(
         from lmgnn.experiments import compare, comparison
         from lmgnn.report.console import ConsoleLog
 
-        folder = _output(grid[0].config, f"{Path(config).stem}-compare")
+        folder = _output([variant.config for variant in grid], f"{Path(config).stem}-compare")
         results = compare.compare(grid, seeds, folder, ConsoleLog())
         finished = {variant.label: runs for variant, runs in zip(grid, results, strict=True) if runs}
         if rows := comparison.rows_of(finished):
@@ -76,7 +76,7 @@ def tune(config: Recipe, overrides: Overrides = None) -> None:
         from lmgnn.experiments import tune
         from lmgnn.report.console import ConsoleLog
 
-        folder = _output(validate(settings), f"{Path(config).stem}-tune")
+        folder = _output([validate(settings)], f"{Path(config).stem}-tune")
         best = tune.tune(settings, folder, ConsoleLog())
         typer.echo(f"\nBest: {tune.describe(best)}\nTrain it with: lmgnn train {folder / 'best.yaml'}")
 
@@ -111,11 +111,14 @@ def recipes() -> None:
         typer.echo(f"{name:22}{path.read_text().splitlines()[0].removeprefix('# ')}")
 
 
-def _output(config: Config, name: str) -> AnyPath:
+def _output(configs: list[Config], name: str) -> AnyPath:
     """The folder of several runs."""
     from lmgnn.artifacts.folder import is_finished
     from lmgnn.artifacts.outputs import resolve_output
 
+    if any(each.rehearsal for each in configs):
+        raise UserError("A rehearsal's scores mean nothing, so only lmgnn train takes rehearsal=true.")
+    config = configs[0]
     folder = resolve_output(config.output if "output" in config.model_fields_set else Path("runs", name))
     if is_finished(folder):
         raise UserError(f"{folder} holds a single run. Choose another output.")

@@ -27,6 +27,11 @@ class Ranks:
             dist.all_reduce(tensor)
         return tensor
 
+    def common_dtype(self, has_bf16: bool, device: torch.device) -> torch.dtype:
+        """Return bfloat16 if every rank has it, and otherwise float32. Every rank must call this."""
+        votes = self.sum_(torch.full((1,), int(has_bf16), device=device))
+        return torch.bfloat16 if votes.item() == self.size else torch.float32
+
     def gathered(self, rows: Tensor, mine: Array, count: int) -> Tensor:
         """All-gather `rows` [len(mine), width] into [count, width], with gradients.
 

@@ -43,6 +43,12 @@ def connect(config: Config, make_worker: WorkerFactory) -> Iterator[GroupFactory
         yield partial(form_group, config, make_worker, home)
 
 
+def check_resources(config: Config) -> None:
+    """Refuse a run that needs more GPUs than this machine has, before it downloads and reads its data."""
+    if config.workers == 0 or not has_cluster():
+        allot(config, torch.get_num_threads(), torch.cuda.device_count())
+
+
 def has_cluster() -> bool:
     """Return whether RAY_ADDRESS names a cluster, as it does in a Ray job, or the caller has started Ray."""
     ray = sys.modules.get("ray")

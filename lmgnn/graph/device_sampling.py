@@ -1,6 +1,7 @@
 """Neighbour sampling on a GPU that holds the graph. It draws the same subgraphs as `Sampler`."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch.nn.functional import pad
 from lmgnn.graph.block import Block
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.devices import to_device
-from lmgnn.graph.sampling import Subgraph
+from lmgnn.graph.sampling import Sampler, Subgraph
 from lmgnn.io.sharded import Array
 
 SPLITMIX = [number - 2**64 for number in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
@@ -68,6 +69,18 @@ class DeviceSampler:
         firsts = firsts.scatter_reduce_(0, mentions, places, "amin", include_self=False)[mentions]
         is_new = firsts == places
         return mentions[is_new], (is_new.cumsum(0) - 1)[firsts[len(targets) :]]
+
+
+@cache
+def draws_alike(device: torch.device) -> bool:
+    """Return whether `device` samples a small graph as the CPU does."""
+    src, dst = np.random.default_rng(0).integers(200, size=(2, 1000))
+    graph = Graph.from_edges(src, dst, 200)
+    ours, plain = (
+        each.sample(np.arange(20), [5, 3], key=1) for each in (DeviceSampler(graph, device), Sampler(graph))
+    )
+    pairs = zip(ours.blocks, plain.blocks, strict=True)
+    return np.array_equal(ours.nodes, plain.nodes) and all(a.sources.cpu().equal(b.sources) for a, b in pairs)
 
 
 def _mix(state: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ class Dropout(nn.Dropout):
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    if rate in (0, 1) or not x.is_cpu:
+    if rate in (0, 1) or not x.is_cpu or torch.compiler.is_compiling():
         return nn.functional.dropout(x, rate)
     wide = x.float() if x.itemsize == 2 else x  # numba has no 16-bit floats
     return _Masked.apply(wide, rate, int(torch.randint(2**62, ()))).to(x.dtype)

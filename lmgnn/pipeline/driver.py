@@ -22,7 +22,7 @@ from lmgnn.data.dataset import Dataset
 from lmgnn.data.tables import Tables
 from lmgnn.datasets.published import downloads
 from lmgnn.distributed.group import Group
-from lmgnn.distributed.start import GroupFactory, connect, wrap_memory_errors
+from lmgnn.distributed.start import GroupFactory, check_resources, connect, wrap_memory_errors
 from lmgnn.errors import RoomToGrow, UserError, WorkerLost
 from lmgnn.inference.jobs import encoder_files
 from lmgnn.io.cache import Cache
@@ -90,6 +90,7 @@ def train(
     Without `score_test`, the test split is emptied. `tables` are used in place of the config's files.
     """
     display = display or ConsoleLog()
+    check_resources(config)
     if config.encoder.name is not None:
         check_name(config.encoder.name)
     with wrap_memory_errors(), ExitStack() as stack:

@@ -24,6 +24,7 @@ def collect_metrics(
     config, display = run.config, run.display
     digests = {part: identity.get(f"digests.{part}") for part in ("data", "encoder")}
     metrics = {
+        **({"rehearsal": True} if config.rehearsal else {}),
         "metric": config.metric,
         "valid": best.record.valid,
         "test": run.score(best.logits, data.test),

@@ -23,8 +23,8 @@ from lmgnn.report.console import ConsoleLog
 from lmgnn.training.encoder_objective import EncoderJob
 from lmgnn.training.labels import Labels
 from lmgnn.training.objective import Objective
-from lmgnn.training.phases import advance, begin, hand_over, train_gnn, tune_encoder
-from lmgnn.training.speedup import estimate_step
+from lmgnn.training.phases import advance, begin, hand_over, take_notes, train_gnn, tune_encoder
+from lmgnn.training.speedup import MIN_GNN_BATCH, estimate_step
 from lmgnn.training.state import TrainerSnapshot, TrainerState
 from lmgnn.training.weights import Weights, under
 from lmgnn.training.worker import GNNJob, GNNState
@@ -51,12 +51,9 @@ class Stages:
         self.arrays = Arrays(group, data, self.gold, storage, display)
         self.task, self.inputs, self.trackers = self.arrays.task, self.arrays.inputs, trackers
         self.records: list[PhaseRecord] = []
-        self._tunes_on_one_rank = False
-        if group.size > 1 and self.inputs.tokens is not None and self.config.method_spec.tunes_encoder:
-            times = group.run_on_all(estimate_step, self.inputs.tokens).get()
-            # On CPUs no measurement may decide, since the same workers are to give the same result there.
-            self._tunes_on_one_rank = bool(self.config.gpus_per_worker) and times.together > times.alone
-            display.say(*times.notes(self.config, self._tunes_on_one_rank))
+        self._tunes_on_one_rank, self._trains_gnn_on_one_rank = False, self.config.gnn.whole_graph
+        if group.size > 1:
+            self._check_batches()
         self._phase_start = time.perf_counter()
 
     @property
@@ -87,7 +84,7 @@ class Stages:
             "train GNN",
             f"gnn {round}",
             train_gnn,
-            self.config.gnn.whole_graph,  # one batch of every node cannot be divided
+            self._trains_gnn_on_one_rank,
             self.task.objective,
             lambda: GNNJob(self.number, model.gnn, self.inputs, features(), labels, self.valid),
         )
@@ -150,6 +147,24 @@ class Stages:
         """Return `score` with a sign that makes higher better. None counts as 0."""
         return direction(self.config.metric) * (score or 0.0)
 
+    def _check_batches(self) -> None:
+        """Say if a batch is too small for the workers. Where GPUs would then be slower, let one train alone.
+
+        On CPUs no measurement decides, since the same workers are to give the same result there.
+        """
+        config, on_gpus = self.config, bool(self.config.gpus_per_worker)
+        if self.inputs.tokens is not None and config.method_spec.tunes_encoder:
+            times = self.group.run_on_all(estimate_step, self.inputs.tokens).get()
+            self._tunes_on_one_rank = on_gpus and times.together > times.alone
+            self.display.say(*times.notes(config, self._tunes_on_one_rank))
+        is_small = config.gnn.batch_size < MIN_GNN_BATCH * self.group.size
+        if on_gpus and is_small and not (config.gnn.whole_graph or config.precomputes_hops):
+            self._trains_gnn_on_one_rank = True
+            self.display.say(
+                f"gnn.batch_size={config.gnn.batch_size} is too small for {self.group.size} GPUs. "
+                "One will train the GNN."
+            )
+
     def _gnn_inputs(self, model: Model) -> Callable[[], ShardedArray]:
         """Return a function that gives the GNN's input: the embeddings, or their hop features.
 
@@ -186,9 +201,10 @@ class Stages:
             group.run_on_all(begin, train, on_one_rank, objective, job, state)
             del state, progress
             while True:
-                position, notes = group.run_on_all(advance).get()
+                position = group.run_on_all(advance).get()
                 assert position is not None  # rank 0 always trains
-                self.display.say(*notes)
+                notes = group.map_by_rank(take_notes, range(group.size))
+                self.display.say(*dict.fromkeys(note for each in notes for note in each.get()))
                 if saving is not None:
                     saving.result()
                 snapshot = group.run_on_all(hand_over)

@@ -201,6 +201,8 @@ class Run:
                 raise UserError(f"{file} is damaged: {error}") from error
 
     def _question(self, nodes: Frame, edges: Frame, options: Options, wants_embeddings: bool) -> Question:
+        if self.model.config.rehearsal:
+            raise UserError(f"{self.folder} is a rehearsal, whose model is of no use.")
         config, known = self.model.config, Options.__annotations__
         if unknown := options.keys() - known:
             raise TypeError(f"Unknown option {min(unknown)!r}. {suggest(min(unknown), known)}")

@@ -6,7 +6,7 @@ thumb.
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -18,9 +18,9 @@ from lmgnn.nn.backbones.base import Shape
 from lmgnn.nn.backbones.registry import build_backbone
 from lmgnn.nn.encoders.pretrained import check_length, check_name, weightless_transformer
 from lmgnn.nn.encoders.sentence_modules import SentenceModules
-from lmgnn.nn.encoders.tuning import choose_tuned
+from lmgnn.nn.encoders.tuning import activation_bytes, choose_tuned
 from lmgnn.tools.sizes import Sizes, dataset_sizes
-from lmgnn.training.micro_batches import CPU_TEXTS
+from lmgnn.training.micro_batches import BYTES_OF_A_WEIGHT, CPU_TEXTS, MIN_TOKENS
 
 Where = Literal["driver", "each machine", "spread", "each worker", "checkpoint", "cache", "run folder"]
 PLACES: dict[Where, str] = {
@@ -33,13 +33,14 @@ PLACES: dict[Where, str] = {
     "run folder": "Run folder",
 }
 PROCESS = 0.5e9  # Python with torch; Ray's daemons take as much together
+GPU_PROCESS = 4e9
 STORE_SHARE = 0.3  # of a machine's memory, by Ray's default
 
 
 @dataclass(frozen=True)
 class EncoderSize:
     width: int = 0
-    layers: int = 0
+    shape: Any = None  # the model's config
     weights: int = 0
     tuned: int = 0
     tokens: float = 0  # per node, on average
@@ -66,6 +67,10 @@ class Estimate:
             + PROCESS
         )
 
+    def host_memory(self) -> float:
+        """Return the bytes on the host if the steps run on GPUs, whose libraries and buffers add to it."""
+        return self.total("driver") + self.store() + self.workers * GPU_PROCESS + PROCESS
+
     def describe(self) -> str:
         sizes = self.sizes
         lines = [f"Estimates for {sizes.nodes:,} nodes, {sizes.edges:,} edges and workers={self.workers}"]
@@ -77,6 +82,7 @@ class Estimate:
             *lines,
             "",
             f"On one machine without a GPU: about {in_units(self.memory_on_one_machine())} of memory in all.",
+            f"With a GPU for each worker: about {in_units(self.host_memory())} of host memory.",
             f"Below {in_units(self.store() / STORE_SHARE)}, Ray's default object store spills to disk.",
         ])  # fmt: skip
 
@@ -156,24 +162,30 @@ def _encoder_size(config: Config, sizes: Sizes) -> EncoderSize:
     shape, limit = transformer.config, config.encoder.max_length * config.encoder.windows
     tokens = min(sizes.text_bytes / (1 if shape.model_type == "esm" else 4.5), limit)
     width = SentenceModules.load(config.encoder).width(shape.hidden_size)
-    return EncoderSize(width, shape.num_hidden_layers, weights, tuned, tokens)
+    return EncoderSize(width, shape, weights, tuned, tokens)
 
 
 def _encoder_step(config: Config, encoder: EncoderSize, depth: int) -> float:
-    """Estimate the bytes of one encoder step.
+    """Estimate the bytes of one encoder step: the weights, the optimiser's state and the activations.
 
-    It counts the weights, a gradient and two moments for each tuned weight, and about 20 rows of activations
-    per token and layer.
+    On a GPU that chooses its own micro-batches, this is the least with which they are still efficient.
     """
-    settings = config.encoder
+    settings, on_gpu = config.encoder, bool(config.gpus_per_worker)
     texts = min(
         settings.micro_batch_size or CPU_TEXTS, math.ceil(settings.batch_size / (config.workers or 1))
     )
     texts *= (config.joint.fanout + 1) ** depth if config.method_spec.samples_neighbours else 1
     longest = min(4 * encoder.tokens + 2, settings.max_length * settings.windows)
-    layers = settings.top_layers or encoder.layers
-    rows = layers + 30 if settings.checkpointing else 20 * layers
-    return 4 * encoder.weights + 12 * encoder.tuned + 4 * texts * longest * encoder.width * rows
+    tokens = min(texts * longest, MIN_TOKENS if on_gpu and not settings.micro_batch_size else math.inf)
+    checkpointing = on_gpu if settings.checkpointing is None else settings.checkpointing
+    layers, scored = (
+        settings.top_layers or encoder.shape.num_hidden_layers,
+        min(int(longest), settings.max_length),
+    )
+    each = activation_bytes(
+        encoder.shape, layers, on_gpu and settings.precision != "fp32", scored, checkpointing
+    )
+    return 4 * encoder.weights + BYTES_OF_A_WEIGHT * encoder.tuned + tokens * each
 
 
 def _gnn_step(gnn: GNNConfig, sizes: Sizes, width: int, workers: int) -> float:

@@ -42,6 +42,7 @@ class ResidentArray:
 def feature_reader(worker: Worker, features: ShardedArray) -> Callable[[Array], Tensor]:
     """Return a function from nodes to their rows on the device, in the type that they are stored in."""
     if ResidentArray.fit(worker, features):
+        worker.notes.append("The GNN's inputs are kept on the GPU.")
         return ResidentArray(worker, features).take
     return lambda nodes: to_device(features.take(nodes), worker.device)
 

@@ -89,6 +89,7 @@ class Trainer:
     def train(self) -> Iterator[TrainerSnapshot]:
         at, loop, worker, is_due = self.at, self.loop, self.worker, False
         epochs, most = (1, REHEARSAL_STEPS) if worker.config.rehearsal else (loop.epochs, None)
+        unread = 1 if worker.device.type == "cpu" or worker.config.rehearsal else STEPS_UNREAD
         for epoch in range(len(at.history), epochs):
             batches = self.objective.train().batches(np.random.default_rng(worker.key(loop.phase, epoch)))[
                 :most
@@ -103,10 +104,7 @@ class Trainer:
                     yield self._snapshot()
                     self.since, is_due = time.monotonic(), False
                 self._step(step, batch, loaded, steps)
-                if (
-                    len(self.unread) == (1 if worker.device.type == "cpu" else STEPS_UNREAD)
-                    or step.number + 1 == end
-                ):
+                if len(self.unread) == unread or step.number + 1 == end:
                     is_due = self._read(steps)
                     worker.report(at.step / steps, _note(epoch, at.loss / (at.step - first), at.valid))
             is_validated = (epoch + 1) % loop.validate_every == 0 or epoch + 1 == epochs
@@ -170,6 +168,7 @@ class Trainer:
         """Record the unread steps. Return whether any rank finds a checkpoint due, so that all agree."""
         at, loop, config = self.at, self.loop, self.worker.config
         is_due = config.rehearsal or time.monotonic() - self.since >= config.checkpoint_seconds
+        is_due |= self.worker.has_listener and bool(self.worker.notes)  # which reach the log at a checkpoint
         table = torch.stack([*self.unread, torch.full_like(self.unread[0], is_due)])
         *rows, (votes, _) = self.worker.ranks.sum_(table).tolist()
         self.unread.clear()

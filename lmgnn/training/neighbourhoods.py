@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,11 +12,12 @@ from torch import Tensor
 
 from lmgnn.graph.block import Block
 from lmgnn.graph.csr import Graph
-from lmgnn.graph.device_sampling import DeviceSampler
+from lmgnn.graph.device_sampling import DeviceSampler, draws_alike
 from lmgnn.graph.devices import free_gpu_bytes, to_device
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler, Subgraph
 from lmgnn.io.sharded import Array, ShardedArray, StridedArray
 from lmgnn.nn.backbones.base import Backbone, HopBackbone
+from lmgnn.training.loading import feature_reader
 from lmgnn.training.objective import even_batches
 from lmgnn.training.worker import Worker
 
@@ -48,8 +50,20 @@ class Neighbourhoods:
     read: Callable[[Array], Tensor]  # the `feature_reader` of `features`
     depth: int
     graph: Graph
+    samples_on_device: bool
     visible: Array | None = None  # if set, the only nodes that are read; no edge leaves this set
     seeds_each: int = 1  # the most that one example of a batch has
+
+    @classmethod
+    def of(cls, worker: Worker, features: ShardedArray, depth: int, graph: Graph) -> Self:
+        """Put on the worker's GPU what fits there, and say so."""
+        device, config, read = worker.device, worker.config, feature_reader(worker, features)
+        if device.type == "cpu" or config.gnn.whole_graph or config.precomputes_hops:
+            return cls(worker, features, read, depth, graph, False)
+        fits = DeviceSampler.bytes_for(graph) < GRAPH_SHARE * free_gpu_bytes()
+        fault = "the graph does not fit" if not fits else None if draws_alike(device) else "its draws differ"
+        worker.notes.append(f"Sampling is not on the GPU: {fault}." if fault else "Sampling is on the GPU.")
+        return cls(worker, features, read, depth, graph, not fault)
 
     def mine(self, nodes: Array) -> Array:
         """Return the positions in `nodes` that this rank computes.
@@ -145,9 +159,7 @@ class Neighbourhoods:
 
     @cached_property
     def _sampler(self) -> Sampler | DeviceSampler:
-        device = self.worker.device
-        fits = device.type != "cpu" and DeviceSampler.bytes_for(self.graph) < GRAPH_SHARE * free_gpu_bytes()
-        return (DeviceSampler if fits else Sampler)(self.graph, device)
+        return (DeviceSampler if self.samples_on_device else Sampler)(self.graph, self.worker.device)
 
     @cached_property
     def _room(self) -> float:

@@ -43,14 +43,19 @@ def begin(worker: Worker, train: Callable[..., Snapshots], on_one_rank: bool, *a
 
     if worker.device.type != "cpu":
         gc.collect()  # the phase plans by the GPU's free memory, which the last phase must have given back
+    worker.has_listener = True
     worker.phase = (alone() if worker.ranks.rank == 0 else iter(())) if on_one_rank else train(worker, *args)
 
 
-def advance(worker: Worker) -> tuple[TrainerState | None, list[str]]:
-    """Train until a checkpoint is due or the phase ends. Return the position, and new notes for the log."""
+def advance(worker: Worker) -> TrainerState | None:
+    """Train until a checkpoint is due or the phase ends, and return the position."""
     worker.snapshot = next(worker.phase, None)
+    return None if worker.snapshot is None else worker.snapshot.position
+
+
+def take_notes(worker: Worker, rank: int) -> list[str]:
     notes, worker.notes = worker.notes, []
-    return None if worker.snapshot is None else worker.snapshot.position, notes
+    return notes
 
 
 def hand_over(worker: Worker) -> TrainerSnapshot | None:
@@ -124,7 +129,7 @@ def tune_encoder(
         trace_points=25,
         lr_key="encoder.lr",
         buckets=16,
-        wire_dtype=torch.bfloat16 if objective.encoder.uses_bf16 else torch.float32,
+        wire_dtype=worker.ranks.common_dtype(objective.encoder.uses_bf16, worker.device),
     )
     snapshots = fit(worker, objective, loop, start.get() if start else None)
     return _compiled(objective, snapshots) if _should_compile(objective) else snapshots

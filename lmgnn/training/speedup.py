@@ -13,6 +13,7 @@ from lmgnn.training.worker import Worker
 
 MATRIX_SHARE = 0.4  # of the device's peak rate, which a large enough step reaches
 LAUNCH_SECONDS = 0.8e-3  # for the host to queue one layer's forward and backward pass on a GPU
+MIN_GNN_BATCH = 128  # examples on each GPU; with fewer, a step waits for the host and gains nothing
 MIN_SPEEDUP = 1.25
 
 

@@ -11,7 +11,7 @@ Weights = dict[str, Array]
 
 
 def export(tensors: Mapping[str, Tensor]) -> Weights:
-    return {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
+    return {name: tensor.to("cpu", copy=True).contiguous().numpy() for name, tensor in tensors.items()}
 
 
 def restore(tensors: Mapping[str, Tensor], weights: Weights) -> None:

@@ -96,6 +96,7 @@ class Worker:
         self.phase: Iterator[TrainerSnapshot] = iter(())  # the training loop, which waits between checkpoints
         self.snapshot: TrainerSnapshot | None = None
         self.notes: list[str] = []  # for the log
+        self.has_listener = False  # whether a driver takes the notes
         self.encoder_files: Ref[dict[str, Array]] | None = None  # to load in place of `encoder.name`
         self._loaded: object = None  # the weights that the encoder has now
 

@@ -188,9 +188,10 @@ def transfers(worker, job):
         found.append((tensor.nbytes, len(reached) < 5))
         return reduce(tensor, **options)
 
+    snapshots = tune_encoder(worker, ThroughLinearHead, job, None)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.distributed, "all_reduce", noted)
-        (done,) = tune_encoder(worker, ThroughLinearHead, job, None)
+        (done,) = snapshots
     return found, sum(each.size for each in done.arrays.values())
 
 
@@ -220,6 +221,13 @@ def test_a_batch_that_is_too_small_for_the_workers_is_named_and_one_can_tune_alo
     phases = [run.encoder_phase(1, run.pretrained(), run.gold) for run in (one, two)]
     assert phases[0].record.epochs[0].loss == pytest.approx(phases[1].record.epochs[0].loss, rel=1e-3)
     assert pair.run_on_all(lambda worker: worker.ranks.sum_(torch.ones(1)).item()).get() == 2
+
+
+def test_gradients_travel_in_bf16_only_if_every_rank_has_it(pair):
+    def agreed(worker, least):
+        return worker.ranks.common_dtype(worker.ranks.rank < least, worker.device)
+
+    assert [pair.run_on_all(agreed, least).get() for least in (1, 2)] == [torch.float32, torch.bfloat16]
 
 
 def test_the_doctor_times_training_on_all_workers(pair, configure):

@@ -195,9 +195,10 @@ def install(monkeypatch, free_bytes=2**36):
     register()
     answers = {"device_count": 1, "mem_get_info": (free_bytes, 2**36), "get_device_name": "stand-in"}
     answers |= {"is_bf16_supported": True, "max_memory_allocated": 1}
-    for name in (*answers, "Stream", "current_stream", "synchronize", "reset_peak_memory_stats"):
+    for name in (*answers, "current_stream", "synchronize", "reset_peak_memory_stats"):
         answer = answers.get(name, MagicMock())
         monkeypatch.setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)
+    monkeypatch.setattr(torch.cuda, "Stream", MagicMock)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
     monkeypatch.setattr("lmgnn.graph.devices.GPU", device := torch.device("standin", 0))

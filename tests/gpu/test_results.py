@@ -9,12 +9,14 @@ import torch
 from typer.testing import CliRunner
 
 import lmgnn
+from lmgnn.artifacts.checkpoint import Checkpoint
 from lmgnn.cli import app
 from lmgnn.config import EncoderConfig, variants
 from lmgnn.distributed.rates import matrix_rate
 from lmgnn.graph import attention
-from lmgnn.nn.encoders.attention import flash_fault
-from lmgnn.nn.encoders.encoder import FLASH, Encoder
+from lmgnn.graph.device_sampling import draws_alike
+from lmgnn.nn.encoders.attention import flash_fault, fused_fault
+from lmgnn.nn.encoders.encoder import FLASH, FUSED, PADDED, Encoder
 from lmgnn.tools.doctor.checks import BF16_TOLERANCE, TOLERANCE, encoder_error, graph_errors
 from lmgnn.tools.doctor.models import MODELS
 from tests.pipeline.test_pinned import CASES, measure, tables
@@ -34,6 +36,7 @@ def test_the_cases_cover_every_variant():
     assert choices - named == {"node", "own", "none"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_run_learns_what_it_does_on_the_cpu(gpu, name, tmp_path_factory):
     case = CASES[name]
@@ -69,7 +72,7 @@ def test_sampling_propagation_and_every_backbone(gpu, monkeypatch):
 def test_an_encoder_equals_transformers_on_the_cpu(gpu, encoders, kind, precision):
     folder, shape = encoders[kind]
     encoder = Encoder(EncoderConfig(name=folder, max_length=512, precision=precision)).to(gpu)
-    assert (encoder.attention == FLASH) == (precision == "bf16" and kind != "deberta")
+    assert encoder.attention == (FUSED if kind == "deberta" else FLASH if precision == "bf16" else PADDED)
     assert encoder_error(encoder, shape.tokens(5)) < (BF16_TOLERANCE if precision == "bf16" else TOLERANCE)
 
 
@@ -80,6 +83,41 @@ def test_flash_attention_that_fails_or_is_wrong_is_not_used(counting, gpu, monke
     assert "differs" in flash_fault(gpu, 24)
 
 
+def test_fused_attention_that_is_wrong_is_not_used(gpu, encoders, monkeypatch):
+    folder, shape = encoders["deberta"]
+    monkeypatch.setattr("lmgnn.nn.encoders.encoder.fused_fault", fused_fault.__wrapped__)
+    monkeypatch.setattr(
+        "lmgnn.nn.encoders.attention.scaled_dot_product_attention", lambda q, k, v, *_, scale: v
+    )
+    encoder = Encoder(EncoderConfig(name=folder, max_length=512, precision="fp32")).to(gpu)
+    assert "fused attention fails: its result differs" in encoder.attention
+    assert encoder_error(encoder, shape.tokens(3)) < TOLERANCE
+
+
+def test_a_rehearsal_saves_a_checkpoint_within_a_phase_and_the_log_has_the_workers_notes(
+    gpu, tmp_path, monkeypatch, capsys
+):
+    saved, save = [], Checkpoint.save_progress
+    monkeypatch.setattr(
+        Checkpoint,
+        "save_progress",
+        lambda self, n, each: saved.append(each.position.finished) or save(self, n, each),
+    )
+    nodes, edges = tables("node")
+    lmgnn.train(
+        nodes=nodes,
+        edges=edges,
+        encoder=None,
+        gnn={"batch_size": 8},
+        rehearsal=True,
+        workers=0,
+        report=False,
+        output=tmp_path / "run",
+    )
+    assert saved == [False, True]
+    assert "The GNN's inputs are kept on the GPU.\nSampling is on the GPU." in capsys.readouterr().out
+
+
 def test_the_stand_in_refuses_mixed_devices_as_cuda_does(gpu):
     with pytest.raises(RuntimeError, match="same device"):
         torch.ones(2, device=gpu) + torch.ones(2)
@@ -87,6 +125,7 @@ def test_the_stand_in_refuses_mixed_devices_as_cuda_does(gpu):
         np.asarray(torch.ones(2, device=gpu))
 
 
+@pytest.mark.slow
 def test_the_doctor_passes_and_notices_a_fault(gpu, monkeypatch, tmp_path):
     from lmgnn.tools.doctor import examination
 
@@ -106,6 +145,7 @@ def test_the_doctor_passes_and_notices_a_fault(gpu, monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setattr(examination, "MODELS", {})
     monkeypatch.setattr("lmgnn.graph.device_sampling.SPLITMIX", [1, 2, 3])
+    monkeypatch.setattr("lmgnn.tools.doctor.checks.draws_alike", draws_alike.__wrapped__)
     status, found = examined(f"output={tmp_path / 'file' / 'a'}")
     assert [check["name"] for check in found["workers"][0]["checks"] if not check["passed"]] == ["sampling"]
     assert (status, found["storage"]["output"]["passed"], found["storage"]["cache"]["passed"]) == (

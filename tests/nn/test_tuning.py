@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from lmgnn.nn.encoders.files import model_files
 from lmgnn.nn.encoders.fingerprint import fingerprint
 from lmgnn.nn.encoders.tokens import Tokens
 from lmgnn.nn.encoders.tuning import activation_bytes
+from lmgnn.tools.doctor.models import MODELS
 from lmgnn.training.worker import Worker
 from tests.support import FAMILIES
 
@@ -93,18 +95,26 @@ def test_the_estimate_of_activations_is_near_what_autograd_keeps(families, famil
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["bert", "deberta", "esm"])
-def test_all_layers_and_batches_share_a_few_compiled_graphs(families, family, monkeypatch):
-    torch.compiler.reset()
-    graphs, encoder = [], build(families[family])
-    backend = lambda graph, inputs: graphs.append(graph) or graph  # noqa: E731
+@pytest.mark.parametrize(
+    ("kind", "checkpointing"), [("BERT-base", False), ("DeBERTa-base", False), ("ESM2-650M", True)]
+)
+def test_every_layer_runs_compiled_from_a_few_graphs(kind, checkpointing, tmp_path, monkeypatch):
+    graphs, calls = [], []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return lambda *arguments: calls.append(graph) or graph(*arguments)
+
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    tokens = encoder.tokenizer(pa.array(["MKV LAG " * count for count in range(1, 20)]))
+    (shape := replace(MODELS[kind].small(), layers=10, width=16, mean_length=8)).save(tmp_path)
+    encoder, tokens = build(tmp_path, checkpointing=checkpointing), shape.tokens(12)
     with compiled(encoder, encoder.prepare(tokens, np.arange(3))) as fault:
-        for count in range(4, 20):
-            encoder.train()(tokens, np.arange(count)).sum().backward()
-    assert fault is None
-    assert 0 < len(graphs) <= 6
+        for count in range(4, 12):
+            calls.clear()
+            vectors = encoder.train()(tokens, np.arange(count))
+            assert (fault, len(calls)) == (None, 10)
+            vectors.sum().backward()
+    assert len(graphs) <= 6
     assert "forward" not in vars(encoder.transformer.encoder.layer[0])
 
 

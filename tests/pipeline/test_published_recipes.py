@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from pyarrow import parquet
 from typer.testing import CliRunner
 
@@ -50,6 +51,7 @@ def test_a_published_recipe_runs_and_scores_as_ogb_does(name, families, server, 
         assert metrics[split] == pytest.approx(official)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ogbn-arxiv-gcn", "ogbn-products-sagn", "ogbn-proteins-gat"])
 def test_a_rehearsal_on_generated_files_runs_every_stage_and_leaves_nothing_for_a_real_run(
     name, families, tmp_path
@@ -122,3 +124,23 @@ def test_seeds_of_an_ogb_run_give_the_leaderboards_form(server, tmp_path):
         str(3 * 4 + 4),
     )
     assert (form["Hardware"], "asks for 10 seeds" in output) == ("1 x 1 CPU thread(s)", True)
+
+
+def test_nothing_takes_a_rehearsal_for_a_result(configure, recipe, tmp_path):
+    config = with_output(configure("method=frozen", "blend=false", "rehearsal=true"), "", None)
+    assert train(config)["rehearsal"]
+    commands = [
+        ["compare", recipe, "rehearsal=false,true"],
+        ["tune", recipe, "rehearsal=true"],
+        ["summary", config.output],
+    ]
+    for command in [*commands, ["embed", config.output, "--out", tmp_path / "out.csv"]]:
+        result = CliRunner().invoke(app, list(map(str, command)))
+        assert (result.exit_code, "rehearsal" in result.output) == (1, True)
+
+
+def test_a_recipe_without_its_gpu_stops_before_any_download(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    with pytest.raises(UserError, match="Set gpus_per_worker=0"):
+        train(load_config("ogbn-arxiv-gcn", [f"data.mirror={server.url}", f"output={tmp_path}"]))
+    assert server.requests == []

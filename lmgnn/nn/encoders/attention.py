@@ -1,12 +1,14 @@
 """Attention within each window of a packed batch: by FlashAttention on a GPU, and otherwise with padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from lmgnn.graph.devices import to_device
@@ -15,7 +17,10 @@ from lmgnn.nn.encoders.packing import Packing, Windows
 
 # In these models tokens interact only in attention, and each token's position is an input.
 PACKABLE = {"bert", "distilbert", "esm", "modernbert", "roberta", "xlm-roberta"}
+# Not cuDNN's, which makes a plan for each new shape.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 OUT_OF_REACH = -3e4  # finite, so that a row of padding still has something to attend to
+PROBE = Windows(np.zeros(104, np.int64), np.array([70, 1, 33]), np.arange(3))
 
 
 def allow_packing(transformer: Any) -> bool:
@@ -56,33 +61,59 @@ def attend_padded(
 ) -> Tensor:
     """Return packed [tokens, heads, width] from queries, keys and values [windows, heads, longest, width]."""
     query, key, value = heads
-    if rate and query.is_cpu:  # the CPU's fused attention has no dropout, and its fallback is slow
+    if packing.is_plain or (rate and query.is_cpu):  # a CPU's fused attention has no dropout
         scores = (query * scale) @ key.mT
         mixed = dropout((scores if bias is None else scores.add_(bias)).softmax(dim=-1), rate) @ value
     else:
-        mixed = scaled_dot_product_attention(query, key, value, bias, rate, scale=scale)
+        with sdpa_kernel(KERNELS):
+            mixed = scaled_dot_product_attention(query, key, value, bias, rate, scale=scale)
     return packing.pack(mixed.transpose(1, 2))
 
 
 @cache
-@torch.enable_grad()
 def flash_fault(device: torch.device, width: int) -> str | None:
     """Compare FlashAttention with padded attention on heads of this width. Return its fault, if any."""
-    lengths = np.array([70, 1, 33])
-    windows, random = Windows(lengths, lengths, lengths), np.random.default_rng(0)
-    values = to_device(random.standard_normal((4, lengths.sum(), 2, width), np.float32), device)
-    for reach in (None, 8):
-        results = []
-        for packing in (Packing.of(windows, device), Packing.without_padding(windows, device)):
-            heads = values[:3].clone().requires_grad_()
-            try:
-                mixed = attend(heads.unbind(), packing, width**-0.5, 0.0, reach)
-                results.append(torch.cat([mixed[None], *torch.autograd.grad(mixed, heads, values[3])]))
-            except RuntimeError as error:  # such as a GPU before Ampere, or an odd width
-                return str(error).strip().partition("\n")[0][:200]
-        if not (results[0] - results[1]).norm() < 0.03 * results[0].norm():
-            return "its result differs from that of padded attention"
-    return None
+
+    def results(packing: Packing, x: Tensor) -> Tensor:
+        return torch.cat([attend(x.unbind(), packing, width**-0.5, 0.0, reach) for reach in (None, 8)])
+
+    return _fault(results, Packing.without_padding(PROBE, device), device, width)
+
+
+@cache
+def fused_fault(device: torch.device, width: int, bf16: bool) -> str | None:
+    """Compare fused attention with the plain formula, under a bias that has a gradient too."""
+
+    def results(packing: Packing, x: Tensor) -> Tensor:
+        heads = [
+            packing.pad(each.bfloat16() if bf16 and not packing.is_plain else each).transpose(1, 2)
+            for each in x
+        ]
+        assert packing.bias is not None
+        bias = heads[2] @ heads[1].mT / width + packing.bias.to(heads[0].dtype)
+        return attend_padded(heads, packing, bias, width**-0.5, 0.0).float()
+
+    return _fault(results, Packing.of(PROBE, device), device, width)
+
+
+@torch.enable_grad()
+def _fault(
+    results: Callable[[Packing, Tensor], Tensor], fast: Packing, device: torch.device, width: int
+) -> str | None:
+    """Return how the `fast` form's results and gradients fail to match the plain ones, or None."""
+    values, found = (
+        np.random.default_rng(0).standard_normal((3, PROBE.lengths.sum(), 2, width), np.float32),
+        [],
+    )
+    for packing in (replace(Packing.of(PROBE, device), is_plain=True), fast):
+        x = to_device(values, device).requires_grad_()
+        try:
+            mixed = results(packing, x)
+            found.append(torch.cat([mixed, *torch.autograd.grad(mixed.sin().sum(), x)[0]]))
+        except RuntimeError as error:  # such as a GPU before Ampere, or an odd width
+            return str(error).strip().partition("\n")[0][:200]
+    is_close = (found[0] - found[1]).norm() < 0.03 * found[0].norm()
+    return None if is_close else "its result differs from the plain one"
 
 
 def _for_transformers(

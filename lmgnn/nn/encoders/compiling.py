@@ -10,6 +10,8 @@ from lmgnn.nn.encoders.encoder import Encoder, Prepared
 from lmgnn.nn.encoders.tuning import layer_stack
 
 MIN_COSINE = 0.99  # between the results of compiled and of plain layers
+MAX_GRAPHS = 64  # for each kind of layer, mode and packing; all models of transformers count together
+DIFFERS = "its result differs from the plain one"
 
 
 @contextmanager
@@ -24,10 +26,17 @@ def compiled(encoder: Encoder, probe: Prepared) -> Iterator[str | None]:
         for layer in layers:
             layer.forward = torch.compile(layer.forward, dynamic=True)
             undo.callback(delattr, layer, "forward")
-        try:
-            is_close = torch.cosine_similarity(plain, _gradients(encoder.eval(), probe), dim=0) > MIN_COSINE
-            _gradients(encoder.train(), probe)  # dropout makes another graph
-            fault = None if is_close else "its result differs from the plain one"
+        undo.enter_context(torch._dynamo.config.patch(recompile_limit=MAX_GRAPHS))
+        # ESM's layers set and reset a global, which checkpointing need not repeat.
+        undo.enter_context(torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=True))
+        try:  # by default, torch would silently run a layer that it cannot compile
+            with (
+                torch._dynamo.error_on_graph_break(True),
+                torch._dynamo.config.patch(fail_on_recompile_limit_hit=True),
+            ):
+                cosine = torch.cosine_similarity(plain, _gradients(encoder.eval(), probe), dim=0)
+                _gradients(encoder.train(), probe)  # dropout makes another graph
+            fault = None if cosine > MIN_COSINE else DIFFERS
         except Exception as error:  # whatever the compiler lacks, the plain layers work
             fault = str(error).strip().partition("\n")[0][:200]
         if fault:

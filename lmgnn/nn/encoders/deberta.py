@@ -6,7 +6,7 @@ runs every layer on padded texts instead, and builds the attention weights in fu
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, reduce
 from typing import Any
 
 import torch
@@ -24,10 +24,10 @@ def allow_packing(transformer: Any) -> bool:
     if config.model_type not in ("deberta", "deberta-v2") or not (config.relative_attention and is_usual):
         return False
     for layer in transformer.encoder.layer:
-        layer.attention.self.forward = partial(_attention, layer.attention.self)
+        layer.attention.self.__class__ = _with_forward(layer.attention.self.__class__, _attention)
     for part in transformer.modules():
         if type(part).__name__ == "DebertaLayerNorm":  # the usual formula, in ten operations
-            part.forward = partial(_layer_norm, part)
+            part.__class__ = _with_forward(part.__class__, _layer_norm)
     return True
 
 
@@ -47,6 +47,12 @@ def run_packed(transformer: Any, ids: Tensor, positions: Tensor, packing: Packin
     for layer in encoder.layer:
         hidden = layer(hidden, packing, relative_pos=relative, rel_embeddings=table)[0]
     return hidden
+
+
+@cache
+def _with_forward(base: type, forward: Callable[..., Any]) -> type:
+    """Return a subclass. With a `forward` on each instance, torch.compile would compile every layer anew."""
+    return type(f"Packed{base.__name__}", (base,), {"forward": forward})
 
 
 def _attention(

@@ -2,7 +2,7 @@
 
 import math
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from lmgnn.graph.devices import to_device
 from lmgnn.io.sharded import Array
 from lmgnn.nn.dropout import replace_dropout
 from lmgnn.nn.encoders import deberta
-from lmgnn.nn.encoders.attention import allow_packing, flash_fault
+from lmgnn.nn.encoders.attention import allow_packing, flash_fault, fused_fault
 from lmgnn.nn.encoders.gelu import replace_gelu
 from lmgnn.nn.encoders.packing import Packing
 from lmgnn.nn.encoders.pretrained import first_position, load_transformer
@@ -25,6 +25,8 @@ from lmgnn.nn.encoders.tuning import choose_tuned
 CPU_TOKENS, GPU_TOKENS = 1024, 32_768  # at once in inference; a CPU is fastest within its cache
 USUAL_ENTRY = 0.4  # about the size of an entry in an embedding that is not normalised
 TOKEN_MULTIPLE = 32  # in bf16 a CPU compiles a kernel for each new shape, so there should be few
+PADDED = "packed texts, padded only in attention"
+FUSED = "packed texts, and fused attention with relative positions"
 FLASH = "packed texts and FlashAttention, without padding"
 
 
@@ -122,18 +124,19 @@ class Encoder(nn.Module):
 
     @property
     def attention(self) -> str:
-        """Say which form of attention is in use. On a GPU, FlashAttention is checked before its first use."""
+        """Say which form of attention is in use. On a GPU, a fast one is checked before its first use."""
         if not self.packs:
             return "the model's own attention, on padded texts"
+        if self.device.type == "cpu":
+            return PADDED
+        width = self.transformer.config.hidden_size // self.transformer.config.num_attention_heads
         if self._is_deberta:
-            return "packed texts, padded only in fused attention with relative positions"
-        if self.device.type == "cpu" or not self.uses_bf16:
-            return "packed texts, padded only in attention"
-        shape = self.transformer.config
-        fault = flash_fault(self.device, shape.hidden_size // shape.num_attention_heads)
-        return (
-            f"packed texts, padded only in attention, since FlashAttention fails: {fault}" if fault else FLASH
-        )
+            fault = fused_fault(self.device, width, self.uses_bf16)
+            return f"{PADDED}, since fused attention fails: {fault}" if fault else FUSED
+        if not self.uses_bf16:
+            return PADDED
+        fault = flash_fault(self.device, width)
+        return f"{PADDED}, since FlashAttention fails: {fault}" if fault else FLASH
 
     def _batch(self, tokens: Tokens, nodes: Array) -> Batch:
         windows, device = self.tokenizer.frame(tokens, nodes), self.device
@@ -143,6 +146,7 @@ class Encoder(nn.Module):
             packing = Packing.of(
                 windows, device, TOKEN_MULTIPLE if self.packs and device.type == "cpu" else 1
             )
+            packing = replace(packing, is_plain=self._is_deberta and self.attention != FUSED)
         ids, positions = to_device(np.stack([windows.ids, windows.positions + self._first_position]), device)
         return Batch(
             ids, positions, packing, self.declared.pooling(windows, self.tokenizer.prompt_tokens, device)
@@ -164,7 +168,7 @@ class Encoder(nn.Module):
         if self._is_deberta:
             hidden = deberta.run_packed(model, ids, positions, packing)
         else:
-            hidden = model(ids, position_ids=positions, packing=packing)[0]
+            hidden = model(ids, position_ids=positions, packing=packing, use_cache=False)[0]
         return hidden[0, : len(batch.ids)]
 
 

@@ -42,6 +42,7 @@ class Packing:
     bias: Tensor | None = None  # [windows, 1, 1, longest]: 0 for a token, -inf for padding
     spare: int = 0  # rows after the tokens in the packed form, which nothing reads
     offsets: Tensor | None = None  # [windows + 1]: if set, attention reads the packed form, and nothing pads
+    is_plain: bool = False  # if set, attention uses no fused kernel
 
     @classmethod
     def of(cls, windows: Windows, device: torch.device, multiple: int = 1) -> "Packing":

@@ -12,7 +12,6 @@ from lmgnn.io.sharded import Array
 from lmgnn.methods.consistency import Consistency
 from lmgnn.methods.shift.objective import build_debiaser, debiased_loss
 from lmgnn.nn.backbones.base import Backbone
-from lmgnn.training.loading import feature_reader
 from lmgnn.training.neighbourhoods import Loaded, Neighbourhoods
 from lmgnn.training.objective import Objective, Step, even_batches
 from lmgnn.training.worker import GNNJob, Worker
@@ -35,8 +34,7 @@ class NodeObjective(Objective):
         super().__init__()
         self.worker, self.job, self.config = worker, job, worker.config.gnn
         self.gnn = worker.gnn(job.gnn)
-        read, graph = feature_reader(worker, job.features), job.inputs.graph.get()
-        self.eval_loader = Neighbourhoods(worker, job.features, read, self.gnn.depth, graph)
+        self.eval_loader = Neighbourhoods.of(worker, job.features, self.gnn.depth, job.inputs.graph.get())
         self.train_loader, visible = self.eval_loader, job.inputs.structure.get().visible
         if visible is not None:
             self.train_loader = replace(

@@ -13,7 +13,6 @@ from lmgnn.io.sharded import Array
 from lmgnn.methods.joint import ThroughNeighbourhoods
 from lmgnn.tasks.pairs.supervision import PairBatch, pair_logits, supervision
 from lmgnn.training.encoder_objective import EncoderJob, Piece, Texts
-from lmgnn.training.loading import feature_reader
 from lmgnn.training.neighbourhoods import Loaded, Neighbourhoods
 from lmgnn.training.objective import Objective, Step, even_batches
 from lmgnn.training.worker import GNNJob, Worker
@@ -26,8 +25,9 @@ class PairObjective(Objective):
         super().__init__()
         self.worker, self.job, self.config = worker, job, worker.config.gnn
         self.gnn, self.supervision = worker.gnn(job.gnn), supervision(worker.config, job.inputs, job.labels)
-        read, graph = feature_reader(worker, job.features), job.inputs.graph_for("valid").get()
-        self.eval_loader = Neighbourhoods(worker, job.features, read, self.gnn.depth, graph)
+        self.eval_loader = Neighbourhoods.of(
+            worker, job.features, self.gnn.depth, job.inputs.graph_for("valid").get()
+        )
         ends, visible = 2 + 2 * worker.config.link.negatives, job.inputs.structure.get().visible
         self.train_loader = replace(self.eval_loader, visible=visible, seeds_each=ends)
 

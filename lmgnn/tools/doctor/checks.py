@@ -14,7 +14,7 @@ from lmgnn.config import DebiasConfig, GNNConfig
 from lmgnn.config.variants import BACKBONES
 from lmgnn.graph.batching import GraphBatch
 from lmgnn.graph.csr import Graph
-from lmgnn.graph.device_sampling import DeviceSampler
+from lmgnn.graph.device_sampling import draws_alike
 from lmgnn.graph.devices import seed_torch, to_device
 from lmgnn.graph.propagation import Transition
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
@@ -50,11 +50,7 @@ def graph_errors(device: torch.device) -> Iterator[tuple[str, float]]:
     src, dst = (NODES * random.random((2, 8 * NODES)) ** 2).astype(np.int32)
     graph = Graph.from_edges(src, dst, NODES, features=random.random((len(src), 4)).astype(np.float16))
     x = torch.from_numpy(random.standard_normal((NODES, WIDTH), np.float32))
-    samples = [
-        kind.sample(np.arange(50), [5, 3], key=1) for kind in (Sampler(graph), DeviceSampler(graph, device))
-    ]
-    is_same = all(a.sources.equal(b.sources.cpu()) for a, b in zip(*(s.blocks for s in samples), strict=True))
-    yield "sampling", 0.0 if is_same and np.array_equal(samples[0].nodes, samples[1].nodes) else 1.0
+    yield "sampling", 0.0 if draws_alike(device) else 1.0
     half = x.half().to(device)
     yield "propagation in float16", _error([Transition(graph, x)(x)], [Transition(graph, half)(half)])
     for name, spec in BACKBONES.items():

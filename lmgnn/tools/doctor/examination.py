@@ -28,6 +28,7 @@ from lmgnn.graph.devices import device_name
 from lmgnn.io.sharded import LocalRef
 from lmgnn.methods.linear_head import ThroughLinearHead
 from lmgnn.nn.backbones.base import Shape
+from lmgnn.nn.encoders.compiling import DIFFERS
 from lmgnn.nn.encoders.encoder import has_bf16
 from lmgnn.nn.encoders.tuning import matrix_flops
 from lmgnn.tools.doctor.checks import BF16_TOLERANCE, TOLERANCE, encoder_error, graph_errors
@@ -41,6 +42,16 @@ from lmgnn.training.worker import GNNState, Inputs, Worker
 Result = dict[str, Any]
 CLASSES = 40
 COMPILING_SECONDS = 150  # no further encoder is compiled after this time, so that the whole stays short
+
+
+def start_device(worker: Worker, rank: int) -> None:
+    try:
+        torch.ones(1, device=worker.device).item()
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"Worker {rank} cannot use its GPU: {str(error).strip()} This torch is built for CUDA "
+            f"{torch.version.cuda}; CUDA 13 needs NVIDIA's driver 580 or later."
+        ) from error
 
 
 def examine(worker: Worker, rank: int) -> Result:
@@ -64,6 +75,9 @@ def examine(worker: Worker, rank: int) -> Result:
             rates = {"plain": _training_rate(own, shape, rate)}
             rates |= {"compiled": _training_rate(own, shape, rate, compiles=True)} if compiles else {}
             encoders[name] = {"attention": encoder.attention, "training": rates}
+            notes = [encoder.attention, *rates.get("compiled", {}).get("notes", [])]
+            faults = [note for note in notes if " fails: " in note or DIFFERS in note]
+            checks += [{"name": name, "passed": False, "fault": fault} for fault in faults]
             del own, encoder
     return {
         "machine": socket.gethostname(),
@@ -80,7 +94,7 @@ def examine(worker: Worker, rank: int) -> Result:
 def examine_together(worker: Worker) -> Result:
     """Check and time the all-reduce, then time BERT's training on all ranks. Every rank must call this."""
     ranks, device, shape = worker.ranks, worker.device, MODELS["BERT-base"]
-    dtype = torch.bfloat16 if has_bf16(device.type) else torch.float32
+    dtype = ranks.common_dtype(has_bf16(device.type), device)
     if ranks.sum_(torch.ones(8, dtype=dtype, device=device)).tolist() != [ranks.size] * 8:
         raise UserError("The workers' all-reduce gives a wrong sum.")
     shape = shape.small() if device.type == "cpu" else shape

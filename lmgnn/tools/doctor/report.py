@@ -14,7 +14,7 @@ from lmgnn.distributed.start import connect, has_cluster
 from lmgnn.errors import UserError, WorkerLost, suggest
 from lmgnn.io.paths import AnyPath, in_units, remove, wrap_io_errors, write_whole
 from lmgnn.report.console import ConsoleLog
-from lmgnn.tools.doctor.examination import examine, examine_together
+from lmgnn.tools.doctor.examination import examine, examine_together, start_device
 from lmgnn.training.worker import Worker
 
 SETTINGS = ("workers", "cpus_per_worker", "gpus_per_worker", "wait_seconds", "output", "cache")
@@ -36,6 +36,7 @@ def diagnose(overrides: Sequence[str], display: ConsoleLog) -> dict[str, Any]:
             form(False) as group,
             display.stage("examine") as group.on_progress,
         ):
+            group.map_by_rank(start_device, range(group.size))
             link = group.run_on_all(examine_together).get() if group.size > 1 else None
             workers = [each.get() for each in group.map_by_rank(examine, range(group.size))]
     except WorkerLost as lost:
