@@ -8,7 +8,7 @@ from lmgnn.config import EncoderConfig
 from lmgnn.graph.devices import free_gpu_bytes
 from lmgnn.io.sharded import Array
 from lmgnn.nn.encoders.encoder import FLASH, Encoder
-from lmgnn.nn.encoders.tuning import activation_bytes, checkpoint_layers
+from lmgnn.nn.encoders.tuning import activation_bytes, checkpoint_layers, is_checkpointing
 
 CPU_TEXTS = 32  # in one pass; more would not be faster
 MIN_TOKENS = 2048  # a GPU waits for the host in a smaller pass, which costs more than checkpointing does
@@ -44,13 +44,13 @@ class MicroBatches:
         return f"A pass now has up to {self.tokens:,.0f} tokens."
 
     def describe(self) -> str:
-        checkpointing = "with" if self.encoder.transformer.is_gradient_checkpointing else "without"
+        checkpointing = "with" if is_checkpointing(self.encoder.transformer) else "without"
         return f"An encoder pass has up to {self.tokens:,.0f} tokens, {checkpointing} checkpointing."
 
     def _start_checkpointing(self) -> bool:
         model = self.encoder.transformer
         can = self.config.checkpointing is None and model.supports_gradient_checkpointing
-        if starts := can and not model.is_gradient_checkpointing:
+        if starts := can and not is_checkpointing(model):
             checkpoint_layers(model)
         return bool(starts)
 
@@ -59,7 +59,5 @@ class MicroBatches:
         tuned = sum(p.numel() for p in encoder.parameters() if p.requires_grad)
         layers = self.config.top_layers or model.config.num_hidden_layers
         scored = 0 if encoder.attention == FLASH else self.config.max_length
-        each = activation_bytes(
-            model.config, layers, encoder.uses_bf16, scored, model.is_gradient_checkpointing
-        )
+        each = activation_bytes(model.config, layers, encoder.uses_bf16, scored, is_checkpointing(model))
         return max((USABLE_SHARE * free_gpu_bytes() - BYTES_OF_A_WEIGHT * tuned) // each, 1)

@@ -14,6 +14,7 @@ from lmgnn.errors import UserError
 from lmgnn.graph.device_sampling import DeviceSampler
 from lmgnn.graph.devices import to_device
 from lmgnn.nn.encoders.encoder import FLASH
+from lmgnn.nn.encoders.tuning import is_checkpointing
 from lmgnn.tools.doctor.models import MODELS
 from lmgnn.training import loop, micro_batches
 from tests.pipeline.test_pinned import CASES, measure
@@ -161,4 +162,4 @@ def test_esm2_650m_is_sized_to_the_card(counting, monkeypatch, gigabytes, checkp
     )
     counting.install(monkeypatch, gigabytes * 10**9)
     limits = micro_batches.MicroBatches(encoder, config)
-    assert (model.is_gradient_checkpointing, limits.tokens >= least) == (checkpoints, True)
+    assert (is_checkpointing(model), limits.tokens >= least) == (checkpoints, True)

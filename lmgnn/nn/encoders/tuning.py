@@ -39,6 +39,10 @@ def checkpoint_layers(transformer: Any) -> None:
     transformer.disable_input_require_grads()  # or the backward pass would go on through frozen layers
 
 
+def is_checkpointing(transformer: Any) -> bool:
+    return any(getattr(part, "gradient_checkpointing", False) for part in transformer.modules())
+
+
 def activation_bytes(shape: Any, layers: int, bf16: bool, scored: int, checkpointing: bool) -> float:
     """Estimate the bytes for each token that a training pass keeps for the backward pass.
 
