@@ -53,7 +53,7 @@ def form_group(
     config: Config, make_worker: WorkerFactory, shared_folder: Path | None, may_shrink: bool
 ) -> Iterator[Actors]:
     """Reserve resources, start the workers and join them, through a file if they share a machine."""
-    handles: list[Any] = []
+    handles, folder = list[Any](), Path.cwd()
     with _reservation(config, may_shrink) as reservation, ExitStack() as stack:
         size, missing = reservation.bundle_count, None
         if lacking := (config.workers or 0) - size:  # an autoscaler sees this, and starts machines for it
@@ -82,6 +82,7 @@ def form_group(
                         for rank, each in enumerate(handles)
                     ]
                 )
+            os.chdir(folder)  # a second Ray node on this machine replaces a job's folder by a new copy
             here = ray.get_runtime_context().get_node_id()
             yield Actors(config, handles, missing, any(node != here for node, _ in places))
         except exceptions.RayError as error:

@@ -6,6 +6,7 @@ from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
+from safetensors.torch import save_model
 
 from lmgnn.graph.devices import seed_torch
 from lmgnn.nn.encoders.esm import esm_tokenizer
@@ -42,7 +43,8 @@ class ModelShape:
             self.kind, intermediate_size=4 * self.width, **sizes, **self.settings
         )
         seed_torch(0)
-        transformers.AutoModel.from_config(config).save_pretrained(folder)
+        config.save_pretrained(folder)  # a model's own `save_pretrained` writes nothing but on rank 0
+        save_model(transformers.AutoModel.from_config(config), str(folder / "model.safetensors"))
         words = [
             "[PAD]",
             "[UNK]",
