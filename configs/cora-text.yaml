@@ -1,3 +1,3 @@
-# Cora with titles and abstracts: MiniLM and GraphSAGE with LD. Minutes on a CPU.
+# Cora with titles and abstracts: MiniLM and SIGN with LD. A minute or two on a CPU.
 data: {nodes: data/cora_text/nodes.csv.gz, edges: data/cora_text/edges.csv.gz}
 workers: 2

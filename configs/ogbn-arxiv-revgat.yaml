@@ -2,8 +2,9 @@
 data: {name: ogbn-arxiv}
 encoder:
   {name: microsoft/deberta-base, max_length: 512, tune_embeddings: true,
-   epochs: 4, lr: 2e-5, batch_size: 36, warmup: 0.15, dropout: 0.4}
-pseudo_labels: {temperature: 0.1, weight: 0.5}
+   epochs: 4, lr: 2e-5, batch_size: 36, warmup: 0.15, dropout: 0.4, top_layers: all, patience: null, int8: false}
+rounds: 1
+pseudo_labels: {temperature: 0.1, weight: 0.5, nodes: all}
 ld: {alpha: 0.5, hops: 3}
 gnn:
   {name: revgat, layers: 3, heads: 3, hidden: 768, dropout: 0.75, input_dropout: 0.25, edge_dropout: 0.3,

@@ -2,8 +2,9 @@
 data: {name: ogbn-products}
 encoder:
   {name: microsoft/deberta-base, max_length: 512, tune_embeddings: true,
-   epochs: 1, lr: 2e-5, batch_size: 144, warmup: 0.15, dropout: 0.2}
-pseudo_labels: {temperature: 0.2, weight: 0.5}
+   epochs: 1, lr: 2e-5, batch_size: 144, warmup: 0.15, dropout: 0.2, top_layers: all, patience: null, int8: false}
+rounds: 1
+pseudo_labels: {temperature: 0.2, weight: 0.5, nodes: all}
 ld: {alpha: 1.0, hops: 5}
 gnn:
   {name: gamlp, hops: 5, hidden: 512, layers: 4, norm: batch, label_hops: [9],

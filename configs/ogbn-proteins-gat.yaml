@@ -2,8 +2,9 @@
 data: {name: ogbn-proteins, edge_features: [features]}
 encoder:
   {name: facebook/esm2_t33_650M_UR50D, max_length: 512, tune_embeddings: true,
-   epochs: 4, lr: 1e-5, batch_size: 36, warmup: 0.15, weight_decay: 0, dropout: 0}
-pseudo_labels: {temperature: 0.2, weight: 0.5}
+   epochs: 4, lr: 1e-5, batch_size: 36, warmup: 0.15, weight_decay: 0, dropout: 0, top_layers: all, patience: null, int8: false}
+rounds: 1
+pseudo_labels: {temperature: 0.2, weight: 0.5, nodes: all}
 ld: {alpha: 0.2, hops: 12}
 gnn:
   {name: gat, layers: 6, heads: 6, input_width: 120, hidden: 720, norm: batch,

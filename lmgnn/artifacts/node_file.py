@@ -17,6 +17,11 @@ EMBEDDING, TEXT_DIGEST, GUESSES = "embedding", "text digest", "first pooling"
 VOTES, PASSED_ON, STATE, TIME = "votes", "votes passed on", "state", "time"
 
 
+def numbered(name: str, number: int) -> str:
+    """Return the name of a saved model's further embedding column, encoder or GNN. Its own has number 0."""
+    return f"{name}-{number}" if number else name
+
+
 def mass_of(shares: str) -> str:
     """Return the name of the column with the total weight by which the column `shares` was normalised."""
     return f"mass of {shares}"

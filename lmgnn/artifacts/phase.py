@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lmgnn.config import Config
 from lmgnn.io.sharded import Ref, ShardedArray
 from lmgnn.methods.ensemble.members import EnsembleWeights
 from lmgnn.training.encoder_objective import Predictor
@@ -28,10 +29,21 @@ class Blend:
 class Model:
     vectors: ShardedArray  # the embeddings that `encoder` gives
     gnn: GNNState
+    config: Config  # with this model's `encoder` and `gnn`
     encoder: Ref[Weights] | None = None  # None until the encoder is tuned
     head: Ref[Weights] | None = None
     predictor: Predictor = "gnn"
     blend: Blend | None = None  # of `predictor` with the baselines
+    encoder_parameters: int = 0
+    others: tuple["Model", ...] = ()  # further GNNs, whose logits are averaged with this model's
+
+    @property
+    def by_embeddings(self) -> list["Model"]:
+        """List the first of this model and its `others` to read each set of embeddings."""
+        firsts: dict[int, Model] = {}
+        for each in (self, *self.others):
+            firsts.setdefault(id(each.vectors), each)
+        return list(firsts.values())
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,7 @@ class PhaseRecord:
     trace: list[LogEntry]
     hop_weights: list[float] | None = None
     weighting: Weighting | None = None
+    variant: str = ""  # what sets it apart in the search of `quality=best`
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,21 @@
 """Loading of a run's `model` folder. Its files hold only numbers and settings, and name no code to run."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from lmgnn.artifacts.node_file import NodeFile
+from lmgnn.artifacts.node_file import EMBEDDING, NodeFile, numbered
 from lmgnn.artifacts.writer import MODEL_DATA_KEYS
-from lmgnn.config import Config
+from lmgnn.config import Config, EncoderConfig
 from lmgnn.config.recipes import changed
 from lmgnn.config.versions import FORMAT
 from lmgnn.data.dataset import Examples
@@ -24,6 +26,7 @@ from lmgnn.graph.csr import Graph
 from lmgnn.io.checksums import CHECKSUMS, verify_checksums
 from lmgnn.io.sharded import Array, LocalRef
 from lmgnn.methods.ensemble.members import EnsembleWeights
+from lmgnn.methods.ensemble.nearest import SIMILAR, Known
 from lmgnn.nn.backbones.base import Backbone, Shape
 from lmgnn.nn.backbones.registry import build_network
 from lmgnn.training.encoder_objective import Predictor
@@ -36,6 +39,7 @@ ONLY_IN_TRAINING = {
     "encoder.lora_rank": None,
     "encoder.top_layers": None,
     "encoder.checkpointing": None,
+    "encoder.compile": None,
 }
 
 
@@ -50,6 +54,10 @@ class SavedModel:
     target: TargetType
     classes: pa.Array
     scalings: Weights  # as in `Dataset`
+
+    @property
+    def encoders(self) -> list[EncoderConfig]:
+        return [] if self.config.encoder.name is None else [self.config.encoder]
 
     @staticmethod
     def read(folder: Path, backbone: type[Backbone] | None) -> "SavedModel":
@@ -68,10 +76,29 @@ class NodeModel(SavedModel):
     nodes: NodeFile
     ensembles: dict[str, EnsembleWeights] | None  # the blend's `first` and `second`
     known: Examples | None  # the training nodes and their labels, in a task on nodes
+    embeddings: str = EMBEDDING  # its column of `nodes`
+    others: tuple["NodeModel", ...] = ()  # further GNNs, whose logits are averaged with this model's
+
+    @property
+    def encoders(self) -> list[EncoderConfig]:
+        further = (each.config.encoder for each in self.others if each.config.encoder.name)
+        return list(dict.fromkeys([*super().encoders, *further]))
 
     @property
     def sides(self) -> Array | None:
         return self.scalings.get("sides")
+
+    @cached_property
+    def searched(self) -> Known:
+        """Return the training nodes among which the blend looks for similar texts."""
+        nodes, columns = (
+            self.weights["blend"][f"{SIMILAR}.nodes"],
+            [m.embeddings for m in (self, *self.others)],
+        )
+        parts = [self.nodes.take(column, nodes) for column in dict.fromkeys(columns)]
+        return Known.of(
+            nodes, self.gold.filled(nodes), self.gold.prior, np.concatenate(parts, axis=1, dtype=np.float32)
+        )
 
     @cached_property
     def gold(self) -> Labels:
@@ -90,19 +117,7 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
         trained = f"the built-in {about['gnn']['name']}" if backbone else "a backbone of your own"
         fix = "Pass no backbone." if backbone else "Load it in Python: lmgnn.load(RUN, backbone=CLASS)."
         raise UserError(f"{folder} was trained with {trained}. {fix}")
-    encoder = about["encoder"]["name"] and str(folder.absolute() / "encoder")
-    if encoder and not (
-        Path(encoder, "config.json").exists() and any(Path(encoder).glob("model*.safetensors"))
-    ):
-        raise FileNotFoundError(f"no encoder in safetensors in {encoder}")
-    settings = {key: about[key] for key in ("format", "task", "encoder", "gnn", "debias", "seed")}
-    settings["rehearsal"] = about.get("rehearsal", False)
-    settings["data"] = {key: each for key, each in about["data"].items() if key in MODEL_DATA_KEYS} | {
-        "name": "python",
-        "label": "",
-    }
-    config = changed(settings, ONLY_IN_TRAINING | {"encoder.name": encoder, "gnn.backbone": backbone})
-
+    config = _config(folder, about, 0, backbone)
     needed = {"head" if about["predictor"] == "linear" else "gnn", *(["blend"] if about["blend"] else [])}
     weights = {name: _mapped(folder / f"{name}.safetensors") for name in needed}
     shape, arrays = Shape(**about["shape"]), _mapped(folder / "graph.safetensors")
@@ -119,7 +134,35 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
         Examples(arrays.pop("train_nodes"), arrays.pop("train_labels")) if "train_nodes" in arrays else None
     )
     graph = Graph(**{each.name: arrays.pop(each.name) for each in fields(Graph) if each.name in arrays})
-    return NodeModel(*parts, graph, NodeFile(folder / "nodes.arrow"), about["blend"], known)
+    model = NodeModel(*parts, graph, NodeFile(folder / "nodes.arrow"), about["blend"], known)
+    others = [
+        replace(
+            model,
+            config=_config(
+                folder, about | each, each["embeddings"], backbone if each["gnn"]["name"] == "own" else None
+            ),
+            predictor="gnn",
+            shape=Shape(**each["shape"]),
+            weights={"gnn": _mapped(folder / f"{numbered('gnn', number)}.safetensors")},
+            embeddings=numbered(EMBEDDING, each["embeddings"]),
+        )
+        for number, each in enumerate(about.get("others", []), 1)
+    ]
+    return replace(model, others=tuple(others))
+
+
+def _config(folder: Path, about: dict[str, Any], number: int, backbone: type[Backbone] | None) -> Config:
+    """Return the config of a model that reads the encoder with this `number`."""
+    encoder = about["encoder"]["name"] and str(folder.absolute() / numbered("encoder", number))
+    if encoder and not (
+        Path(encoder, "config.json").exists() and any(Path(encoder).glob("model*.safetensors"))
+    ):
+        raise FileNotFoundError(f"no encoder in safetensors in {encoder}")
+    settings = {key: about[key] for key in ("format", "task", "encoder", "gnn", "debias", "seed")}
+    settings |= {key: about[key] for key in ("rehearsal", "blend_nearest") if key in about}
+    settings["data"] = {key: each for key, each in about["data"].items() if key in MODEL_DATA_KEYS}
+    settings["data"] |= {"name": "python", "label": ""}
+    return changed(settings, ONLY_IN_TRAINING | {"encoder.name": encoder, "gnn.backbone": backbone})
 
 
 def _mapped(path: Path) -> Weights:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import yaml
 from pyarrow import parquet
 from safetensors.numpy import save_file
 
-from lmgnn.artifacts.node_file import write_nodes
+from lmgnn.artifacts.node_file import numbered, write_nodes
 from lmgnn.artifacts.phase import Model
 from lmgnn.config import Config
 from lmgnn.config.versions import FORMAT
@@ -43,28 +43,29 @@ def write_run(
     config: Config,
     data: Dataset,
     model: Model,
-    encoder_files: dict[str, Array],
+    encoders: Iterable[dict[str, Array]],
     predictions: Iterator[pa.Table],
     arrays: RunArrays,
     metrics: dict[str, Any],
 ) -> None:
     """Write every file of a run but the report.
 
-    `encoder_files` maps the name of each of the encoder's files to its bytes. It is empty without an encoder.
+    `encoders` has the bytes of each file by its name, for each encoder of `model.by_embeddings`.
     """
     settings = config.model_dump(mode="json", exclude={"overwrite", "cache"})
     (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     _write_parquet(folder / "predictions.parquet", predictions)
     _write_parquet(folder / "embeddings.parquet", arrays.embeddings)
     (folder / "model").mkdir()
-    if encoder_files:
-        write_files(folder / "model" / "encoder", encoder_files)
-    _write_model(folder / "model", config, data, model, arrays)
+    for number, files in enumerate(encoders):
+        write_files(folder / "model" / numbered("encoder", number), files)
+    _write_model(folder / "model", model.config, data, model, arrays)
     (folder / "metrics.json").write_text(json.dumps({"format": FORMAT, **metrics}, indent=2) + "\n")
 
 
 def _write_model(folder: Path, config: Config, data: Dataset, model: Model, arrays: RunArrays) -> None:
-    for name, weights in {"gnn": model.gnn.weights, "head": model.head}.items():
+    gnns = {numbered("gnn", n): each.gnn.weights for n, each in enumerate((model, *model.others))}
+    for name, weights in (gnns | {"head": model.head}).items():
         if weights is not None:
             save_file(weights.get(), folder / f"{name}.safetensors")
     if model.blend is not None:
@@ -75,7 +76,7 @@ def _write_model(folder: Path, config: Config, data: Dataset, model: Model, arra
     parquet.write_table(pa.table({"label": data.classes}), folder / "classes.parquet")
 
     include: Any = {
-        **dict.fromkeys(["task", "encoder", "gnn", "debias", "seed", "rehearsal"], True),
+        **dict.fromkeys(["task", "encoder", "gnn", "debias", "seed", "rehearsal", "blend_nearest"], True),
         "data": MODEL_DATA_KEYS,
     }
     settings = config.model_dump(mode="json", include=include)
@@ -86,7 +87,13 @@ def _write_model(folder: Path, config: Config, data: Dataset, model: Model, arra
         "outputs": asdict(target_type_of(data)),
     }
     blend = model.blend and {"first": model.blend.first, "second": model.blend.second}
-    description = {"format": FORMAT, **form, "blend": blend, **settings}
+    embeddings = [id(each.vectors) for each in model.by_embeddings]
+    others = [
+        {"embeddings": embeddings.index(id(each.vectors)), "shape": asdict(each.gnn.shape)}
+        | each.config.model_dump(mode="json", include={"encoder", "gnn"})
+        for each in model.others
+    ]
+    description = {"format": FORMAT, **form, "blend": blend, **settings, "others": others}
     (folder / "model.json").write_text(json.dumps(description, indent=2) + "\n")
     for file in folder.glob("*.safetensors"):  # safetensors makes them private, whatever the umask
         shutil.copymode(folder / "model.json", file)

@@ -8,20 +8,36 @@ import torch
 from lmgnn.benchmarks.benchmark import Benchmark, everyone
 from lmgnn.config import Config, EncoderConfig
 from lmgnn.data.dataset import Dataset
+from lmgnn.distributed.ranks import Ranks
+from lmgnn.inference.encoding import int8_sample, suits_int8
 from lmgnn.nn.encoders.encoder import Encoder, has_bf16
 from lmgnn.nn.encoders.packing import Windows
 from lmgnn.nn.encoders.tuning import matrix_flops
+from lmgnn.training.worker import Worker
 
 # A sample has about as much arithmetic as this many tokens have in a model of this many weights.
 WORK = {"cpu": 40_000 * 10e6, "cuda": 2_000_000 * 85e6}
 # The only encoder settings that these benchmarks take from a recipe.
-SETTINGS = ["name", "max_length", "precision", "lr", "batch_size", "warmup", "weight_decay", "dropout"]
+SETTINGS = [
+    "name",
+    "max_length",
+    "precision",
+    "int8",
+    "lr",
+    "batch_size",
+    "warmup",
+    "weight_decay",
+    "dropout",
+]
 
 
 def embed(config: Config, data: Dataset, scale: float) -> Benchmark:
     inputs, nodes, title, flops = _sample(config, data, scale)
-    functions = everyone("embed", "sentence-transformers")
-    tolerances = {"directions": 0.05 if inputs["bf16"] else 1e-3}
+    worker = Worker(config.model_copy(update={"gpus_per_worker": int(inputs["device"] == "cuda")}), Ranks())
+    inputs["int8"] = suits_int8(worker, 0, int8_sample(data.texts))
+    title = title.replace("bf16", "int8").replace("fp32", "int8") if inputs["int8"] else title
+    functions = everyone("embed", "sentence-transformers", "openvino", "onnxruntime")
+    tolerances = {"directions": 0.3 if inputs["int8"] else 0.05 if inputs["bf16"] else 1e-3}
     return Benchmark(title, inputs, functions, tolerances, 3, flops, share=len(nodes) / data.graph.num_nodes)
 
 

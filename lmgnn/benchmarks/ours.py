@@ -17,7 +17,7 @@ from lmgnn.distributed.ranks import Ranks
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.propagation import Transition, columns_at_once
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler, Subgraph
-from lmgnn.inference import jobs
+from lmgnn.inference import encoding
 from lmgnn.inference.propagation import hops_of
 from lmgnn.io.sharded import Array, LocalRef, ShardedArray, row_shards
 from lmgnn.methods.linear_head import ThroughLinearHead
@@ -113,8 +113,8 @@ def embed(inputs: Any) -> SetUps:
     worker, texts = _worker(inputs.device, encoder=_encoder(inputs)), pa.array(inputs.texts)
 
     def work(texts: pa.Array) -> Array:
-        shared = Inputs(NO_GRAPH, LocalRef(jobs.tokenize(worker, texts)))
-        return np.concatenate([jobs.embed(worker, s, shared, None) for s in row_shards(len(texts))])
+        shared = Inputs(NO_GRAPH, LocalRef(encoding.tokenize(worker, texts)))
+        return np.concatenate([encoding.embed(worker, s, shared, None) for s in row_shards(len(texts))])
 
     def read(vectors: Array) -> dict[str, Any]:
         return {"directions": torch.nn.functional.normalize(torch.from_numpy(vectors).float())}
@@ -130,7 +130,7 @@ def finetune(inputs: Any) -> SetUps:
     }
     settings |= _encoder(inputs) | {"head_lr": inputs.lr}
     worker = _worker(inputs.device, encoder=settings, method="finetune")
-    tokens, encoder = jobs.tokenize(worker, pa.array(inputs.texts)), worker.encoder(None)
+    tokens, encoder = encoding.tokenize(worker, pa.array(inputs.texts)), worker.encoder(None)
     train = Examples(np.arange(len(inputs.texts)), inputs.labels)
     job = EncoderJob(
         1,
@@ -159,6 +159,7 @@ def _encoder(inputs: Any) -> dict[str, Any]:
         "name": inputs.encoder,
         "max_length": inputs.max_length,
         "precision": "bf16" if inputs.bf16 else "fp32",
+        "int8": getattr(inputs, "int8", False),
     }
 
 

@@ -26,6 +26,8 @@ def _of_the_encoder(config: Config) -> Iterator[str]:
         yield "without an encoder, data.node_features is required"
     if not has_encoder and config.method_spec.tunes_encoder:
         yield f"method {config.method} tunes an encoder, and there is none; set method=frozen"
+    if config.rounds is None and config.method_spec.tunes_encoder and not config.method_spec.starts_with_gnn:
+        yield f"rounds=auto compares each round with a first GNN phase, which {config.method} has not"
 
 
 def _of_the_task(config: Config) -> Iterator[str]:
@@ -40,6 +42,8 @@ def _of_the_task(config: Config) -> Iterator[str]:
         yield f"method {config.method} does not fit task={task}, whose nodes have no labels; choose {choices}"
     of_nodes = {
         "blend": config.blend,
+        "quality=best": config.quality == "best",
+        "encoder.patience": config.encoder.patience,
         "gnn.label_hops": config.gnn.label_hops,
         "scr.weight": config.scr.weight,
     }

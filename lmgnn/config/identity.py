@@ -9,7 +9,7 @@ from lmgnn.config.versions import FORMAT_1_SETTINGS
 # Settings that do not change what is learned: where a run executes, and how it saves memory and time.
 INCIDENTAL = {
     *("output", "overwrite", "cache", "checkpoint_seconds", "wait_seconds", "data.root", "data.mirror"),
-    *("report", "trackers", "tune"),
+    *("report", "trackers", "tune", "time_limit"),
     *("workers", "cpus_per_worker", "gpus_per_worker"),
     *("encoder.micro_batch_size", "encoder.checkpointing", "gnn.checkpointing"),
     *("encoder.compile", "gnn.precision"),
@@ -38,6 +38,8 @@ def upgraded(values: Settings) -> Settings:
         "format": 1,
         "data.positive": None,
         "rehearsal": False,
+        "quality": "default",
+        "blend_nearest": 0,
         **dict(flatten(FORMAT_1_SETTINGS)),
         **values,
     }

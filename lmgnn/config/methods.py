@@ -4,9 +4,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from lmgnn.config.section import AutoByName, DropRate, Fraction, NonNegative, Positive, Section, one_of
-from lmgnn.config.variants import DEBIASERS, DebiasSpec
+from lmgnn.config.section import (
+    AutoByName,
+    DropRate,
+    Fraction,
+    NonNegative,
+    OneOrMore,
+    Positive,
+    Section,
+    one_of,
+)
+from lmgnn.config.variants import BACKBONES, DEBIASERS, DebiasSpec
 
+NODE_BACKBONES = {name: spec for name, spec in BACKBONES.items() if spec.path}
 USUAL_SPACE: dict[str, Any] = {
     "encoder.lr": {"low": 3e-5, "high": 5e-4, "log": True},
     "pseudo_labels.weight": {"low": 0.1, "high": 0.8},
@@ -30,12 +40,25 @@ class PseudoLabelConfig(Section):
     temperature: Positive = 0.2
     weight: Fraction = 0.5
     gnn_weight: Fraction = 0.2
+    nodes: Literal["all", "useful"] = "all"
 
 
 class LDConfig(Section):
     alpha: Fraction = 0.5
     hops: PositiveInt = 2
     lr: Positive | None = None
+
+
+class SearchConfig(Section):
+    encoders: Literal["auto"] | Annotated[tuple[str, ...], OneOrMore] = Field(
+        default="auto", union_mode="left_to_right"
+    )
+    backbones: Annotated[tuple[Annotated[str, one_of(NODE_BACKBONES)], ...], OneOrMore] = (
+        "sign",
+        "gamlp",
+        "sage",
+    )
+    seeds: PositiveInt = 2
 
 
 class JointConfig(Section):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from lmgnn.config.section import (
+    AllByName,
     AutoByName,
     DropRate,
     Fraction,
@@ -29,6 +30,7 @@ class EncoderConfig(Section):
     max_length: Annotated[int, Field(ge=4)] = 128
     windows: PositiveInt = 1
     epochs: PositiveInt = 1
+    patience: PositiveInt | None = None
     unlabelled_ratio: Positive | None = None
     batch_size: PositiveInt = 32
     micro_batch_size: Annotated[PositiveInt | None, AutoByName] = None
@@ -38,15 +40,22 @@ class EncoderConfig(Section):
     weight_decay: NonNegative = 0.01
     dropout: DropRate = 0.1
     tune_embeddings: bool = False
-    top_layers: PositiveInt | None = None
+    top_layers: Annotated[PositiveInt | Literal["auto"] | None, AllByName] = None
     lora_rank: PositiveInt | None = None
     checkpointing: Annotated[bool | None, AutoByName] = None
     compile: Annotated[bool | None, AutoByName] = None
     precision: Literal["auto", "bf16", "fp32"] = "auto"
+    int8: Annotated[bool | None, AutoByName] = None
+
+    def tuned_layers(self, count: int) -> int | None:
+        """Return how many of `count` layers are tuned from the top, or None for the whole encoder."""
+        if self.top_layers == "auto":
+            return None if self.tune_embeddings or self.lora_rank else -(-count // 6)
+        return self.top_layers
 
     @model_validator(mode="after")
     def _saves_what_it_should(self) -> Self:
-        if self.tune_embeddings and (self.top_layers or self.lora_rank):
+        if self.tune_embeddings and (self.top_layers not in (None, "auto") or self.lora_rank):
             raise ValueError("encoder.top_layers and encoder.lora_rank need encoder.tune_embeddings=false")
         return self
 

@@ -1,5 +1,6 @@
 """A run's whole config, and the defaults that follow from its task."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,11 +18,14 @@ from lmgnn.config.methods import (
     PseudoLabelConfig,
     Range,
     SCRConfig,
+    SearchConfig,
     TuneConfig,
 )
 from lmgnn.config.metrics import Metric
 from lmgnn.config.models import EncoderConfig, GNNConfig
+from lmgnn.config.quality import implied_settings
 from lmgnn.config.section import (
+    AutoByName,
     NoneByName,
     NonNegative,
     OneOrMore,
@@ -40,10 +44,12 @@ class Config(Section):
     format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     data: DataConfig
     task: Annotated[str, one_of(TASKS)] = "node"
+    quality: Literal["fast", "default", "best"] = "default"
+    time_limit: Positive | None = None
     encoder: EncoderConfig = EncoderConfig()
     gnn: GNNConfig = GNNConfig()
     method: Annotated[str, one_of(METHODS)] = "ld"
-    rounds: PositiveInt = 1
+    rounds: Annotated[PositiveInt | None, AutoByName] = 1
     pseudo_labels: PseudoLabelConfig = PseudoLabelConfig()
     ld: LDConfig = LDConfig()
     joint: JointConfig = JointConfig()
@@ -51,7 +57,9 @@ class Config(Section):
     debias: DebiasConfig = DebiasConfig()
     scr: SCRConfig = SCRConfig()
     blend: bool = True
+    blend_nearest: NonNegativeInt = 20
     metric: Metric | None = None
+    search: SearchConfig = SearchConfig()
     tune: TuneConfig = TuneConfig()
     report: bool = True
     trackers: Annotated[tuple[Literal["tensorboard", "wandb"], ...], OneOrMore] = ()
@@ -116,9 +124,29 @@ class Config(Section):
         """Return a copy with these keys of `data` replaced, unchecked."""
         return self.model_copy(update={"data": self.data.model_copy(update=settings)})
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _defaults_that_follow(cls, given: Any) -> Any:
+    def _with_defaults(cls, given: Any, build: Callable[[Any], Self]) -> Self:
+        """Fill in the defaults that follow from other settings. Those of `quality` still count as unset."""
+        given, implied = cls._defaults_of_the_task(given), []
+        if given["task"] == "node" and str(given.get("format")) != "1":
+            data = given["data"] if isinstance(given.get("data"), dict) else {}
+            usual = (find_dataset(data.get("name")) or TABLES).defaults
+            for key, value in implied_settings(given, {**usual, **data}).items():
+                section, _, name = key.rpartition(".")
+                if (
+                    isinstance(place := given.get(section, {}) if section else given, dict)
+                    and name not in place
+                ):
+                    given = given | ({section: place | {name: value}} if section else {name: value})
+                    implied.append((section, name))
+        config = build(given)
+        for section, name in implied:
+            (getattr(config, section) if section else config).model_fields_set.discard(name)
+        return config
+
+    @staticmethod
+    def _defaults_of_the_task(given: Any) -> Any:
         data = given["data"] if isinstance(given.get("data"), dict) else {}
         dataset = find_dataset(data.get("name")) or TABLES
         usual = "graph" if data.get("graphs") or data.get("smiles") else dataset.tasks[0]

@@ -19,6 +19,7 @@ OneOrMorePaths = Annotated[
     PlainSerializer(lambda given: list(map(str, given)) if isinstance(given, tuple) else str(given)),
 ]
 AutoByName = BeforeValidator(lambda value: None if value == "auto" else value)
+AllByName = BeforeValidator(lambda value: None if value == "all" else value)
 NoneByName = BeforeValidator(lambda value: None if value in ("none", "false") else value)
 OneOrMore = BeforeValidator(
     lambda value: () if value in (None, "none") else value.split(",") if isinstance(value, str) else value

@@ -5,7 +5,7 @@ from typing import Any
 
 from lmgnn.config.variants import BACKBONES, DEBIASERS, METHODS, TASKS
 
-EMBEDDING = "revision pooling prompt max_length windows precision"
+EMBEDDING = "revision pooling prompt max_length windows precision int8"
 
 # These may be set even when unread, and are refused only if an experiment varies them. Texts and features
 # describe the data, whichever model is tried on it. `gnn.pooling` is the readout of StableGNN's baseline.
@@ -45,8 +45,13 @@ def _switched_off(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     if values["encoder.name"] is None:
         yield (
             "encoder.name",
-            [f"encoder.{key}" for key in EMBEDDING.split()] + ["data.text", "data.sequences"],
+            [f"encoder.{key}" for key in EMBEDDING.split()]
+            + ["data.text", "data.sequences", "search.encoders"],
         )
+    if not values["blend"]:
+        yield "blend", ["blend_nearest"]
+    if values["quality"] != "best":
+        yield "quality", [key for key in values if key.startswith("search.")]
     if values["data.split_by"] != "time":
         yield "data.split_by", ["data.edge_time"]
     if not values["scr.weight"]:

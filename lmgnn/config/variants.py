@@ -120,9 +120,9 @@ TASKS: dict[str, TaskSpec] = {
 
 # Every method that tunes the encoder reads these.
 TUNING = ("rounds", *_keys("encoder", "epochs batch_size micro_batch_size lr warmup weight_decay dropout"))
-TUNING += _keys("encoder", "tune_embeddings top_layers lora_rank checkpointing compile")
+TUNING += _keys("encoder", "tune_embeddings top_layers lora_rank checkpointing compile patience")
 PSEUDO_LABELS = {
-    "encoder": ("encoder.unlabelled_ratio", *_keys("pseudo_labels", "temperature weight")),
+    "encoder": ("encoder.unlabelled_ratio", *_keys("pseudo_labels", "temperature weight nodes")),
     "gnn": _keys("pseudo_labels", "temperature gnn_weight"),
 }
 METHODS: dict[str, MethodSpec] = {

@@ -13,7 +13,8 @@ FORMAT_1_SETTINGS: dict[str, dict[str, Any]] = {
         "repeated_edges": "first",
         "robust_scaling": False,
     },
-    "encoder": {"pooling": "mean", "prompt": None},
+    "encoder": {"pooling": "mean", "prompt": None, "int8": False, "patience": None},
+    "pseudo_labels": {"nodes": "all"},
     "gnn": {
         **{"symmetric": True, "input_width": None, "embedding_dropout": 0.0},
         **{"label_layers": 2, "label_dropout": 0.0, "validate_every": 1, "lr_decay": False, "clip": None},
@@ -29,7 +30,7 @@ def with_format_1_defaults(settings: dict[str, Any]) -> dict[str, Any]:
         for name, defaults in FORMAT_1_SETTINGS.items()
         if isinstance(settings.get(name, {}), dict)
     }
-    return settings | sections
+    return {"blend_nearest": 0} | settings | sections
 
 
 def is_format_1_run_config(settings: dict[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from lmgnn.config import Config
@@ -78,6 +79,10 @@ class Group(ABC):
         """Return whether the group is short of workers and the cluster now has room for them."""
         return False
 
+    def using(self, **settings: Any) -> "Group":
+        """Return a view of this group whose jobs run with these top-level settings replaced."""
+        return _View(self, self.config.model_copy(update=settings))
+
     def describe(self) -> str:
         config = self.config
         where = f"Ray workers: {config.workers}, each with" if config.workers else "In this process, with"
@@ -123,6 +128,46 @@ class Group(ABC):
         self, job: Callable[[Worker, Part], list[T]], parts: Iterable[Part], ranks: Sequence[int | None]
     ) -> Iterator[Ref[T]]:
         return (result for (result,) in self.stream(job, 1, parts, ranks))
+
+
+class _View(Group):
+    def __init__(self, group: Group, config: Config) -> None:
+        self.group: Group = group.group if isinstance(group, _View) else group
+        self.config, self.spans_machines = config, group.spans_machines
+
+    @property
+    def on_progress(self) -> ProgressCallback:
+        return self.group.on_progress
+
+    @on_progress.setter
+    def on_progress(self, callback: ProgressCallback) -> None:
+        self.group.on_progress = callback
+
+    def could_grow(self) -> bool:
+        return self.group.could_grow()
+
+    def put(self, value: T) -> Ref[T]:
+        return self.group.put(value)
+
+    def run_on_all(self, job: Callable[..., T], *args: Any) -> Ref[T]:
+        return self.group.run_on_all(partial(_under, self.config, job), *args)
+
+    def stream(
+        self,
+        job: Callable[[Worker, Part], Sequence[T]],
+        results: int,
+        parts: Iterable[Part],
+        ranks: Sequence[int | None],
+    ) -> Iterator[list[Ref[T]]]:
+        return self.group.stream(partial(_under, self.config, job), results, parts, ranks)
+
+
+def _under(config: Config, job: Callable[..., T], worker: Worker, *args: Any) -> T:
+    outer, worker.config = worker.config, config
+    try:
+        return job(worker, *args)
+    finally:
+        worker.config = outer
 
 
 class InProcess(Group):

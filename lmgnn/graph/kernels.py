@@ -17,9 +17,9 @@ SMALLEST_PART = 10_000  # edges; processing this many takes about as long as wak
 _pool = ThreadPoolExecutor(256, "lmgnn")  # it starts a thread only when none is free
 
 
-def over_rows(kernel: Callable[..., None], offsets: Array, *args: Any) -> None:
+def over_rows(kernel: Callable[..., None], offsets: Array, *args: Any, least: int = SMALLEST_PART) -> None:
     """Call `kernel(first row, end row, offsets, *args)` on parts of a CSR with about equally many edges."""
-    count = max(min(torch.get_num_threads(), int(offsets[-1]) // SMALLEST_PART), 1)
+    count = max(min(torch.get_num_threads(), int(offsets[-1]) // least), 1)
     cuts = np.searchsorted(offsets, (np.arange(1, count) * (offsets[-1] // count)).astype(offsets.dtype))
     mine, *others = pairwise([0, *cuts.tolist(), len(offsets) - 1])
     running = [_pool.submit(kernel, *part, offsets, *args) for part in others]

@@ -1,69 +1,23 @@
 """Jobs that compute one part of a per-node array. The driver distributes the parts over the workers."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch.nn.functional import linear, pad
 
-from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.devices import device_name
 from lmgnn.graph.propagation import Transition
 from lmgnn.graph.sampling import Sampler
 from lmgnn.inference.label_votes import label_votes, passed_on
-from lmgnn.inference.threads import thread_map
 from lmgnn.io.sharded import Array, Ref, ShardedArray, indices, split_rows
-from lmgnn.io.tensor_store import files_in
 from lmgnn.nn.backbones.base import HopBackbone, LayeredBackbone
-from lmgnn.nn.encoders.encoder import Encoder
-from lmgnn.nn.encoders.fingerprint import Fingerprint, fingerprint
-from lmgnn.nn.encoders.tokens import Tokens
 from lmgnn.training.labels import Labels
 from lmgnn.training.weights import Weights
-from lmgnn.training.worker import GNNState, Inputs, Worker
+from lmgnn.training.worker import GNNState, Worker
 
 EDGES_AT_ONCE = 500_000
-REHEARSAL_TEXTS = 32  # of each shard; their embeddings stand in for the rest
-
-
-def describe_encoder(worker: Worker, rank: int) -> Fingerprint:
-    return fingerprint(worker.encoder(None))
-
-
-def tokenize(worker: Worker, texts: pa.Array) -> Tokens:
-    return worker.encoder(None).tokenizer(texts)
-
-
-def embed(worker: Worker, shard: range, inputs: Inputs, weights: Ref[Weights] | None) -> Array:
-    """Return the shard's GNN inputs [rows, width] in float16: the embeddings, then any numeric features."""
-    assert inputs.tokens is not None
-    nodes, features = indices(shard), inputs.node_features
-    encoded = nodes[:REHEARSAL_TEXTS] if worker.config.rehearsal else nodes
-    embeddings = _encode(worker, worker.encoder(weights), inputs.tokens.get(), encoded)
-    if len(encoded) < len(nodes):
-        embeddings = np.resize(embeddings, (len(nodes), embeddings.shape[1]))
-    return embeddings if features is None else np.concatenate([embeddings, features.take(nodes)], axis=1)
-
-
-def embed_texts(worker: Worker, texts: pa.Array) -> Array:
-    return _encode(worker, worker.encoder(None), tokenize(worker, texts), np.arange(len(texts)))
-
-
-@torch.no_grad()
-def _encode(worker: Worker, encoder: Encoder, tokens: Tokens, nodes: Array) -> Array:
-    batches, vectors = encoder.batches(tokens, nodes), []
-    each = thread_map if worker.device.type == "cpu" else map
-    for part in each(lambda batch: encoder(tokens, nodes[batch]).half(), batches):
-        vectors.append(part)
-        worker.report(len(vectors) / len(batches), "")
-    embeddings = torch.cat(vectors).cpu().numpy()[np.argsort(np.concatenate(batches))]
-    if not np.isfinite(embeddings).all():
-        raise UserError("The encoder gives embeddings that are not finite in float16.")
-    return embeddings
 
 
 def label_rows(worker: Worker, shard: range, labels: Labels) -> Array:
@@ -162,17 +116,13 @@ def linear_head(worker: Worker, vectors: Ref[Array], head: Ref[Weights]) -> Arra
     return linear(worker.tensor(vectors.get()), weight, bias).cpu().numpy()
 
 
-def encoder_files(worker: Worker, weights: Ref[Weights] | None) -> dict[str, Array]:
-    """Save the encoder as a Hugging Face folder, and return each file's bytes by its name."""
-    with TemporaryDirectory() as folder:
-        worker.encoder(weights).cpu().save(Path(folder))
-        return files_in(Path(folder))
-
-
-def receive_encoder(worker: Worker, rank: int, files: Ref[dict[str, Array]]) -> None:
-    """Have the worker load the encoder from these files, since its machine may lack the folder or the hub."""
-    worker.encoder_files = files
-
-
 def describe_device(worker: Worker) -> str:
     return device_name(worker.device)
+
+
+def surprises(worker: Worker, shard: range, labels: Labels, from_text: ShardedArray) -> Array:
+    """Return how far each node's label is from the logits of its text alone: their divergence [rows]."""
+    nodes, target = indices(shard), labels.target
+    taught = labels.take(nodes)
+    losses = target.losses(torch.from_numpy(from_text.take(nodes)).float(), taught)
+    return (losses - target.losses(target.logits(taught, 1e-6), taught)).numpy()

@@ -116,3 +116,32 @@ class StridedArray(ShardedArray):
 
     def _locate(self, nodes: Array) -> tuple[Array, Array]:
         return nodes % len(self.shards), nodes // len(self.shards)
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """An array with any number of rows for each node. Node i has `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: Array
+    offsets: Array
+
+    def __getitem__(self, node: int) -> Array:
+        return self.values[self.offsets[node] : self.offsets[node + 1]]
+
+
+@dataclass(frozen=True)
+class ShardedRagged:
+    """A `Ragged` array in the shards of `row_shards(num_rows)`."""
+
+    shards: list[Ref[Ragged]]
+    num_rows: int
+
+    def take(self, nodes: Array) -> Array:
+        """Return the rows of `nodes`, one node after another."""
+        numbers = np.searchsorted(self._starts, nodes, side="right") - 1
+        places = zip(numbers, nodes - self._starts[numbers], strict=True)
+        return np.concatenate([self.shards[number].get()[row] for number, row in places])
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.array([shard.start for shard in row_shards(self.num_rows)])

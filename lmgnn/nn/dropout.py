@@ -36,7 +36,7 @@ class _Masked(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, rate: float, key: int) -> Tensor:
         ctx.rate, ctx.key = rate, key
         masked = torch.empty(x.shape, dtype=x.dtype)
-        _mask(x.detach().contiguous().numpy().ravel(), masked.numpy().ravel(), rate, key)
+        mask(x.detach().contiguous().numpy().ravel(), masked.numpy().ravel(), rate, key)
         return masked
 
     @staticmethod
@@ -45,7 +45,7 @@ class _Masked(torch.autograd.Function):
 
 
 @njit(cache=True, nogil=True)
-def _mask(values: Array, masked: Array, rate: float, key: int) -> None:
+def mask(values: Array, masked: Array, rate: float, key: int) -> None:
     """Write `values` with dropout applied to `masked`.
 
     The hash is MurmurHash3's 32-bit finaliser, which vectorises. Half of the key is mixed in before each

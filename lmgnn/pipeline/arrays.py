@@ -2,31 +2,36 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
+import psutil
 import pyarrow as pa
 
 from lmgnn.artifacts.checkpoint import Checkpoint
+from lmgnn.config import Config, EncoderConfig
 from lmgnn.data.dataset import Dataset
 from lmgnn.distributed.group import ConsumedList, Group
 from lmgnn.errors import UserError
-from lmgnn.inference import forward, jobs
+from lmgnn.inference import encoding, forward, jobs
 from lmgnn.inference.propagation import hops_of, votes_of
 from lmgnn.io.cache import Cache
 from lmgnn.io.digest import digest
-from lmgnn.io.sharded import Array, Ref, ShardedArray, StridedArray, row_shards
+from lmgnn.io.sharded import Array, Ragged, Ref, ShardedArray, ShardedRagged, StridedArray, row_shards
 from lmgnn.io.tensor_store import Record, TensorStore
 from lmgnn.nn.encoders.files import model_files
 from lmgnn.nn.encoders.fingerprint import Fingerprint
 from lmgnn.nn.encoders.tokens import Tokens
 from lmgnn.report.console import ConsoleLog
-from lmgnn.tasks.task import task_class
+from lmgnn.tasks.task import Task, task_class
 from lmgnn.training.labels import Labels
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs
 
 Shards = Iterable[Ref[Array]]
+STATES_SHARE = 0.1  # of the machine's memory, the most that the frozen layers' output may take
 
 
 @dataclass(frozen=True)
@@ -47,24 +52,50 @@ class Arrays:
     def __init__(
         self, group: Group, data: Dataset, gold: Labels, storage: RunStorage, display: ConsoleLog
     ) -> None:
-        self.group, self.config, self.display = group, group.config, display
+        self.group, self.display, self.gold = group, display, gold
         self.checkpoint, self.cache = storage.checkpoint, storage.cache
         self.data, self.num_nodes = data, data.graph.num_nodes
         self.shards = row_shards(self.num_nodes)
         self.graph = group.put(data.graph)
-        self.encoder = None if data.texts is None else self._load_encoder()
         stored = {key: group.put(graph) for key, graph in {id(g): g for g in data.messages.values()}.items()}
         self.inputs = Inputs(
             self.graph,
-            None if data.texts is None else self._tokenize(data.texts),
-            None if data.node_features is None else ShardedArray.of(data.node_features, group.put),
-            self._label_votes(gold) if self.config.gnn.label_hops else None,
-            {split: stored[id(graph)] for split, graph in data.messages.items()},
-            group.put(data.structure()),
+            node_features=None
+            if data.node_features is None
+            else ShardedArray.of(data.node_features, group.put),
+            messages={split: stored[id(graph)] for split, graph in data.messages.items()},
+            structure=group.put(data.structure()),
         )
-        self.task = task_class(self.config)(group, data, self.inputs, gold)
+        self.encoder: Fingerprint | None = None
+        self._load_texts("")
+        if self.config.gnn.label_hops:
+            self.inputs = replace(self.inputs, votes=self._label_votes(gold))
 
-    def embed(self, phase: int, encoder: Ref[Weights] | None) -> ShardedArray:
+    @property
+    def config(self) -> Config:
+        return self.group.config
+
+    @property
+    def task(self) -> Task:
+        return task_class(self.config)(self.group, self.data, self.inputs, self.gold)
+
+    def using(self, **settings: Any) -> Self:
+        """Return these arrays with top-level settings replaced, which must leave the tokens as they are."""
+        twin = copy(self)
+        twin.group = self.group.using(**settings)
+        return twin
+
+    def of_another_encoder(self, config: EncoderConfig, number: int) -> Self:
+        twin = self.using(encoder=config)
+        twin._load_texts(f"-{number}")
+        return twin
+
+    def embed(
+        self,
+        phase: int,
+        encoder: Ref[Weights] | None,
+        states: Callable[[], ShardedRagged | None] = lambda: None,
+    ) -> ShardedArray:
         """Return the embeddings [nodes, width] under the `encoder` weights of `phase`, or pretrained if None.
 
         Without texts, return the node features.
@@ -74,11 +105,37 @@ class Arrays:
             return self.inputs.node_features
 
         def compute(numbers: list[int]) -> Shards:
-            return self.group.map(jobs.embed, [self.shards[n] for n in numbers], self.inputs, encoder)
+            shards = [self.shards[n] for n in numbers]
+            if encoder is not None or not self._keeps_states:
+                yield from self.group.map(encoding.embed, shards, self.inputs, encoder, states())
+                return
+            job = partial(encoding.embed_keeping_states, inputs=self.inputs)
+            for number, (rows, kept) in zip(
+                numbers, self.group.stream(job, 2, shards, [None] * len(shards)), strict=True
+            ):
+                self._states[number] = kept
+                yield rows
 
         is_own = encoder or self.config.rehearsal
         store = self.checkpoint if is_own else self._shared("embeddings", self._embeddings_key)
-        return self._load_or_compute("embed", store, f"phase{phase}-embeddings", compute)
+        name = f"phase{phase}-embeddings" + self._suffix * (store is self.checkpoint)
+        return self._load_or_compute("embed", store, name, compute)
+
+    def frozen_states(self) -> ShardedRagged | None:
+        """Return the output of the encoder's frozen layers for every token, or None if it is not kept."""
+        if not self._keeps_states:
+            return None
+        if missing := [number for number in range(len(self.shards)) if number not in self._states]:
+            with self.stage("frozen layers"):
+                shards = [self.shards[number] for number in missing]
+                self._states.update(
+                    zip(
+                        missing,
+                        self.group.map(encoding.frozen_states, shards, self.inputs, None),
+                        strict=True,
+                    )
+                )
+        return ShardedRagged([self._states[number] for number in range(len(self.shards))], self.num_nodes)
 
     def hop_features(self, vectors: ShardedArray, pretrained: bool) -> ShardedArray:
         """Return X, PX, ..., P^hops X as [nodes, hops + 1, width]. Only `pretrained` ones are cached."""
@@ -118,25 +175,49 @@ class Arrays:
             yield
         self.group.on_progress = outer
 
-    def _load_encoder(self) -> Fingerprint:
-        """Load the encoder on every worker. Those on other machines get its files from the driver."""
-        group, ranks = self.group, range(self.group.size)
+    def _load_texts(self, suffix: str) -> None:
+        """Load the config's encoder and tokenise. `suffix` sets its records apart in the checkpoint."""
+        self._suffix, self._states, texts = suffix, dict[int, Ref[Ragged]](), self.data.texts
+        self._keeps_states = False
+        if texts is not None:
+            self.encoder, config = self._load_encoder(texts), self.config.encoder
+            self._tokens_key = digest(texts, self.encoder.tokenizer, config.max_length, config.windows)
+            self.inputs = replace(self.inputs, tokens=self.group.put(tokens := self._tokenize(texts)))
+            size, method = (
+                self.encoder.state_bytes * (len(tokens.ids) + 2 * len(texts)),
+                self.config.method_spec,
+            )
+            are_read = method.tunes_encoder and not (suffix or self.config.rehearsal)
+            self._keeps_states = are_read and 0 < size < STATES_SHARE * psutil.virtual_memory().total
+        identity = self.encoder and (self._tokens_key, self.encoder.weights, self.encoder.arithmetic)
+        self._embeddings_key = digest(identity, self.data.node_features)
+
+    def _load_encoder(self, texts: pa.Array) -> Fingerprint:
+        """Load the encoder on every worker, and settle `encoder.int8`.
+
+        Workers on other machines get its files from the driver.
+        """
+        group, ranks, config = self.group, range(self.group.size), self.config.encoder
         with self.stage("load encoder"):
             if group.spans_machines:
-                group.map_by_rank(jobs.receive_encoder, ranks, group.put(model_files(self.config.encoder)))
-            found = [each.get() for each in group.map_by_rank(jobs.describe_encoder, ranks)]
-        self.checkpoint.expect({"digests.encoder": found[0].content})
+                group.map_by_rank(encoding.receive_encoder, ranks, group.put(model_files(config)))
+            sample = encoding.int8_sample(texts)
+            int8 = all(each.get() for each in group.map_by_rank(encoding.suits_int8, ranks, sample))
+            self.group = group.using(encoder=config.model_copy(update={"int8": int8}))
+            found = [each.get() for each in self.group.map_by_rank(encoding.describe_encoder, ranks)]
+        self.checkpoint.expect({f"digests.encoder{self._suffix}": found[0].content})
         self.display.say(*dict.fromkeys(f"Encoder: {each.description}." for each in found))
         return found[0]
 
-    def _tokenize(self, texts: pa.Array) -> Ref[Tokens]:
-        store, name = self._shared("tokens", self._tokens_key), "phase0-tokens"
+    def _tokenize(self, texts: pa.Array) -> Tokens:
+        store = self._shared("tokens", self._tokens_key)
+        name = "phase0-tokens" + self._suffix * (store is self.checkpoint)
         if record := store.find(name):
             tokens = Tokens(record.arrays["ids"], record.arrays["offsets"], record.facts["truncated"])
         else:
             with self.stage("tokenize"):
                 parts = self.text_shards()
-                tokens = Tokens.join([part.get() for part in self.group.map(jobs.tokenize, parts)])
+                tokens = Tokens.join([part.get() for part in self.group.map(encoding.tokenize, parts)])
             store.save(
                 name, Record({"ids": tokens.ids, "offsets": tokens.offsets}, {"truncated": tokens.truncated})
             )
@@ -151,7 +232,7 @@ class Arrays:
                 f"{tokens.truncated:,} of {len(texts):,} texts are cut to {limit} tokens. "
                 "encoder.max_length and encoder.windows raise that."
             )
-        return self.group.put(tokens)
+        return tokens
 
     def _label_votes(self, gold: Labels) -> ShardedArray:
         compute = _from_whole(lambda: votes_of(self.group, self.graph, gold, self.num_nodes))
@@ -184,17 +265,6 @@ class Arrays:
 
     def _shared(self, kind: str, key: str) -> TensorStore:
         return self.cache.store(kind, key) if self.cache and self.cache.writable else self.checkpoint
-
-    @cached_property
-    def _tokens_key(self) -> str:
-        config = self.config.encoder
-        return digest(
-            self.data.texts, self.encoder and self.encoder.tokenizer, config.max_length, config.windows
-        )
-
-    @cached_property
-    def _embeddings_key(self) -> str:
-        return digest(self._tokens_key, self.encoder and vars(self.encoder), self.data.node_features)
 
 
 def _from_whole(compute: Callable[[], ShardedArray]) -> Callable[[list[int]], Shards]:

@@ -12,11 +12,10 @@ from lmgnn.methods.ensemble import jobs as ensemble_jobs
 from lmgnn.methods.ensemble.blend import BlendSteps, Round
 from lmgnn.methods.ensemble.label_propagation import FAR, LABELS, Reach, views_of
 from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, WORDS, Members
-from lmgnn.nn.backbones.base import Shape
+from lmgnn.methods.ensemble.nearest import COPIES, SIMILAR, searched_nodes
 from lmgnn.pipeline.arrays import Arrays
 from lmgnn.training.labels import Labels
 from lmgnn.training.weights import Weights, under
-from lmgnn.training.worker import GNNState
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,11 @@ class Blender(BlendSteps[ShardedArray]):
         logits, shares = {MODEL: own, **self.text.members.logits}, self.propagation.members.shares
         self._fitted = Blend({}, {}, dict(self.weights), {})
         self._leaders = [*logits, *shares]
-        if model.vectors is not self.pretrained:  # so that a saved model needs one encoder only
-            logits[EMBEDDINGS] = self.linear(EMBEDDINGS, [model.vectors])
-        result = self.run(replace(self.propagation.members, logits=logits))
+        embeddings = [each.vectors for each in model.by_embeddings]
+        if embeddings != [self.pretrained]:  # so that a saved model needs no encoder but its own
+            logits[EMBEDDINGS] = self.linear(EMBEDDINGS, embeddings)
+        nearest = self._nearest(embeddings) if self.group.config.blend_nearest else {}
+        result = self.run(replace(self.propagation.members, logits=logits, shares={**shares, **nearest}))
         self._fitted.smoothed.update({**shares, **self._masses(self.gold, LABELS)})
         return replace(model, blend=self._fitted), result
 
@@ -75,12 +76,11 @@ class Blender(BlendSteps[ShardedArray]):
     def linear(self, name: str, inputs: list[ShardedArray]) -> ShardedArray:
         return self._linear(name, inputs, self._fitted.weights)
 
-    def untuned(self, shape: Shape) -> tuple[Model, ShardedArray]:
+    def untuned(self, pretrained: Model) -> tuple[Model, ShardedArray]:
         """Return the linear baseline on the pretrained embeddings as a `Model`, and its logits."""
         fitted = under(EMBEDDINGS, self.weights)
         head = self.group.put({"weight": fitted["weight"].T.copy(), "bias": fitted["bias"]})
-        model = Model(self.pretrained, GNNState(shape), None, head, "linear")
-        return model, self.text.members.logits[EMBEDDINGS]
+        return replace(pretrained, head=head, predictor="linear"), self.text.members.logits[EMBEDDINGS]
 
     def _propagate(self, labels: Labels, reach: Reach) -> dict[str, ShardedArray]:
         shares: dict[str, ShardedArray] = {}
@@ -110,6 +110,13 @@ class Blender(BlendSteps[ShardedArray]):
         (model,) = self.group.map(ensemble_jobs.fit_on_rows, [self.examples], inputs)
         weights |= _named(name, model.get())
         return self.arrays.rows(self.group.map(ensemble_jobs.from_rows, self.arrays.shards, inputs, model))
+
+    def _nearest(self, embeddings: list[ShardedArray]) -> dict[str, ShardedArray]:
+        nodes = searched_nodes(self.data.train.rows, self.arrays.num_nodes)
+        self._fitted.weights[f"{SIMILAR}.nodes"] = nodes
+        (known,) = self.group.map(ensemble_jobs.known_nodes, [nodes], self.gold, embeddings)
+        shards = self.group.scatter(ensemble_jobs.from_nearest, 2, self.arrays.shards, embeddings, known)
+        return dict(zip((SIMILAR, COPIES), map(self.arrays.rows, zip(*shards, strict=True)), strict=True))
 
     def _words(self) -> dict[str, ShardedArray]:
         if (texts := self.data.texts) is None:

@@ -1,7 +1,9 @@
 """The driver, which runs the stages of training from a config to a run folder."""
 
+import math
+import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any, TypeVar
 from lmgnn.artifacts.checkpoint import Checkpoint
 from lmgnn.artifacts.folder import RunFolder, claim_folder
 from lmgnn.artifacts.outputs import as_begun
-from lmgnn.artifacts.phase import Phase
+from lmgnn.artifacts.phase import Model, Phase
 from lmgnn.artifacts.trackers import trackers
 from lmgnn.artifacts.writer import write_run
 from lmgnn.config import Config, GNNConfig
@@ -24,39 +26,25 @@ from lmgnn.datasets.published import downloads
 from lmgnn.distributed.group import Group
 from lmgnn.distributed.start import GroupFactory, check_resources, connect, wrap_memory_errors
 from lmgnn.errors import RoomToGrow, UserError, WorkerLost
-from lmgnn.inference.jobs import encoder_files
+from lmgnn.inference.encoding import encoder_files
 from lmgnn.io.cache import Cache
+from lmgnn.io.sharded import Array
 from lmgnn.nn.encoders.pretrained import check_name
 from lmgnn.pipeline.arrays import RunStorage
-from lmgnn.pipeline.blending import Blender
 from lmgnn.pipeline.evidence import report
+from lmgnn.pipeline.rounds import blend, run_rounds
 from lmgnn.pipeline.scoring import collect_metrics
+from lmgnn.pipeline.search import further_encoders, search
 from lmgnn.pipeline.stages import Stages
 from lmgnn.report.console import BASELINES, ConsoleLog
 from lmgnn.tasks.loading import load_dataset
 from lmgnn.tasks.task import choose_metric
+from lmgnn.training.state import TrainerState
 from lmgnn.training.worker import Worker
 
 T = TypeVar("T")
 REHEARSAL = "A rehearsal: each phase takes two steps, and most texts are not embedded. Scores mean nothing."
 MAX_LOSSES = 5  # worker failures in a row, with nothing saved between them
-
-
-def alternate(run: Stages, config: Config) -> Iterator[Phase]:
-    """Run the method's alternating GNN and encoder phases, and yield each. docs/methods.md describes them."""
-    model, method, pseudo = run.pretrained(), config.method_spec, config.pseudo_labels
-    if method.starts_with_gnn:
-        yield (phase := run.gnn_phase(0, model, run.gold))
-        model = phase.model
-
-    for round in range(1, config.rounds + 1) if method.tunes_encoder else ():
-        labels = run.pseudo_labels(phase, pseudo.weight) if "encoder" in method.pseudo_labelled else run.gold
-        yield (phase := run.encoder_phase(round, model, labels))
-        model = phase.model
-
-        labels = run.pseudo_labels(phase, pseudo.gnn_weight) if "gnn" in method.pseudo_labelled else run.gold
-        yield (phase := run.gnn_phase(round, model, labels))
-        model = phase.model
 
 
 def read_data(config: Config, display: ConsoleLog, tables: Tables | None = None) -> Dataset:
@@ -90,9 +78,11 @@ def train(
     Without `score_test`, the test split is emptied. `tables` are used in place of the config's files.
     """
     display = display or ConsoleLog()
+    deadline = time.monotonic() + (config.time_limit or math.inf)
     check_resources(config)
-    if config.encoder.name is not None:
-        check_name(config.encoder.name)
+    for encoder in (config.encoder, *further_encoders(config)):
+        if encoder.name is not None:
+            check_name(encoder.name)
     with wrap_memory_errors(), ExitStack() as stack:
         folder = stack.enter_context(claim_folder(config.output, config.overwrite))
         config, data, identity = _read_for(folder.checkpoint, config, display, tables)
@@ -111,7 +101,7 @@ def train(
             form_group,
             storage,
             display,
-            lambda group: _run(Stages(group, data, storage, display, listeners), data, folder),
+            lambda group: _run(Stages(group, data, storage, display, listeners, deadline), data, folder),
         )
         for tracker in listeners:
             tracker.finish(metrics)
@@ -149,12 +139,12 @@ def fill_cache(config: Config) -> None:
     check_name(config.encoder.name)
     display = ConsoleLog.silent()
     cache = Cache(config.cache, display.say).probed()
-    config = config.model_copy(update={"gnn": GNNConfig()})  # or it might count label votes too
+    config = config.model_copy(update={"gnn": GNNConfig(), "method": "frozen"})  # which need nothing more
     with wrap_memory_errors(), TemporaryDirectory(prefix="lmgnn-") as aside:
         data, storage = read_data(config, display), RunStorage(Checkpoint(Path(aside)), cache)
         with connect(config, Worker) as form_group:
             _with_recovery(
-                form_group, storage, display, lambda group: Stages(group, data, storage, display).pretrained()
+                form_group, storage, display, lambda group: Stages(group, data, storage, display).pretrained
             )
 
 
@@ -187,20 +177,27 @@ def _with_recovery(
 
 def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
     """Run the baselines, the phases and the blend. Save the best phase, and return the metrics."""
-    config, display = run.config, run.display
-    pretrained = run.pretrained().vectors
-    blender = Blender(run.arrays, run.gold, pretrained) if run.task.has_baselines else None
-    baselines = {"text": blender.text, "label_propagation": blender.propagation} if blender else {}
+    config, display, pretrained = run.config, run.display, run.pretrained.vectors
+    has_baselines = run.task.has_baselines
+    baselines = (
+        {"text": run.blender.text, "label_propagation": run.blender.propagation} if has_baselines else {}
+    )
     for key, each in baselines.items():
         display.say(f"{BASELINES[key].capitalize()}: valid {config.metric} {each.valid:.4f}")
 
-    best = max(alternate(run, config), key=lambda phase: run.merit(phase.record.valid))
+    result, frozen = run_rounds(run)
+    if config.quality == "best" and frozen and run.has_time(run.seconds_after_tuning, "the search"):
+        result = blend(run, search(run, result.unblended, frozen.unblended))
+    best, unblended = result.blended, result.unblended
     others = {
         key: {"valid": each.valid, "test": run.score(each, data.test)} for key, each in baselines.items()
     }
-    if blender and config.blend:
-        others["unblended"] = {"valid": best.record.valid, "test": run.score(best.logits, data.test)}
-        best = max(run.blend_phase(blender, best), best, key=lambda phase: run.merit(phase.record.valid))
+    if frozen and config.method_spec.tunes_encoder:
+        others["frozen"] = _scores(run, run.best_of([frozen.blended, frozen.unblended]), data)
+    if config.blend:
+        others["unblended"] = _scores(run, unblended, data)
+        best = run.finish("blend", best.record.round, best.model, best.logits, TrainerState())
+        best = run.best_of([best, unblended])
 
     metrics = collect_metrics(run, data, best, others, folder.checkpoint.identity())
     with display.stage("save"), folder.writing() as files:
@@ -213,12 +210,17 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
     return metrics
 
 
+def _scores(run: Stages, phase: Phase, data: Dataset) -> dict[str, float | None]:
+    return {"valid": phase.record.valid, "test": run.score(phase.logits, data.test)}
+
+
 def _save(folder: Path, run: Stages, data: Dataset, best: Phase, metrics: dict[str, Any]) -> None:
-    arrays, files = run.task.arrays_to_save(best.model), {}
-    if run.config.encoder.name is not None:
-        # The worker may be on another machine, so the files come through the store.
-        (stored,) = run.group.map(encoder_files, [best.model.encoder])
-        files = stored.get()
-    write_run(
-        folder, run.config, data, best.model, files, run.task.prediction_tables(best.logits), arrays, metrics
-    )
+    def files(
+        model: Model,
+    ) -> dict[str, Array]:  # through the store, since a worker may be on another machine
+        (stored,) = run.group.using(encoder=model.config.encoder).map_by_rank(encoder_files, [model.encoder])
+        return stored.get()
+
+    encoders = map(files, best.model.by_embeddings if run.config.encoder.name else [])
+    arrays, predictions = run.task.arrays_to_save(best.model), run.task.prediction_tables(best.logits)
+    write_run(folder, run.config, data, best.model, encoders, predictions, arrays, metrics)

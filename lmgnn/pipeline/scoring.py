@@ -65,10 +65,11 @@ def _official_scores(run: Stages, data: Dataset, best: Phase) -> dict[str, Any]:
 def _parameters(run: Stages, model: Model) -> int:
     """Count the weights of the encoder and of what predicts from it, without the blend."""
     with own_random_state():
-        count = sum(p.numel() for p in build_network(model.gnn.shape, run.config).parameters())
+        networks = [build_network(each.gnn.shape, each.config) for each in (model, *model.others)]
+    count = sum(p.numel() for network in networks for p in network.parameters())
     if model.predictor == "linear" and model.head is not None:
         count = sum(each.size for each in model.head.get().values())
-    return count + (run.arrays.encoder.parameters if run.arrays.encoder else 0)
+    return count + sum(each.encoder_parameters for each in model.by_embeddings)
 
 
 def _every_score(run: Stages, data: Dataset, best: Phase) -> dict[str, Any]:

@@ -15,7 +15,12 @@ from lmgnn.distributed.group import ProgressCallback
 from lmgnn.io.paths import AnyPath
 
 # The baselines' names, by their keys in metrics.json.
-BASELINES = {"text": "text alone", "label_propagation": "label propagation", "unblended": "without the blend"}
+BASELINES = {
+    "text": "text alone",
+    "label_propagation": "label propagation",
+    "frozen": "without tuning",
+    "unblended": "without the blend",
+}
 LINE_INTERVAL = 10.0  # seconds
 
 
@@ -53,7 +58,11 @@ class ConsoleLog:
         for phase in metrics["phases"]:
             mark = "best" if metrics["best"].items() <= phase.items() else ""
             table.add_row(
-                str(phase["round"]), phase["name"], f"{phase['seconds']:.1f}", f"{phase['valid']:.4f}", mark
+                str(phase["round"]),
+                ", ".join(filter(None, [phase["name"], phase["variant"]])),
+                f"{phase['seconds']:.1f}",
+                f"{phase['valid']:.4f}",
+                mark,
             )
         self.console.print("", table, "", sep="\n")
         scores = {f"  {BASELINES[key]}": each for key, each in metrics["baselines"].items()}

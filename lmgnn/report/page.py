@@ -29,7 +29,7 @@ def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evi
         (lambda value: "" if value is None else f"{value:.4g}") if is_error else pages.filters["percent"]
     )
     pages.filters["fixed"] = lambda value: "undefined" if value is None else f"{value:.2f}"
-    trained = [phase for phase in metrics["phases"] if phase["epochs"]]
+    trained = [phase for phase in metrics["phases"] if phase["epochs"] and not phase["variant"]]
     deconvolved = [phase for phase in trained if phase["hop_weights"] and phase["trace"]]
     return pages.get_template("page.html").render(
         config=config,

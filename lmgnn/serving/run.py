@@ -24,7 +24,7 @@ from lmgnn.distributed.resources import allot
 from lmgnn.distributed.start import connect, wrap_memory_errors
 from lmgnn.errors import UserError, WorkerLost, suggest
 from lmgnn.graph.devices import own_random_state
-from lmgnn.inference import jobs
+from lmgnn.inference import encoding
 from lmgnn.io.paths import AnyPath, arrow_file, copy_file, parse_path, wrap_io_errors
 from lmgnn.nn.backbones.base import Backbone
 from lmgnn.report.console import ConsoleLog
@@ -76,11 +76,14 @@ class Run:
         self._turn = threading.Lock()
         with own_random_state():  # building a model must not advance the caller's random state
             self.model = SavedModel.read(model, backbone)
-            config = self.model.config.model_copy(update={"workers": 0})
+            # Only a CPU repeats the arithmetic of int8, by which the stored embeddings were made.
+            gpus = 0 if any(each.int8 for each in self.model.encoders) else None
+            self._config = self.model.config.model_copy(update={"gpus_per_worker": gpus})
+            config = self._config.model_copy(update={"workers": 0})
             self.request = task_class(config).request
             self.here = InProcess(allot(config, torch.get_num_threads(), torch.cuda.device_count()), Worker)
-            if config.encoder.name is not None:  # now, since the run may be overwritten later
-                self.here.worker.encoder(None)
+            for encoder in self.model.encoders:  # now, since the run may be overwritten later
+                self.here.using(encoder=encoder).run_on_all(lambda worker: worker.encoder(None))
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -243,13 +246,14 @@ class Run:
         resources = {"workers": workers, "cpus_per_worker": options.get("cpus_per_worker")}
         try:
             with (
-                connect(self.model.config.model_copy(update=resources), Worker) as form,
+                connect(self._config.model_copy(update=resources), Worker) as form,
                 form(False) as group,
             ):
                 display.say(group.describe())
-                if encodes:
-                    files = group.put(jobs.encoder_files(self.here.worker, None))
-                    group.map_by_rank(jobs.receive_encoder, range(group.size), files)
+                for encoder in self.model.encoders if encodes else ():
+                    files = self.here.using(encoder=encoder).run_on_all(encoding.encoder_files, None).get()
+                    workers_of = group.using(encoder=encoder)
+                    workers_of.map_by_rank(encoding.receive_encoder, range(group.size), group.put(files))
                 yield group
         except WorkerLost as lost:
             raise UserError(f"A worker was lost, so nothing is predicted. Ray says: {lost}") from lost

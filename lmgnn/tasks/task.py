@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from lmgnn.artifacts.node_file import EMBEDDING, TIME
+from lmgnn.artifacts.node_file import EMBEDDING, TIME, numbered
 from lmgnn.artifacts.phase import Model
 from lmgnn.artifacts.tables import embedding_tables, predicted
 from lmgnn.artifacts.writer import RunArrays
@@ -75,7 +75,11 @@ class Task(ABC):
 
     def arrays_to_save(self, model: Model) -> RunArrays:
         """Return the arrays that the run folder holds besides the weights and the predictions."""
-        data, columns = self.data, {EMBEDDING: model.vectors} | (model.blend.smoothed if model.blend else {})
+        data, columns = (
+            self.data,
+            {numbered(EMBEDDING, n): each.vectors for n, each in enumerate(model.by_embeddings)},
+        )
+        columns |= model.blend.smoothed if model.blend else {}
         if data.times is not None:
             columns[TIME] = ShardedArray.of(data.times[:, None])
         return RunArrays(embedding_tables(data.ids, model.vectors, model.gnn.shape), data.arrays(), columns)

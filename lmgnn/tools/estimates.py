@@ -94,7 +94,7 @@ def estimate(config: Config) -> Estimate:
     sizes, gnn, workers = dataset_sizes(config), config.gnn, config.workers or 1
     encoder = _encoder_size(config, sizes)
     nodes, width = sizes.nodes, encoder.width + sizes.node_features
-    rounds = config.rounds if config.method_spec.tunes_encoder else 0
+    rounds = (config.rounds or 1) if config.method_spec.tunes_encoder else 0
     with torch.device("meta"):
         backbone = build_backbone(Shape(width, sizes.classes, sizes.edge_features), gnn)
     gnn_weights = sum(p.numel() for p in backbone.parameters())
@@ -178,8 +178,11 @@ def _encoder_step(config: Config, encoder: EncoderSize, depth: int) -> float:
     longest = min(4 * encoder.tokens + 2, settings.max_length * settings.windows)
     tokens = min(texts * longest, MIN_TOKENS if on_gpu and not settings.micro_batch_size else math.inf)
     checkpointing = on_gpu if settings.checkpointing is None else settings.checkpointing
+    count = encoder.shape.num_hidden_layers
     layers, scored = (
-        settings.top_layers or encoder.shape.num_hidden_layers,
+        count
+        if config.rounds != 1 and settings.top_layers == "auto"
+        else settings.tuned_layers(count) or count,
         min(int(longest), settings.max_length),
     )
     each = activation_bytes(

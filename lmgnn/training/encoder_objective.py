@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmgnn.data.dataset import Examples
 from lmgnn.graph.devices import to_device
-from lmgnn.io.sharded import Array, Ref, ShardedArray
+from lmgnn.io.sharded import Array, Ref, ShardedArray, ShardedRagged
 from lmgnn.nn.encoders.encoder import Prepared
-from lmgnn.nn.encoders.tuning import layer_stack
+from lmgnn.nn.encoders.stack import layer_stack
 from lmgnn.training.labels import Labels
 from lmgnn.training.micro_batches import MicroBatches
 from lmgnn.training.objective import Objective, Step, even_batches
@@ -20,6 +21,7 @@ from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
 BATCHES_SORTED_TOGETHER = 32
+CHECKED_NODES = 512
 # What turns embeddings into logits: the GNN, the GNN without message passing, or a linear head.
 Predictor = Literal["gnn", "gnn_alone", "linear"]
 
@@ -35,6 +37,8 @@ class EncoderJob:
     inputs: Inputs
     labels: Labels
     hop_labels: ShardedArray | None = None
+    states: ShardedRagged | None = None  # the frozen layers' output
+    valid: Ref[Examples] | None = None  # for `encoder.patience`
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,8 @@ class EncoderObjective(Objective):
     def texts(self, nodes: Array, sort: bool = False) -> Texts:
         features = self.job.inputs.node_features
         rows = None if features is None else self.worker.rows(features, nodes)
-        return Texts(self.encoder.prepare(self.tokens, nodes, sort), rows)
+        states = None if sort or self.job.states is None else self.job.states.take(nodes)
+        return Texts(self.encoder.prepare(self.tokens, nodes, sort, states), rows)
 
     def vectors(self, texts: Texts) -> Tensor:
         """Return the GNN's inputs [nodes, width]: the embeddings with dropout, then any numeric features."""
@@ -131,6 +136,21 @@ class EncoderObjective(Objective):
         assert piece.weights is not None
         losses = self.job.labels.target.losses(self.logits(piece.inputs), self.targets(piece.examples))
         return losses @ piece.weights
+
+    def check(self) -> float:
+        assert self.job.valid is not None
+        valid, target, worker = (
+            self.job.valid.get().sample(CHECKED_NODES),
+            self.job.labels.target,
+            self.worker,
+        )
+        mine, total = worker.ranks.share(len(valid)), torch.zeros(1, device=worker.device)
+        for run in self.micro_batches.split(self.costs(valid.rows[mine])):
+            logits = self.logits(self.inputs(valid.rows[mine[run]], worker.key(0)))
+            total += target.losses(
+                logits, to_device(target.targets(valid.labels[mine[run]]), worker.device)
+            ).sum()
+        return float(worker.ranks.sum_(total)) / len(valid)
 
     def in_forward_order(self) -> list[nn.Parameter]:
         """Put first what lies outside the layers, such as DeBERTa's positions, which every layer reads."""

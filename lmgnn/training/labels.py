@@ -20,6 +20,7 @@ class Labels:
     temperature: float = 1.0
     pseudo_weight: float = 0.0
     visible: Ref[Array] | None = None  # the nodes that may get a pseudo-label, if not all
+    stands_for: Ref[Array] | None = None  # [visible]: how many nodes each counts as, where they are a sample
 
     def rows(self) -> Array:
         """Return the indices of the examples that have a gold label or a pseudo-label."""
@@ -74,7 +75,10 @@ class Labels:
         """
         is_gold = self.is_gold(batch)
         gold = (1 - self.pseudo_weight) / max(is_gold.sum(), 1)
-        pseudo = self.pseudo_weight / max((~is_gold).sum(), 1)
+        counts = np.ones(len(batch))
+        if self.stands_for is not None:
+            counts = self.stands_for.get()[np.searchsorted(self.rows(), batch)]
+        pseudo = self.pseudo_weight * counts / max(counts[~is_gold].sum(), 1)
         return torch.tensor(np.where(is_gold, gold, pseudo), dtype=torch.float32)
 
     def is_gold(self, nodes: Array) -> Array:

@@ -24,6 +24,8 @@ from lmgnn.training.worker import Worker
 
 STEPS_UNREAD = 20  # on a GPU, between two reads of the losses, each of which waits for it
 REHEARSAL_STEPS = 2
+CHECKS, MIN_STEPS_TO_A_CHECK = 10, 100
+MIN_PROGRESS = 0.99  # a check must find the lowest loss so far, times this
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class LoopConfig:
     clip: float | None = None
     patience: int | None = None
     validate_every: int = 1  # epochs
+    idle_checks: int | None = None  # stop after so many checks without progress, also within an epoch
     trace_points: int = 0  # the most `LogEntry` records to write
     preparation: int = 0  # epochs after which the optimiser's state and the best score are reset
     lr_key: str = "gnn.lr"  # the setting to name if training diverges
@@ -84,6 +87,7 @@ class Trainer:
         self.rates = [group["lr"] for group in loop.optimizer.param_groups]
         self.at, self.best = TrainerState(), dict[str, Array]()
         self.since = time.monotonic()  # the last checkpoint
+        self.stops = False  # whether the time is up, or the checks find no progress
         self.unread: list[Tensor] = []  # each step's loss on this rank, and the norm of its gradient
 
     def train(self) -> Iterator[TrainerSnapshot]:
@@ -104,13 +108,20 @@ class Trainer:
                     yield self._snapshot()
                     self.since, is_due = time.monotonic(), False
                 self._step(step, batch, loaded, steps)
-                if len(self.unread) == unread or step.number + 1 == end:
+                is_checked = loop.idle_checks and not (step.number + 1) % max(
+                    steps // CHECKS, MIN_STEPS_TO_A_CHECK
+                )
+                if len(self.unread) == unread or step.number + 1 == end or is_checked:
                     is_due = self._read(steps)
                     worker.report(at.step / steps, _note(epoch, at.loss / (at.step - first), at.valid))
-            is_validated = (epoch + 1) % loop.validate_every == 0 or epoch + 1 == epochs
+                if self.stops or (is_checked and self._is_idle()):
+                    self.stops = True
+                    break
+            is_validated = (epoch + 1) % loop.validate_every == 0 or epoch + 1 == epochs or self.stops
             valid = self.validate(epoch + 1) if is_validated else None
-            at.history, at.loss = [*at.history, Epoch(at.loss / len(batches), valid)], 0.0
-            if is_validated and epoch + 1 - max(at.improved, loop.preparation) >= (loop.patience or math.inf):
+            at.history, at.loss = [*at.history, Epoch(at.loss / (at.step - first), valid)], 0.0
+            waited = epoch + 1 - max(at.improved, loop.preparation)
+            if self.stops or (is_validated and waited >= (loop.patience or math.inf)):
                 return
 
     def validate(self, epoch: int) -> float | None:
@@ -169,8 +180,10 @@ class Trainer:
         at, loop, config = self.at, self.loop, self.worker.config
         is_due = config.rehearsal or time.monotonic() - self.since >= config.checkpoint_seconds
         is_due |= self.worker.has_listener and bool(self.worker.notes)  # which reach the log at a checkpoint
-        table = torch.stack([*self.unread, torch.full_like(self.unread[0], is_due)])
-        *rows, (votes, _) = self.worker.ranks.sum_(table).tolist()
+        flags = is_due, time.monotonic() >= self.worker.deadline
+        table = torch.stack([*self.unread, *(torch.full_like(self.unread[0], flag) for flag in flags)])
+        *rows, (votes, _), (late, _) = self.worker.ranks.sum_(table).tolist()
+        self.stops = bool(late)
         self.unread.clear()
         for loss, norm in rows:
             if not math.isfinite(loss + norm):
@@ -184,6 +197,14 @@ class Trainer:
                 at.trace = [*at.trace, LogEntry(at.step, at.untraced / count, self.objective.hop_weights())]
                 at.untraced = 0.0
         return bool(votes)
+
+    def _is_idle(self) -> bool:
+        with torch.no_grad():
+            self.at.checks = [*self.at.checks, self.objective.eval().check()]
+        self.objective.train()
+        last = self.loop.idle_checks or 0
+        earlier, latest = self.at.checks[:-last], self.at.checks[-last:]
+        return min(latest) > MIN_PROGRESS * min(earlier, default=math.inf)
 
     def _snapshot(self) -> TrainerSnapshot:
         if self.worker.ranks.rank > 0:  # all ranks have the same state, and only rank 0's is saved

@@ -8,7 +8,7 @@ from lmgnn.config import EncoderConfig
 from lmgnn.graph.devices import free_gpu_bytes
 from lmgnn.io.sharded import Array
 from lmgnn.nn.encoders.encoder import FLASH, Encoder
-from lmgnn.nn.encoders.tuning import activation_bytes, checkpoint_layers, is_checkpointing
+from lmgnn.nn.encoders.tuning import activation_bytes, checkpoint_layers, frozen_layers, is_checkpointing
 
 CPU_TEXTS = 32  # in one pass; more would not be faster
 MIN_TOKENS = 2048  # a GPU waits for the host in a smaller pass, which costs more than checkpointing does
@@ -57,7 +57,7 @@ class MicroBatches:
     def _room(self) -> float:
         encoder, model = self.encoder, self.encoder.transformer
         tuned = sum(p.numel() for p in encoder.parameters() if p.requires_grad)
-        layers = self.config.top_layers or model.config.num_hidden_layers
+        layers = model.config.num_hidden_layers - frozen_layers(model, self.config)
         scored = 0 if encoder.attention == FLASH else self.config.max_length
         each = activation_bytes(model.config, layers, encoder.uses_bf16, scored, is_checkpointing(model))
         return max((USABLE_SHARE * free_gpu_bytes() - BYTES_OF_A_WEIGHT * tuned) // each, 1)

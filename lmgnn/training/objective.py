@@ -53,6 +53,10 @@ class Objective(nn.Module, ABC):
         """Return the validation score, the same on every rank, or None to keep the last epoch's weights."""
         return None
 
+    def check(self) -> float:
+        """Return a quick validation loss, the same on every rank, for `LoopConfig.idle_checks`."""
+        raise NotImplementedError
+
     def final_arrays(self) -> dict[str, Array]:
         """Return the entries of the state that are computed once, after the last step."""
         return {}

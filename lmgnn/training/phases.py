@@ -1,6 +1,7 @@
 """The GNN phase and the encoder phase, as jobs that build an objective and an optimiser and run the loop."""
 
 import gc
+import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -32,8 +33,10 @@ MIN_COMPILED_STEPS = 5000  # compiling takes about a minute, which fewer steps w
 Snapshots = Iterator[TrainerSnapshot]
 
 
-def begin(worker: Worker, train: Callable[..., Snapshots], on_one_rank: bool, *args: Any) -> None:
-    """Make `train(worker, *args)` the worker's current phase, on all ranks or on rank 0 alone."""
+def begin(
+    worker: Worker, train: Callable[..., Snapshots], on_one_rank: bool, seconds: float, *args: Any
+) -> None:
+    """Make `train(worker, *args)` the current phase for up to `seconds`, on all ranks or on rank 0 alone."""
 
     def alone() -> Snapshots:
         ranks, worker.ranks = worker.ranks, Ranks()
@@ -43,7 +46,7 @@ def begin(worker: Worker, train: Callable[..., Snapshots], on_one_rank: bool, *a
 
     if worker.device.type != "cpu":
         gc.collect()  # the phase plans by the GPU's free memory, which the last phase must have given back
-    worker.has_listener = True
+    worker.has_listener, worker.deadline = True, time.monotonic() + seconds
     worker.phase = (alone() if worker.ranks.rank == 0 else iter(())) if on_one_rank else train(worker, *args)
 
 
@@ -74,7 +77,7 @@ def train_gnn(
 ) -> Snapshots:
     """Train the GNN on the objective `kind`. The result's weights are `gnn.*` and any `debiaser.*`."""
     config = worker.config.gnn
-    worker.park_encoder()
+    worker.park_encoders()
     objective = kind(worker, job)
     groups: list[dict[str, Any]] = [{"params": list(objective.get_submodule("gnn").parameters())}]
     if own := [each for name, each in objective.named_parameters() if name.startswith("debiaser.")]:
@@ -126,6 +129,7 @@ def tune_encoder(
         torch.optim.AdamW(groups, config.lr, weight_decay=0.0, fused=True),
         rise_then_fall,
         clip=1.0,
+        idle_checks=config.patience,
         trace_points=25,
         lr_key="encoder.lr",
         buckets=16,

@@ -38,6 +38,7 @@ class TrainerState:
     seconds: float = 0.0
     finished: bool = False
     trace: list[LogEntry] = field(default_factory=list)
+    checks: list[float] = field(default_factory=list)  # the results of `Objective.check`
     untraced: float = 0.0  # the loss, summed since the last `LogEntry`
 
 

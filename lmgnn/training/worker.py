@@ -4,9 +4,9 @@ A worker keeps no result. Each job gets its weights and arrays from the driver a
 job can run on any worker and be repeated. Only a phase's training loop lasts from one job to the next.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmgnn.config import Config, GNNConfig
+from lmgnn.config import Config, EncoderConfig, GNNConfig
 from lmgnn.data.dataset import Examples, Pairs, Structure
 from lmgnn.distributed.group import ProgressCallback
 from lmgnn.distributed.ranks import Ranks
@@ -28,6 +28,7 @@ from lmgnn.nn.backbones.registry import build_backbone, build_network
 from lmgnn.nn.batch_norm import batch_norms
 from lmgnn.nn.encoders.encoder import Encoder
 from lmgnn.nn.encoders.tokens import Tokens
+from lmgnn.nn.linear import replace_linear
 from lmgnn.training.labels import Labels
 from lmgnn.training.state import TrainerSnapshot
 from lmgnn.training.weights import Weights, restore
@@ -97,8 +98,11 @@ class Worker:
         self.snapshot: TrainerSnapshot | None = None
         self.notes: list[str] = []  # for the log
         self.has_listener = False  # whether a driver takes the notes
-        self.encoder_files: Ref[dict[str, Array]] | None = None  # to load in place of `encoder.name`
-        self._loaded: object = None  # the weights that the encoder has now
+        self.deadline = math.inf  # of the phase, by `time.monotonic`
+        self.encoder_files: dict[str | None, Ref[dict[str, Array]]] = {}  # to load in place of `encoder.name`
+        self._encoders: dict[
+            EncoderConfig, tuple[Encoder, object]
+        ] = {}  # each with the weights that it has now
 
     def tensor(self, array: Array) -> Tensor:
         """Return a float32 copy of `array` on the device. Writing to a view would change the object store."""
@@ -109,23 +113,26 @@ class Worker:
 
     def encoder(self, weights: Ref[Weights] | None) -> Encoder:
         """Return the encoder in eval mode, with `weights`, or with its pretrained weights for None."""
-        if weights != self._loaded:
-            if weights is None:
-                del self._encoder
-            else:
-                restore(self._encoder.state_dict(), weights.get())
-            self._loaded = weights
-        return self._encoder.to(self.device).eval()
+        key = self._encoder_key
+        encoder, loaded = self._encoders.get(key, (None, None))
+        if encoder is None or (weights is None and loaded is not None):
+            encoder = self._new_encoder()
+        if weights is not None and weights != loaded:
+            encoder.load(weights.get())
+        self._encoders[key], encoder.int8 = (encoder, weights), bool(self.config.encoder.int8)
+        return encoder.to(self.device).eval()
 
     def encoder_to_tune(self, weights: Ref[Weights] | None) -> Encoder:
         encoder = self.encoder(weights)
-        self._loaded = object()  # tuning changes the weights, so the next use must reload them
+        self.park_encoders(but=encoder)
+        self._encoders[self._encoder_key] = encoder, object()  # so that the next use loads its weights again
         return encoder
 
-    def park_encoder(self) -> None:
-        """Free the GPU for the GNN phase. The next use moves the encoder back."""
-        if "_encoder" in vars(self):
-            self._encoder.cpu()
+    def park_encoders(self, but: Encoder | None = None) -> None:
+        """Free the GPU for a phase. The next use moves an encoder back."""
+        for encoder, _ in self._encoders.values():
+            if encoder is not but:
+                encoder.cpu()
 
     def gnn(self, state: GNNState) -> Backbone:
         gnn = self._built(build_backbone, state)
@@ -146,16 +153,20 @@ class Worker:
         module = build(state.shape, self.config.gnn)
         if state.weights is not None:
             restore(module.state_dict(), state.weights.get())
+        replace_linear(module)
         for norm in batch_norms(module):
             norm.across_workers = self.ranks.size > 1
         return module.to(self.device).eval()
 
-    @cached_property
-    def _encoder(self) -> Encoder:
+    @property
+    def _encoder_key(self) -> EncoderConfig:
+        return self.config.encoder.model_copy(update={"int8": None})
+
+    def _new_encoder(self) -> Encoder:
         seed_torch(self.key(0))
-        if self.encoder_files is None:
+        if (files := self.encoder_files.get(self.config.encoder.name)) is None:
             return Encoder(self.config.encoder)
         with TemporaryDirectory(prefix="lmgnn-") as folder:
-            write_files(Path(folder), self.encoder_files.get())
+            write_files(Path(folder), files.get())
             name = next(Path(folder).glob("*.pt"), folder)
             return Encoder(self.config.encoder.model_copy(update={"name": str(name), "revision": None}))

@@ -6,7 +6,9 @@ from tests.support import stopped
 
 
 def test_tensorboard_gets_each_point_once_though_the_run_resumes(configure):
-    config = configure("trackers=tensorboard", "checkpoint_seconds=0", "gnn.epochs=3")
+    config = configure(
+        "trackers=tensorboard", "checkpoint_seconds=0", "gnn.epochs=3", "pseudo_labels.nodes=all"
+    )
     assert stopped(config, "phase2-step", times=2) is None
     metrics = train(config)
     events = EventAccumulator(str(config.output / "tensorboard.lmgnn")).Reload()

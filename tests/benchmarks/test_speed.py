@@ -28,7 +28,10 @@ def bench(*arguments):
         ("propagate", {"dgl": "dgl", "torch": "torch", "scipy": "scipy"}),
         ("attention", {"dgl": "dgl", "pyg": "torch_geometric"}),
         ("epoch", {"dgl": "dgl", "pyg": "pyg_lib"}),
-        ("embed", {"sentence-transformers": "sentence_transformers"}),
+        (
+            "embed",
+            {"sentence-transformers": "sentence_transformers", "openvino": "nncf", "onnxruntime": "onnx"},
+        ),
         ("finetune", {"trainer": "transformers"}),
     ],
 )

@@ -152,7 +152,7 @@ def test_each_node_holds_half_of_the_hop_features(nodes, configure, tmp_path, mo
     monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(nodes.home / ".ray" / "auth_token"))
     with connect(config, Worker) as form, form(False) as group:
         run = stages_on(group, tmp_path)
-        model = run.pretrained()
+        model = run.pretrained
         hops = run.arrays.hop_features(model.vectors, pretrained=True)
         run._gnn_inputs = lambda model: lambda: hops
         assert run.gnn_phase(0, model, run.gold).record.valid > 0.8

@@ -44,9 +44,9 @@ def test_commas_make_an_axis_except_in_brackets(recipe):
         (["method=frozen,ld", "method=glem"], "repeats"),
         (["method=frozen,lp"], "method cannot be 'lp'"),
         ([f"gnn.hidden={','.join(map(str, range(1, 400)))}"], "1,197 runs"),
-        (["gnn.heads=4,8"], "gnn.heads has no effect with gnn.name=sage"),
+        (["gnn.heads=4,8"], "gnn.heads has no effect with gnn.name=sign"),
         (["method=frozen,glem", "ld.alpha=0.1"], "ld.alpha has no effect with method=frozen"),
-        (["data.edge_features=a,b"], "data.edge_features has no effect with gnn.name=sage"),
+        (["data.edge_features=a,b"], "data.edge_features has no effect with gnn.name=sign"),
     ],
 )
 def test_a_bad_grid_is_refused_at_once(recipe, arguments, message):

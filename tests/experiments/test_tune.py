@@ -33,7 +33,7 @@ def test_a_space_may_be_dotted_or_nested(configure):
         ("{data.inductive: [true, false]}", "cannot vary data.inductive"),
         ("{data.unlabelled: [a, b]}", "cannot vary data.unlabelled"),
         ("{link.eval_negatives: [1, 10]}", "cannot vary link.eval_negatives"),
-        ("{gnn.heads: [2, 4]}", "gnn.heads has no effect with gnn.name=sage"),
+        ("{gnn.heads: [2, 4]}", "gnn.heads has no effect with gnn.name=sign"),
     ],
 )
 def test_a_bad_space_is_refused_at_once(recipe, space, message):

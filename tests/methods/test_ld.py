@@ -65,7 +65,7 @@ class OneHotEncoder(nn.Module):
     device, transformer = torch.device("cpu"), nn.Identity()
     transformer.config = PretrainedConfig(num_hidden_layers=0)
 
-    def prepare(self, tokens, nodes, sort):
+    def prepare(self, tokens, nodes, sort, states):
         return tokens, nodes
 
     def run(self, prepared):

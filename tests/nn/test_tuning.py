@@ -138,7 +138,7 @@ def test_a_worker_loads_the_encoder_from_the_drivers_files(tiny_bert, configure,
         config = configure(f"encoder.name={name}")
         expected, files = fingerprint(Encoder(config.encoder)), model_files(config.encoder)
         worker = Worker(configure("encoder.name=absent"), Ranks())
-        worker.encoder_files = LocalRef(files)
+        worker.encoder_files = {worker.config.encoder.name: LocalRef(files)}
         assert fingerprint(worker.encoder(None)) == expected
         assert [each for each in files if not each.endswith((".json", ".txt", ".md"))] == [
             "model.safetensors"

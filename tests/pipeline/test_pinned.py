@@ -72,6 +72,14 @@ def measure(name, folder, gnn=None, **more):
         "data": {"node_features": "x", "edge_features": "length"} | case.get("data", {}),
         "gnn": {"hidden": 8, "epochs": 2, "lr": 0.003} | case.get("gnn", {}) | (gnn or {}),
     }
+    if "task" not in case:  # the defaults that the numbers were pinned with
+        settings["gnn"] = (
+            {"name": "sage"} | settings["gnn"] | ({"label_hops": []} if name == "node sign" else {})
+        )
+        settings |= {"blend_nearest": 0}
+    if name.startswith("node ld"):
+        settings |= {"rounds": 1, "pseudo_labels": {"nodes": "all"}}
+        settings["encoder"] |= {"top_layers": None}
     run = train_quickly(folder, nodes=nodes, edges=edges, **settings, **more)
     numbers = [column for column in run.predictions.flatten().columns if pa.types.is_floating(column.type)]
     return {

@@ -121,7 +121,7 @@ def test_a_pause_does_not_load_the_encoder_again(configure, tmp_path, tiny_bert)
         tmp_path,
     )
     shutil.rmtree(folder)
-    assert run.encoder_phase(1, run.pretrained(), run.gold).record.valid > 0
+    assert run.encoder_phase(1, run.pretrained, run.gold).record.valid > 0
 
 
 @pytest.mark.parametrize("change", ["encoder", "metric"])
@@ -195,10 +195,10 @@ def test_without_an_output_the_same_command_finds_its_unfinished_run(configure, 
 
 
 def test_losses_without_progress_end_the_run(configure, monkeypatch, capsys):
-    def lose(run, config):
+    def lose(run):
         raise WorkerLost("the cause")
 
-    monkeypatch.setattr("lmgnn.pipeline.driver.alternate", lose)
+    monkeypatch.setattr("lmgnn.pipeline.driver.run_rounds", lose)
     with pytest.raises(UserError, match=r"lost 5 times without progress.*the cause"):
         train(configure())
     assert capsys.readouterr().out.count("Forming a new group") == 4

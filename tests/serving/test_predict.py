@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import lmgnn
 from lmgnn.cli import app
 from lmgnn.errors import UserError
-from lmgnn.inference import jobs
+from lmgnn.inference import encoding
 from lmgnn.io.checksums import CHECKSUMS, write_checksums
 from lmgnn.pipeline.driver import train
 from lmgnn.report.console import ConsoleLog
@@ -90,8 +90,8 @@ def test_new_nodes_are_smoothed_from_their_neighbours(tmp_path):
 
 def test_only_new_texts_are_encoded(trained, monkeypatch):
     run, nodes, edges = trained
-    encoded, embed_texts = [], jobs.embed_texts
-    monkeypatch.setattr(jobs, "embed_texts", lambda w, t: encoded.extend(t) or embed_texts(w, t))
+    encoded, embed_texts = [], encoding.embed_texts
+    monkeypatch.setattr(encoding, "embed_texts", lambda w, t: encoded.extend(t) or embed_texts(w, t))
     everything = topic_graph()[0]
     predicted = run.predict(everything, edges)["prediction"].to_pylist()
     assert [text.as_py() for text in encoded] == nodes["text"]

@@ -31,8 +31,17 @@ def test_several_numbers_with_some_missing(fit, communities):
 def test_label_deconvolution_with_numbers(fit, tiny_bert):
     nodes, edges = topic_graph()
     values = [label and str(100 * list(TOPICS).index(label)) for label in nodes["label"]]
-    encoder = {"name": tiny_bert, "max_length": 16, "epochs": 3, "lr": 3e-4, "precision": "fp32"}
-    run = fit(nodes=nodes | {"label": values}, edges=edges, encoder=encoder, metric="mae", blend=False)
+    encoder = {
+        "name": tiny_bert,
+        "max_length": 16,
+        "epochs": 3,
+        "lr": 3e-4,
+        "precision": "fp32",
+        "top_layers": "all",
+    }
+    run = fit(
+        nodes=nodes | {"label": values}, edges=edges, encoder=encoder, metric="mae", blend=False, rounds=1
+    )
     first, tuning, _ = run.metrics["phases"]
     assert tuning["epochs"][-1]["loss"] < 0.7 * tuning["epochs"][0]["loss"]
     assert len(set(tuning["hop_weights"])) == 3

@@ -24,7 +24,7 @@ def changed(before, after):
 @pytest.mark.parametrize("name", BACKBONES)
 def test_each_phase_leaves_the_other_model_unchanged(stages, name):
     run = stages(f"gnn.name={name}", "gnn.epochs=2", "gnn.norm=batch")
-    worker, start = run.group.worker, run.pretrained()
+    worker, start = run.group.group.worker, run.pretrained
     pretrained = export(worker.encoder(None))
 
     first = run.gnn_phase(0, start, run.gold)
@@ -50,20 +50,21 @@ def test_inference_by_layer_and_shard_equals_one_pass(stages, name, tmp_path, mo
     write_tables(tmp_path, *topic_graph(1100))
     monkeypatch.setattr(jobs, "EDGES_AT_ONCE", 700)
     run = stages(f"gnn.name={name}", "gnn.epochs=1", "gnn.layers=3", "gnn.fanout=2", "gnn.batch_size=300")
-    phase = run.gnn_phase(0, run.pretrained(), run.gold)
-    gnn = run.group.worker.gnn(phase.model.gnn)
-    expected = gnn(whole(phase.model.vectors), whole_blocks(run.inputs.graph.get(), gnn.depth))
-    if run.inputs.votes is not None:
-        expected += gnn.from_votes(whole(run.inputs.votes))
+    phase = run.gnn_phase(0, run.pretrained, run.gold)
+    gnn = run.group.group.worker.gnn(phase.model.gnn)
+    expected = gnn(whole(phase.model.vectors), whole_blocks(run.arrays.inputs.graph.get(), gnn.depth))
+    if run.arrays.inputs.votes is not None:
+        expected += gnn.from_votes(whole(run.arrays.inputs.votes))
     assert len(phase.logits.shards) == 2
     assert_close(whole(phase.logits), expected, atol=5e-3, rtol=0)  # hop features rest in float16
 
 
 def test_hop_labels_are_powers_of_gold_and_pseudo_labels(stages):
     run = stages("ld.hops=3", "gnn.epochs=1")
-    labels = run.pseudo_labels(run.gnn_phase(0, run.pretrained(), run.gold), 0.5)
+    labels = run.pseudo_labels(run.gnn_phase(0, run.pretrained, run.gold), 0.5)
     powers = [
-        transition(run.inputs.graph.get()).matrix_power(hop) @ labels.take(np.arange(150)) for hop in range(4)
+        transition(run.arrays.inputs.graph.get()).matrix_power(hop) @ labels.take(np.arange(150))
+        for hop in range(4)
     ]
     assert_close(whole(run.arrays.hop_labels(labels)), torch.stack(powers, 1), atol=1e-3, rtol=0)
 
@@ -72,7 +73,7 @@ def test_accumulation_takes_the_same_steps(stages):
     losses = []
     for size in (32, 5):
         run = stages("method=finetune", "encoder.dropout=0", f"encoder.micro_batch_size={size}")
-        losses.append(run.encoder_phase(1, run.pretrained(), run.gold).record.epochs[0].loss)
+        losses.append(run.encoder_phase(1, run.pretrained, run.gold).record.epochs[0].loss)
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
@@ -82,17 +83,17 @@ def test_consistency_acts_from_its_start(stages):
         run = stages(
             "gnn.name=sagn", "gnn.epochs=3", "scr.start=6", "scr.threshold=0", f"scr.weight={weight}"
         )
-        losses.append([epoch.loss for epoch in run.gnn_phase(0, run.pretrained(), run.gold).record.epochs])
+        losses.append([epoch.loss for epoch in run.gnn_phase(0, run.pretrained, run.gold).record.epochs])
     assert losses[0][:2] == losses[1][:2]
     assert losses[0][2] < losses[1][2]
 
 
 def test_without_message_passing_the_votes_count_by_their_mean(stages):
     run = stages("gnn.label_hops=1,2", "gnn.epochs=2")
-    model, train = run.gnn_phase(0, run.pretrained(), run.gold).model, run.gold.rows()
-    gnn, x = run.group.worker.gnn(model.gnn), whole(model.vectors)[train]
+    model, train = run.gnn_phase(0, run.pretrained, run.gold).model, run.gold.rows()
+    gnn, x = run.group.group.worker.gnn(model.gnn), whole(model.vectors)[train]
     loops = [Block.self_loops(len(x), x.device)] * gnn.depth
-    with_votes = gnn(x, loops) + gnn.from_votes(whole(run.inputs.votes)[train])
+    with_votes = gnn(x, loops) + gnn.from_votes(whole(run.arrays.inputs.votes)[train])
     assert_close(gnn.forward_without_edges(x).mean(0), with_votes.mean(0))
 
 
@@ -106,7 +107,7 @@ def test_the_gnns_rate_rises_then_falls_and_its_gradients_are_clipped(stages, mo
 
     monkeypatch.setattr(torch.optim.AdamW, "step", noted)
     run = stages("gnn.epochs=2", "gnn.lr=0.004", "gnn.warmup_steps=2", "gnn.lr_decay=true", "gnn.clip=0.01")
-    run.gnn_phase(0, run.pretrained(), run.gold)
+    run.gnn_phase(0, run.pretrained, run.gold)
     assert_close(torch.tensor(seen), torch.tensor([[rate / 1000, 0.01] for rate in (2, 4, 4, 3, 2, 1)]))
 
 
@@ -123,5 +124,5 @@ def test_training_goes_on_while_a_checkpoint_is_saved_without_a_new_objective(st
         Trainer, "_step", lambda self, at, *a: step(self, at, *a) or (at.number and stepped.set())
     )
     monkeypatch.setattr(Trainer, "__init__", lambda *args: built.append(build(*args)))
-    run.gnn_phase(0, run.pretrained(), run.gold)
+    run.gnn_phase(0, run.pretrained, run.gold)
     assert (len(built), run.checkpoint.progress(1).position.step) == (1, 3)

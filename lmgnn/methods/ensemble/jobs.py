@@ -14,6 +14,7 @@ from lmgnn.io.sharded import Array, Ref, ShardedArray, indices, split_rows
 from lmgnn.methods.ensemble.label_propagation import Reach, propagate_labels, sums_around
 from lmgnn.methods.ensemble.linear import Linear, Matrix, fit_linear
 from lmgnn.methods.ensemble.members import EnsembleWeights, Members, fit_ensemble_weights
+from lmgnn.methods.ensemble.nearest import Known
 from lmgnn.methods.ensemble.words import Vocabulary, count_words
 from lmgnn.training.labels import Labels
 from lmgnn.training.worker import Worker
@@ -63,6 +64,16 @@ def from_words(worker: Worker, texts: pa.Array, fitted: Ref[tuple[Vocabulary, Li
     return _half(model(vocabulary(count_words(texts))))
 
 
+def known_nodes(worker: Worker, nodes: Array, gold: Labels, inputs: Sequence[ShardedArray]) -> Known:
+    return Known.of(nodes, gold.filled(nodes), gold.prior, _joined(inputs, nodes))
+
+
+def from_nearest(
+    worker: Worker, shard: range, inputs: Sequence[ShardedArray], known: Ref[Known]
+) -> list[Array]:
+    return known.get().shares(indices(shard), _joined(inputs, indices(shard)), worker.config.blend_nearest)
+
+
 def propagate_label_columns(
     worker: Worker,
     columns: slice,
@@ -95,6 +106,10 @@ def masses(worker: Worker, view: View, graph: Ref[Graph], labels: Labels, reach:
 def fit_weights(worker: Worker, valid: Examples, members: Members, leaders: list[str]) -> EnsembleWeights:
     assert worker.config.metric is not None
     return fit_ensemble_weights(members, leaders, valid, worker.config.metric)
+
+
+def average(worker: Worker, shard: range, logits: Sequence[ShardedArray]) -> Array:
+    return np.asarray(np.mean([each.take(indices(shard)) for each in logits], axis=0))
 
 
 def combine(worker: Worker, shard: range, members: Members, ensemble: EnsembleWeights) -> Array:

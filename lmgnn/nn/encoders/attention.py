@@ -1,4 +1,4 @@
-"""Attention within each window of a packed batch: by FlashAttention on a GPU, and otherwise with padding."""
+"""Attention within each window of a packed batch: by a kernel that needs no padding, if there is one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,6 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from lmgnn.graph.devices import to_device
 from lmgnn.nn.dropout import dropout
+from lmgnn.nn.encoders.cpu.attention import attend_packed
 from lmgnn.nn.encoders.packing import Packing, Windows
 
 # In these models tokens interact only in attention, and each token's position is an input.
@@ -39,6 +40,8 @@ def attend(heads: Sequence[Tensor], packing: Packing, scale: float, rate: float,
 
     `rate` is the dropout of the weights. With `reach`, a token sees only so many tokens on either side.
     """
+    if packing.host_offsets is not None:
+        return attend_packed(heads, packing.host_offsets, scale, rate, reach)
     if packing.offsets is not None:
         query, key, value = (x.bfloat16() for x in heads)
         bounds = packing.offsets, packing.offsets, packing.shape[1], packing.shape[1]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.nn.encoders.encoder import Encoder, Prepared
-from lmgnn.nn.encoders.tuning import layer_stack
+from lmgnn.nn.encoders.stack import layer_stack
 
 MIN_COSINE = 0.99  # between the results of compiled and of plain layers
 MAX_GRAPHS = 64  # for each kind of layer, mode and packing; all models of transformers count together

@@ -14,6 +14,7 @@ class Fingerprint:
     tokenizer: str
     weights: str
     arithmetic: str  # the device type and precision, which change an embedding's last digits
+    state_bytes: int  # of the frozen layers' output for one token; 0 if there are none
     unknown_token: int | None
     width: int
     gain: float
@@ -38,6 +39,7 @@ def fingerprint(encoder: Encoder) -> Fingerprint:
     weights = [t.cpu().numpy() for name, t in state if not is_head(name) and ".lora_" not in name]
     weights += [t.cpu().numpy() for t in encoder.layers.state_dict().values()]
     declared, precision = encoder.declared, "bf16" if encoder.uses_bf16 else "fp32"
+    precision = "int8" if encoder.int8 else precision
     # Plain mean pooling adds nothing, so such an encoder has the digest that it had in format 1.
     modules = (
         [] if declared == SentenceModules() else [declared.describe(), declared.pools_prompt, encoder.gain]
@@ -47,6 +49,9 @@ def fingerprint(encoder: Encoder) -> Fingerprint:
         tokenizer=digest(rules, encoder.tokenizer.prefix, encoder.tokenizer.suffix, *preparation),
         weights=digest(settings, *weights, *modules),
         arithmetic=f"{transformer.device.type} {precision}",
+        state_bytes=transformer.config.hidden_size
+        * encoder.state_dtype.itemsize
+        * bool(encoder.frozen_layers),
         unknown_token=tokenizer.unk_token_id,
         width=encoder.width,
         gain=encoder.gain,

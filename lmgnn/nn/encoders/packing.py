@@ -42,6 +42,7 @@ class Packing:
     bias: Tensor | None = None  # [windows, 1, 1, longest]: 0 for a token, -inf for padding
     spare: int = 0  # rows after the tokens in the packed form, which nothing reads
     offsets: Tensor | None = None  # [windows + 1]: if set, attention reads the packed form, and nothing pads
+    host_offsets: Array | None = None  # the same, for the kernel of a CPU
     is_plain: bool = False  # if set, attention uses no fused kernel
 
     @classmethod
@@ -53,9 +54,12 @@ class Packing:
         return cls(mask.shape, to_device(places, device), to_device(bias, device), -len(places) % multiple)
 
     @classmethod
-    def without_padding(cls, windows: Windows, device: torch.device) -> "Packing":
-        offsets = np.r_[0, windows.lengths.cumsum()].astype(np.int32)
-        return cls((len(windows.lengths), int(windows.lengths.max())), offsets=to_device(offsets, device))
+    def without_padding(cls, windows: Windows, device: torch.device, multiple: int = 1) -> "Packing":
+        offsets = np.r_[0, windows.lengths.cumsum()]
+        shape = len(windows.lengths), int(windows.lengths.max())
+        if device.type == "cpu":
+            return cls(shape, spare=int(-offsets[-1] % multiple), host_offsets=offsets)
+        return cls(shape, offsets=to_device(offsets.astype(np.int32), device))
 
     def pad(self, x: Tensor) -> Tensor:
         if self.places is not None:
@@ -68,5 +72,7 @@ class Packing:
         return x if self.places is None else x.index_select(0, self.with_spare(self.places))
 
     def with_spare(self, values: Tensor) -> Tensor:
-        """Extend `values` [tokens] to [tokens + spare] by repeating the last value."""
-        return torch.cat([values, values[-1:].expand(self.spare)]) if self.spare else values
+        """Extend `values` [tokens, ...] to [tokens + spare, ...] by repeating the last one."""
+        return (
+            torch.cat([values, values[-1:].expand(self.spare, *values.shape[1:])]) if self.spare else values
+        )

@@ -8,12 +8,17 @@ from lmgnn.config import EncoderConfig
 from lmgnn.errors import UserError
 from lmgnn.io.sharded import Array
 from lmgnn.nn.encoders.pretrained import is_head
+from lmgnn.nn.encoders.stack import layer_stack
 
 
 def choose_tuned(transformer: Any, config: EncoderConfig) -> Any:
     """Set `requires_grad`, in place. With LoRA, return the peft model that can merge the adapters."""
     adapters = None
-    if config.top_layers is None and config.lora_rank is None:
+    if (
+        not frozen_layers(transformer, config)
+        and config.top_layers in (None, "auto")
+        and config.lora_rank is None
+    ):
         for name, parameter in transformer.named_parameters():
             parameter.requires_grad_(not is_head(name))
     else:
@@ -30,6 +35,13 @@ def choose_tuned(transformer: Any, config: EncoderConfig) -> Any:
             raise UserError(f"{config.name} does not support encoder.checkpointing.")
         checkpoint_layers(transformer)
     return adapters
+
+
+def frozen_layers(transformer: Any, config: EncoderConfig) -> int:
+    """Return how many layers lie below the tuned ones."""
+    count = transformer.config.num_hidden_layers
+    tuned = config.tuned_layers(count) if layer_stack(transformer) else None
+    return max(count - (tuned or count), 0)
 
 
 def checkpoint_layers(transformer: Any) -> None:
@@ -64,18 +76,13 @@ def matrix_flops(transformer: Any, lengths: Array) -> float:
     return float((2 * weights * lengths + 4 * shape.num_hidden_layers * shape.hidden_size * lengths**2).sum())
 
 
-def layer_stack(transformer: Any) -> nn.ModuleList | None:
-    count = transformer.config.num_hidden_layers
-    return next((m for m in transformer.modules() if isinstance(m, nn.ModuleList) and len(m) == count), None)
-
-
 def _top_layers(transformer: Any, config: EncoderConfig) -> nn.Module:
     count, stack = transformer.config.num_hidden_layers, layer_stack(transformer)
     if stack is None:
         raise UserError(f"{config.name} has no stack of layers for encoder.top_layers or encoder.lora_rank.")
-    if (config.top_layers or count) > count:
+    if (tuned := config.tuned_layers(count) or count) > count:
         raise UserError(f"encoder.top_layers is {config.top_layers}, but {config.name} has {count} layers.")
-    return stack[-(config.top_layers or count) :]
+    return stack[-tuned:]
 
 
 def _add_lora(transformer: Any, layers: nn.Module, rank: int) -> Any:

@@ -6,18 +6,18 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from lmgnn.artifacts.node_file import EMBEDDING
 from lmgnn.artifacts.saved import NodeModel
 from lmgnn.data import structure
 from lmgnn.distributed.group import Group
 from lmgnn.errors import UserError
-from lmgnn.inference import forward, jobs
+from lmgnn.inference import encoding, forward, jobs
 from lmgnn.io.sharded import Array, LocalRef, Ref, ShardedArray
 from lmgnn.methods.ensemble import jobs as ensemble_jobs
 from lmgnn.methods.ensemble.blend import BlendSteps, Round
 from lmgnn.methods.ensemble.label_propagation import LABELS, Reach
 from lmgnn.methods.ensemble.linear import Linear
 from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, WORDS, Members
+from lmgnn.methods.ensemble.nearest import COPIES, SIMILAR
 from lmgnn.methods.ensemble.words import Vocabulary
 from lmgnn.nn.backbones.registry import build_backbone
 from lmgnn.tasks.node.query import Query
@@ -26,7 +26,9 @@ from lmgnn.training.worker import GNNState
 
 
 def encode(group: Group, texts: pa.Array) -> Array:
-    return np.concatenate([part.get() for part in group.map(jobs.embed_texts, forward.text_shards(texts))])
+    return np.concatenate(
+        [part.get() for part in group.map(encoding.embed_texts, forward.text_shards(texts))]
+    )
 
 
 class Scorer(BlendSteps[Array]):
@@ -41,7 +43,7 @@ class Scorer(BlendSteps[Array]):
     def vectors(self) -> Array:
         """Return the embeddings [nodes, width]. Only the nodes without a stored one are encoded."""
         query = self.query
-        vectors = self.model.nodes.take(EMBEDDING, query.nodes)
+        vectors = self.model.nodes.take(self.model.embeddings, query.nodes)
         width = vectors.shape[1] - query.features.shape[1]
         if len(unseen := np.flatnonzero(query.unseen)):
             vectors[unseen, width:] = query.features[unseen]
@@ -61,10 +63,19 @@ class Scorer(BlendSteps[Array]):
 
     def logits(self) -> Array:
         """Return the final logits [nodes, classes], after the blend if the model has one."""
-        own, ensembles, nodes = self.outputs(), self.model.ensembles, np.arange(self.count)
-        if ensembles is None:
-            return own.take(nodes)
-        smoother, logits = self._smoother, {MODEL: own, EMBEDDINGS: self.linear(EMBEDDINGS, [self._rows])}
+        by_embeddings, nodes = {self.model.embeddings: self}, np.arange(self.count)
+        outputs = [self.outputs().take(nodes)]
+        for model in self.model.others:
+            other = Scorer(
+                model, self.query, self.group.using(encoder=model.config.encoder, gnn=model.config.gnn)
+            )
+            other.vectors = by_embeddings.setdefault(model.embeddings, other).vectors
+            outputs.append(other.outputs().take(nodes))
+        own = np.asarray(np.mean(outputs, axis=0))
+        if self.model.ensembles is None:
+            return own
+        from_text = self.linear(EMBEDDINGS, [each._rows for each in by_embeddings.values()])
+        smoother, logits = self._smoother, {MODEL: ShardedArray.of(own), EMBEDDINGS: from_text}
         if self.query.texts is not None:
             blend = self.model.weights["blend"]
             fitted = Vocabulary(blend[f"{WORDS}.hashes"], blend[f"{WORDS}.rarity"]), self._fitted(WORDS)
@@ -72,12 +83,19 @@ class Scorer(BlendSteps[Array]):
                 ensemble_jobs.from_words, forward.text_shards(self.query.texts), self.group.put(fitted)
             )
             logits[WORDS] = ShardedArray(list(shards), self.count)
+        shares = smoother.labels(LABELS)
+        if count := self.model.config.blend_nearest:
+            vectors = np.concatenate(
+                [each.vectors for each in by_embeddings.values()], axis=1, dtype=np.float32
+            )
+            nearest = self.model.searched.shares(self.query.nodes, vectors, count)
+            shares |= zip((SIMILAR, COPIES), map(ShardedArray.of, nearest), strict=True)
         members = Members(
             self.model.target,
             LocalRef(smoother.graph),
             smoother.prior.numpy(),
             logits,
-            smoother.labels(LABELS),
+            shares,
         )
         return self.run(members)
 
@@ -104,7 +122,9 @@ class Scorer(BlendSteps[Array]):
         if state.headless:
             gnn.remove_head()
         region = self.query.graph.around(self.query.nodes, gnn.depth)
-        vectors = np.concatenate([self.vectors, self.model.nodes.take(EMBEDDING, region.nodes[self.count :])])
+        vectors = np.concatenate(
+            [self.vectors, self.model.nodes.take(self.model.embeddings, region.nodes[self.count :])]
+        )
         if self._reads_degrees:  # new edges change the degrees of old nodes too
             vectors = structure.of_degrees(region.graph.degrees)
         graph, x = group.put(region.graph), ShardedArray.of(vectors, group.put)

@@ -126,6 +126,7 @@ def _worker(config: Config, shape: ModelShape, folder: str) -> Worker:
         "batch_size": shape.texts,
         "tune_embeddings": True,
         "lr": 1e-5,
+        "compile": False,
     }
     settings = {
         "data": {"name": "stdlib"},
@@ -144,15 +145,15 @@ def _training_rate(
     compiles: bool = False,
 ) -> Result:
     """Tune the encoder as a run does, and time the steps after the first read of the losses."""
+    worker.config = worker.config.model_copy(
+        update={"encoder": worker.config.encoder.model_copy(update={"compile": compiles})}
+    )
     is_cpu, encoder = worker.device.type == "cpu", worker.encoder(LocalRef({}))
     steps, marks = STEPS_UNREAD if is_cpu else 3 * STEPS_UNREAD, list[tuple[float, float]]()
     tokens, nodes = shape.tokens(steps * shape.texts), np.arange(steps * shape.texts)
     labels = Labels(Classification(CLASSES, False), LocalRef(Examples(nodes, nodes % CLASSES)))
     inputs = Inputs(LocalRef(Graph(np.zeros(1, np.int64), np.zeros(0, np.int32))), LocalRef(tokens))
     job = EncoderJob(1, LocalRef({}), None, GNNState(Shape(encoder.width, CLASSES)), inputs, labels)
-    worker.config = worker.config.model_copy(
-        update={"encoder": worker.config.encoder.model_copy(update={"compile": compiles})}
-    )
     worker.report, worker.notes = lambda done, note: marks.append((done, time.perf_counter())), []
     if not is_cpu:
         torch.cuda.reset_peak_memory_stats()

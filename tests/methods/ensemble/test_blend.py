@@ -25,7 +25,9 @@ def run(configure, tmp_path):
         split = np.resize(["train", "train", "valid", "test"], COUNT)
         nodes = {"id": range(COUNT), "text": texts, "label": labels, "split": split}
         write_tables(tmp_path, nodes, {"src": src, "dst": dst} | columns)
-        metrics = train(configure("method=frozen", "gnn.epochs=3", "overwrite=true", *overrides))
+        metrics = train(
+            configure("method=frozen", "gnn.name=sage", "gnn.epochs=3", "overwrite=true", *overrides)
+        )
         assert metrics["valid"] >= max(each["valid"] for each in metrics["baselines"].values())
         return metrics["test"], {name: each["test"] for name, each in metrics["baselines"].items()}
 

@@ -68,7 +68,9 @@ def test_only_the_penalty_of_dvd_moves_the_weights_with_every_backbone(of_nodes,
 @pytest.mark.parametrize("method", ["ld", "glem"])
 def test_vd_in_every_gnn_phase_and_in_the_report(configure, method):
     metrics = train(
-        config := configure(f"method={method}", "debias.name=vd", "data.labels_per_class=8", "report=true")
+        config := configure(
+            f"method={method}", "debias.name=vd", "data.labels_per_class=8", "rounds=1", "report=true"
+        )
     )
     first, _, second, _ = (phase["weighting"] for phase in metrics["phases"])
     assert 0 < first["mean"] < 1 and 0 < second["mean"] <= 1 and sum(first["counts"]) == 24
