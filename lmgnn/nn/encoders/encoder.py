@@ -27,7 +27,7 @@ from lmgnn.nn.encoders.stack import layer_stack, view
 from lmgnn.nn.encoders.tokens import Tokenizer, Tokens
 from lmgnn.nn.encoders.tuning import choose_tuned, frozen_layers
 
-CPU_TOKENS, GPU_TOKENS = 1024, 32_768  # at once in inference; a CPU is fastest within its cache
+CPU_TOKENS, GPU_TOKENS = 512, 32_768  # at once in inference; a CPU is fastest within its cache
 USUAL_ENTRY = 0.4  # about the size of an entry in an embedding that is not normalised
 TOKEN_MULTIPLE = 32  # in bf16 a CPU compiles a kernel for each new shape, so there should be few
 PADDED = "packed texts, padded only in attention"
@@ -74,7 +74,7 @@ class Encoder(nn.Module):
         replace_dropout(self.transformer)
         replace_gelu(self.transformer)
         self.int8 = bool(config.int8)
-        self._fused: dict[tuple[int, torch.dtype], FusedLayer] = {}
+        self._fused: dict[int, FusedLayer] = {}
         self.frozen_layers = frozen_layers(self.transformer, config) if self.packs else 0
         adapters = choose_tuned(self.transformer, config)
         self._merged = lambda: self.transformer if adapters is None else deepcopy(adapters).merge_and_unload()
@@ -122,7 +122,7 @@ class Encoder(nn.Module):
         """Set the mode. Training makes the fused copies of the tuned layers stale, so it drops them."""
         super().train(mode)
         if mode:
-            self._fused = {key: layer for key, layer in self._fused.items() if key[0] < self.frozen_layers}
+            self._fused = {n: layer for n, layer in self._fused.items() if n < self.frozen_layers}
         if self.frozen_layers:
             self.transformer.embeddings.eval()
             self._stack[: self.frozen_layers].eval()
@@ -226,9 +226,9 @@ class Encoder(nn.Module):
 
     def _fused_layer(self, number: int) -> FusedLayer:
         dtype = torch.int8 if self.int8 else self.state_dtype
-        if (number, dtype) not in self._fused:
-            self._fused[number, dtype] = FusedLayer(self._stack[number], self.transformer.config, dtype)
-        return self._fused[number, dtype]
+        if number not in self._fused or self._fused[number].dtype != dtype:
+            self._fused[number] = FusedLayer(self._stack[number], self.transformer.config, dtype)
+        return self._fused[number]
 
     @property
     def _stack(self) -> nn.ModuleList:
