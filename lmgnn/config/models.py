@@ -88,7 +88,7 @@ class GNNConfig(Section):
     fanout: PositiveInt = 10
     eval_fanout: PositiveInt = 50
     epochs: PositiveInt = 50
-    patience: PositiveInt | None = 15
+    patience: PositiveInt | Literal["auto"] | None = 15
     validate_every: PositiveInt = 1
     batch_size: PositiveInt = 1024
     optimizer: Literal["adamw", "adam", "rmsprop"] = "adamw"
@@ -133,7 +133,7 @@ class GNNConfig(Section):
             raise ValueError(f"{self.name} needs gnn.whole_graph")
         if self.name == "revgat" and self.layers < 2:
             raise ValueError("revgat needs at least 2 gnn.layers")
-        if self.patience is not None and self.patience < self.validate_every:
+        if isinstance(self.patience, int) and self.patience < self.validate_every:
             raise ValueError("gnn.patience, in epochs, must be at least gnn.validate_every")
         if self.checkpointing and self.name != "gat":
             raise ValueError("gnn.checkpointing is for gat")

@@ -33,5 +33,5 @@ def implied_settings(given: dict[str, Any], data: dict[str, Any]) -> dict[str, A
         or is_true(data.get("isolate_held_out"))
     )
     if (backbone := gnn.get("name", "sage" if suits_sage else "sign")) == "sign":
-        implied["gnn.label_hops"] = (9,)
+        implied |= {"gnn.label_hops": (9,), "gnn.patience": "auto"}
     return implied | {"gnn.name": backbone}

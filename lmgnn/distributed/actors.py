@@ -60,6 +60,7 @@ class WorkerActor:
         self.worker = make_worker(config, ranks)
         self.worker.report = self._note
         self.state = 0.0, ""
+        self.job: Ref[Any] | None = None  # of the last part
 
     def open_rendezvous(self) -> tuple[str, int]:
         """Start the TCP store on rank 0, and return its host and port.
@@ -94,6 +95,15 @@ class WorkerActor:
         results = job(self.worker, *args)
         self.state = 0.0, ""
         return (*results, None) if keep else None
+
+    def run_part(self, job: Ref[Callable[..., Sequence[Any]]], part: Any) -> Any:
+        """Run a stored job. It is unpickled once for all parts, since it may name thousands of shards."""
+        if self.job is None or job != self.job:
+            self.job = job
+        return self.run(self.job.get(), True, part)
+
+    def forget_job(self) -> None:
+        self.job = None
 
     @ray.method(concurrency_group="progress")
     def progress(self) -> tuple[float, str]:
@@ -139,16 +149,18 @@ class Actors(Group):
         parts: Iterable[Part],
         ranks: Sequence[int | None],
     ) -> Iterator[list[Ref[T]]]:
-        unsent, parts = deque(ranks), iter(parts)
+        unsent, parts, stored = deque(ranks), iter(parts), self.put(job)
         sent: deque[list[Any]] = deque()  # each job's results, then its end mark
         running: dict[Any, int] = {}  # the busy ranks, by end mark
         while unsent or sent:
             idle = [rank for rank in range(self.size) if rank not in running.values()]
             if unsent and (free := [rank for rank in idle if unsent[0] in (rank, None)]):
-                run = self.handles[free[0]].run.options(num_returns=results + 1)
-                sent.append(run.remote(job, True, next(parts)))
+                run = self.handles[free[0]].run_part.options(num_returns=results + 1)
+                sent.append(run.remote(stored, next(parts)))
                 running[sent[-1][-1]] = free[0]
                 unsent.popleft()
+                for handle in () if unsent else self.handles:
+                    handle.forget_job.remote()  # or its arrays would stay in the store
             elif sent[0][-1] not in running:
                 yield [RayRef(ref) for ref in sent.popleft()[:-1]]
             else:

@@ -93,12 +93,17 @@ def train_gnn(
         OPTIMIZERS[config.optimizer](groups, config.lr, weight_decay=config.weight_decay),
         rate,
         clip=config.clip,
-        patience=config.patience,
+        patience=_patience(objective) if config.patience == "auto" else config.patience,
         validate_every=config.validate_every,
         preparation=worker.config.unweighted_epochs,
         precision=tf32 if worker.device.type != "cpu" and config.precision == "auto" else nullcontext,
     )
     return fit(worker, objective, loop, start.get() if start else None)
+
+
+def _patience(objective: Objective) -> int:
+    """Return the epochs that have about 100 steps, since a large graph learns much in one."""
+    return min(max(100 // len(objective.batches(np.random.default_rng(0))), 3), 15)
 
 
 def tune_encoder(

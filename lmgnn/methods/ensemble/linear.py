@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lmgnn.data.targets import TargetType
 from lmgnn.io.sharded import Array
+from lmgnn.nn.linear import matmul
 
 PENALTIES = (3, 0.3, 0.03, 0.003)  # on rows of about unit length, against the summed loss
 Matrix = Any  # [nodes, width] in float32: NumPy's, or SciPy's sparse rows
@@ -71,7 +72,11 @@ def minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -
 
 
 def _times(x: Matrix, weight: Tensor) -> Tensor:
-    return torch.from_numpy(x) @ weight if isinstance(x, np.ndarray) else torch.from_numpy(x @ weight.numpy())
+    return (
+        matmul(torch.from_numpy(x), weight)
+        if isinstance(x, np.ndarray)
+        else torch.from_numpy(x @ weight.numpy())
+    )
 
 
 class _Product(torch.autograd.Function):
@@ -82,4 +87,6 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        if isinstance(ctx.x, np.ndarray):  # this way round, the large matrix is not copied
+            return None, matmul(gradients[0].T, torch.from_numpy(ctx.x)).T
         return None, _times(ctx.x.T, gradients[0])
