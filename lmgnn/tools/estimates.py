@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import psutil
 import torch
 
 from lmgnn.config import Config, GNNConfig
@@ -18,7 +19,8 @@ from lmgnn.nn.backbones.base import Shape
 from lmgnn.nn.backbones.registry import build_backbone
 from lmgnn.nn.encoders.pretrained import check_length, check_name, weightless_transformer
 from lmgnn.nn.encoders.sentence_modules import SentenceModules
-from lmgnn.nn.encoders.tuning import activation_bytes, choose_tuned
+from lmgnn.nn.encoders.tuning import activation_bytes, choose_tuned, frozen_layers
+from lmgnn.pipeline.arrays import STATES_SHARE
 from lmgnn.tools.sizes import Sizes, dataset_sizes
 from lmgnn.training.micro_batches import BYTES_OF_A_WEIGHT, CPU_TEXTS, MIN_TOKENS
 
@@ -44,6 +46,7 @@ class EncoderSize:
     weights: int = 0
     tuned: int = 0
     tokens: float = 0  # per node, on average
+    state_bytes: int = 0  # of the frozen layers' output for one token
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,7 @@ def estimate(config: Config) -> Estimate:
     hop_labels = logits / 2 * (config.ld.hops + 1) * (deconvolves or config.report)
     votes = logits / 2 * len(gnn.label_hops)
     embeddings = {"embeddings: the first, the latest and the best": vectors * min(rounds + 1, 3)}
+    states = nodes * encoder.tokens * encoder.state_bytes * bool(rounds)
     most_hops = max(gnn.hops * gnn.reads_hops, config.ld.hops * deconvolves)
 
     needs: dict[Where, dict[str, float]] = {
@@ -113,6 +117,7 @@ def estimate(config: Config) -> Estimate:
         "each machine": {
             "edges": graph,
             "tokens": tokens,
+            "the frozen layers' output": states * (states < STATES_SHARE * psutil.virtual_memory().total),
             "logits": logits * (3 if rounds else 2),
             "hop labels": hop_labels,
             "label votes": votes,
@@ -162,7 +167,8 @@ def _encoder_size(config: Config, sizes: Sizes) -> EncoderSize:
     shape, limit = transformer.config, config.encoder.max_length * config.encoder.windows
     tokens = min(sizes.text_bytes / (1 if shape.model_type == "esm" else 4.5), limit)
     width = SentenceModules.load(config.encoder).width(shape.hidden_size)
-    return EncoderSize(width, shape, weights, tuned, tokens)
+    state_bytes = 2 * shape.hidden_size * bool(frozen_layers(transformer, config.encoder))
+    return EncoderSize(width, shape, weights, tuned, tokens, state_bytes)
 
 
 def _encoder_step(config: Config, encoder: EncoderSize, depth: int) -> float:
