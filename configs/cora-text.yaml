@@ -1,3 +1,2 @@
-# Cora with titles and abstracts: MiniLM and SIGN with LD. A minute or two on a CPU.
+# Cora with titles and abstracts: MiniLM and SIGN with LD. A minute on a CPU.
 data: {nodes: data/cora_text/nodes.csv.gz, edges: data/cora_text/edges.csv.gz}
-workers: 2

@@ -9,4 +9,3 @@ encoder: {name: facebook/esm2_t6_8M_UR50D, max_length: 130, dropout: 0}
 pseudo_labels: {temperature: 1}
 ld: {alpha: 0.2}
 gnn: {name: gat, norm: batch, label_hops: [1, 2], whole_graph: true, lr: 0.005, patience: 15}
-workers: 2

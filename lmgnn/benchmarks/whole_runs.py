@@ -1,6 +1,7 @@
 """Benchmarks of a whole `lmgnn train`, start-up included, against LD as published and PyG's GLEM."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -20,6 +21,7 @@ from lmgnn.errors import UserError
 Say = Callable[[str], None]
 Curve = list[tuple[float, float]]  # the seconds since the start, and the validation score, after each phase
 TEXTS_TIMED = 8
+PHASE_END = re.compile(r"Round \d+, \w+ phase(?!, without tuning)")
 
 
 def pipeline(command: list[str], config: Config, data: Dataset, pythons: Sequence[str], say: Say) -> Outcome:
@@ -66,20 +68,20 @@ def glem(command: list[str], config: Config, data: Dataset, pythons: Sequence[st
 def _train(command: list[str], say: Say) -> tuple[Curve, dict[str, Any]]:
     """Run `lmgnn train` with an empty cache, and return its curve and its metrics.
 
-    Starting and saving count towards the time of every point.
+    A phase ends when the log says so. The last point is the end of the command, after saving and the report.
     """
     say(f"  lmgnn train {' '.join(command)}")
     with TemporaryDirectory(prefix="lmgnn-bench-") as folder:
         places = [f"output={Path(folder, 'run')}", f"cache={Path(folder, 'cache')}"]
-        start = time.perf_counter()
-        done = subprocess.run(
-            [sys.executable, "-m", "lmgnn", "train", *command, *places], capture_output=True, text=True
-        )
+        start, arguments = time.perf_counter(), [sys.executable, "-m", "lmgnn", "train", *command, *places]
+        with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+            log = [(time.perf_counter() - start, line) for line in run.stdout or ()]
         total = time.perf_counter() - start
-        if done.returncode:
-            raise UserError(f"The run failed:\n{done.stderr[-2000:]}")
+        if run.returncode:
+            raise UserError(f"The run failed:\n{''.join(line for _, line in log)[-2000:]}")
         metrics = json.loads(Path(folder, "run", "metrics.json").read_text())
-    phases = metrics["phases"]
+    ends = [seconds for seconds, line in log if PHASE_END.match(line)][: len(metrics["phases"]) - 1]
     return [
-        (total - sum(p["seconds"] for p in phases[i + 1 :]), phases[i]["valid"]) for i in range(len(phases))
+        *zip(ends, (phase["valid"] for phase in metrics["phases"]), strict=False),
+        (total, metrics["valid"]),
     ], metrics

@@ -1,5 +1,8 @@
 """The `lmgnn` command. Heavy imports wait until the config is known to be good."""
 
+import atexit
+import gc
+
 import typer
 
 from lmgnn.cli.measuring import bench, doctor, generate, scaling
@@ -7,6 +10,7 @@ from lmgnn.cli.shared import Command
 from lmgnn.cli.training import cache, compare, recipes, summary, train, tune
 from lmgnn.cli.using import embed, explain, inspect, predict, serve
 
+atexit.register(gc.freeze)  # or Python would search all of torch's objects for cycles before it exits
 app = typer.Typer(
     help="Train a pretrained encoder together with a GNN.",
     add_completion=False,

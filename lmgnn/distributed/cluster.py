@@ -50,10 +50,13 @@ def join_cluster(config: Config) -> Iterator[Config]:
 
 @contextmanager
 def form_group(
-    config: Config, make_worker: WorkerFactory, shared_folder: Path | None, may_shrink: bool
+    config: Config, make_worker: WorkerFactory, folder: Path, shared_folder: Path | None, may_shrink: bool
 ) -> Iterator[Actors]:
-    """Reserve resources, start the workers and join them, through a file if they share a machine."""
-    handles, folder = list[Any](), Path.cwd()
+    """Reserve resources, start the workers and join them, through a file if they share a machine.
+
+    `folder` is the one that the driver has started in.
+    """
+    handles = list[Any]()
     with _reservation(config, may_shrink) as reservation, ExitStack() as stack:
         size, missing = reservation.bundle_count, None
         if lacking := (config.workers or 0) - size:  # an autoscaler sees this, and starts machines for it

@@ -1,10 +1,12 @@
 """The choice of where workers run: on the user's cluster, on a private Ray instance, or without Ray."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -14,6 +16,7 @@ from lmgnn.distributed.loopback import private_ray
 from lmgnn.distributed.resources import allot
 from lmgnn.errors import UserError
 
+MAX_NODES_WITHOUT_RAY = 100_000  # a larger graph gains from a store that spills to disk
 ON_A_CPU = "lower encoder.micro_batch_size or set encoder.checkpointing=true, and the run goes on"
 ON_A_GPU = "lower encoder.max_length, or tune less of it with encoder.lora_rank or encoder.top_layers"
 
@@ -22,14 +25,19 @@ GroupFactory = Callable[[bool], AbstractContextManager[Group]]
 
 
 @contextmanager
-def connect(config: Config, make_worker: WorkerFactory) -> Iterator[GroupFactory]:
+def connect(
+    config: Config, make_worker: WorkerFactory, num_nodes: float = math.inf
+) -> Iterator[GroupFactory]:
+    """Yield a factory of groups. By default, one worker on a graph of few `num_nodes` needs no Ray."""
     if config.workers != 0 and has_cluster():
         from lmgnn.distributed.cluster import form_group, join_cluster
 
         with join_cluster(config) as allotted:
-            yield partial(form_group, allotted, make_worker, None)
+            yield partial(form_group, allotted, make_worker, Path.cwd(), None)
         return
 
+    if config.workers is None and num_nodes <= MAX_NODES_WITHOUT_RAY and torch.cuda.device_count() <= 1:
+        config = config.model_copy(update={"workers": 0})
     config = allot(config, torch.get_num_threads(), torch.cuda.device_count())
     assert config.workers is not None and config.cpus_per_worker is not None
     if config.workers == 0:
@@ -40,7 +48,7 @@ def connect(config: Config, make_worker: WorkerFactory) -> Iterator[GroupFactory
     with private_ray(cpus=config.workers * config.cpus_per_worker) as home:
         from lmgnn.distributed.cluster import form_group
 
-        yield partial(form_group, config, make_worker, home)
+        yield partial(form_group, config, make_worker, Path.cwd(), home)
 
 
 def check_resources(config: Config) -> None:

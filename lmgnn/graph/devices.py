@@ -42,6 +42,14 @@ def own_random_state() -> AbstractContextManager[None]:
     return torch.random.fork_rng([GPU] if torch.cuda.is_initialized() else [])
 
 
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks of up to 32 MB, since a fresh page costs as much as the work on it.
+
+    It does so for blocks up to the largest that has been freed so far; see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    np.empty(2**25 - 2**16, np.uint8)
+
+
 def free_gpu_bytes() -> int:
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info()[0]

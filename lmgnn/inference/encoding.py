@@ -146,7 +146,7 @@ def _in_batches(
     worker: Worker, encoder: Encoder, tokens: Tokens, nodes: Array, run: Callable[[Array], T]
 ) -> tuple[list[T], Array]:
     """Return `run`'s result for each batch of `nodes`, and each node's place among the joined results."""
-    batches, results = encoder.batches(tokens, nodes), list[T]()
+    batches, results = encoder.batches(tokens, nodes, torch.get_num_threads()), list[T]()
     each = thread_map if worker.device.type == "cpu" else map
     for result in each(run, [nodes[batch] for batch in batches]):
         results.append(result)

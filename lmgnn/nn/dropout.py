@@ -19,7 +19,12 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     if rate in (0, 1) or not x.is_cpu or torch.compiler.is_compiling():
         return nn.functional.dropout(x, rate)
     wide = x.float() if x.itemsize == 2 else x  # numba has no 16-bit floats
-    return _Masked.apply(wide, rate, int(torch.randint(2**62, ()))).to(x.dtype)
+    return _Masked.apply(wide, rate, draw_key(rate)).to(x.dtype)
+
+
+def draw_key(rate: float) -> int:
+    """Return a key for `mask` from torch's random state, which no dropout leaves as it is."""
+    return int(torch.randint(2**62, ())) if rate else 0
 
 
 def replace_dropout(model: nn.Module) -> None:
@@ -35,8 +40,8 @@ class _Masked(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, rate: float, key: int) -> Tensor:
         ctx.rate, ctx.key = rate, key
-        masked = torch.empty(x.shape, dtype=x.dtype)
-        mask(x.detach().contiguous().numpy().ravel(), masked.numpy().ravel(), rate, key)
+        masked = x.detach().clone(memory_format=torch.contiguous_format)
+        mask(masked.numpy().ravel(), rate, key)
         return masked
 
     @staticmethod
@@ -45,8 +50,8 @@ class _Masked(torch.autograd.Function):
 
 
 @njit(cache=True, nogil=True)
-def mask(values: Array, masked: Array, rate: float, key: int) -> None:
-    """Write `values` with dropout applied to `masked`.
+def mask(values: Array, rate: float, key: int) -> None:
+    """Apply dropout to `values` in place.
 
     The hash is MurmurHash3's 32-bit finaliser, which vectorises. Half of the key is mixed in before each
     multiplication.
@@ -57,4 +62,4 @@ def mask(values: Array, masked: Array, rate: float, key: int) -> None:
         bits = u32(u32(i) + u32(key))
         bits = u32(u32(bits ^ (bits >> u32(16))) * u32(0x85EBCA6B))
         bits = u32(u32(bits ^ (bits >> u32(13)) ^ u32(key >> 32)) * u32(0xC2B2AE35))
-        masked[i] = values[i] * (scale if bits >= threshold else np.float32(0))
+        values[i] *= scale if bits >= threshold else np.float32(0)

@@ -95,8 +95,8 @@ def train(
         if not score_test:
             data = replace(data, test=data.test.sample(0))
         listeners = stack.enter_context(trackers(config))
-        with display.stage("start Ray" if config.workers != 0 else "start"):
-            form_group = stack.enter_context(connect(config, Worker))
+        with display.stage("start"):
+            form_group = stack.enter_context(connect(config, Worker, data.graph.num_nodes))
         metrics = _with_recovery(
             form_group,
             storage,
@@ -142,7 +142,7 @@ def fill_cache(config: Config) -> None:
     config = config.model_copy(update={"gnn": GNNConfig(), "method": "frozen"})  # which need nothing more
     with wrap_memory_errors(), TemporaryDirectory(prefix="lmgnn-") as aside:
         data, storage = read_data(config, display), RunStorage(Checkpoint(Path(aside)), cache)
-        with connect(config, Worker) as form_group:
+        with connect(config, Worker, data.graph.num_nodes) as form_group:
             _with_recovery(
                 form_group, storage, display, lambda group: Stages(group, data, storage, display).pretrained
             )

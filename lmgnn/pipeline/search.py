@@ -18,11 +18,9 @@ from lmgnn.training.state import TrainerState
 from lmgnn.training.worker import GNNState
 
 # For `search.encoders=auto`. Any other encoder was chosen for its language or its field, so it has none.
+E5 = "intfloat/e5-small-v2"  # it expects a prompt that it does not declare
 FURTHER_ENCODERS = {
-    "sentence-transformers/all-MiniLM-L6-v2": (
-        "ibm-granite/granite-embedding-small-english-r2",
-        "intfloat/e5-small-v2",
-    ),
+    "sentence-transformers/all-MiniLM-L6-v2": ("ibm-granite/granite-embedding-small-english-r2", E5),
     "facebook/esm2_t6_8M_UR50D": ("facebook/esm2_t12_35M_UR50D",),
 }
 SEED_STRIDE = 1_000_003  # so that runs with nearby seeds share none
@@ -34,10 +32,8 @@ def further_encoders(config: Config) -> list[EncoderConfig]:
     names = config.search.encoders
     shared = config.encoder.model_dump(include={"max_length", "windows", "precision"})
     names = FURTHER_ENCODERS.get(config.encoder.name, ()) if names == "auto" else names
-    return [
-        EncoderConfig(name=name, int8=None if config.encoder.int8 else config.encoder.int8, **shared)
-        for name in names
-    ]
+    shared["int8"] = None if config.encoder.int8 else config.encoder.int8
+    return [EncoderConfig(name=name, prompt="query: " if name == E5 else "auto", **shared) for name in names]
 
 
 def search(run: Stages, best: Phase, frozen: Phase) -> Phase:

@@ -154,7 +154,7 @@ def test_each_node_holds_half_of_the_hop_features(nodes, configure, tmp_path, mo
         run = stages_on(group, tmp_path)
         model = run.pretrained
         hops = run.arrays.hop_features(model.vectors, pretrained=True)
-        run._gnn_inputs = lambda model: lambda: hops
+        run._gnn_inputs = lambda arrays, model: lambda: hops
         assert run.gnn_phase(0, model, run.gold).record.valid > 0.8
         places = get_object_locations([shard.ref for shard in hops.shards]).values()
     holders = [node for place in places for node in place["node_ids"]]

@@ -139,7 +139,7 @@ def test_two_workers_take_the_same_encoder_steps_as_one(pair, configure, familie
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_round_in_mixed_precision_on_two_workers(pair, configure, families, family):
     config = configure(
-        *NO_DROPOUT, f"encoder.name={families[family]}", "encoder.precision=bf16", "gnn.epochs=2"
+        *NO_DROPOUT, f"encoder.name={families[family]}", "encoder.precision=bf16", "gnn.epochs=2", "rounds=1"
     )
     one, two = ([p.record.epochs[-1].loss for p in alternate(run)] for run in on_both(pair, config))
     assert two == pytest.approx(one, rel=0.1)
@@ -224,7 +224,7 @@ def test_gradients_are_sent_once_a_step_in_bf16_during_the_backward_pass(pair, c
     assert sum(size for size, _ in buckets) == 2 * weights
     assert len(buckets) > 4
     assert 0.15 < sum(size for size, is_early in buckets if is_early) / (2 * weights) < 1
-    assert losses == (16, False)
+    assert losses == (24, False)
 
 
 def test_a_batch_that_is_too_small_for_the_workers_is_named_and_one_can_tune_alone(pair, configure, capsys):

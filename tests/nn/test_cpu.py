@@ -27,6 +27,10 @@ def plain_attention(x, offsets, reach):
     return ((0.3 * query @ key.mT).masked_fill(~allowed, -torch.inf).softmax(dim=2) @ value).transpose(0, 1)
 
 
+def attended(x, offsets, rate, reach):
+    return attend_packed(x.transpose(0, 1).flatten(1), offsets, x.shape[3], 0.3, rate, reach).view_as(x[0])
+
+
 def with_gradient(function, x):
     result = function(x := x.clone().requires_grad_())
     return result, *torch.autograd.grad(result.sin().sum(), x)
@@ -39,7 +43,7 @@ def with_gradient(function, x):
 )
 def test_attention_and_its_gradients_follow_the_formula(lengths, width, reach):
     offsets, x = np.cumsum([0, *lengths]), torch.randn(3, sum(lengths), 2, width)
-    ours = with_gradient(lambda x: attend_packed(x.unbind(), offsets, 0.3, 0.0, reach), x)
+    ours = with_gradient(lambda x: attended(x, offsets, 0.0, reach), x)
     assert_close(ours, with_gradient(lambda x: plain_attention(x, offsets, reach), x), atol=1e-4, rtol=1e-4)
 
 
@@ -48,7 +52,7 @@ def test_attention_drops_weights_at_its_rate_and_the_same_ones_backwards():
 
     def dropped(x):
         torch.manual_seed(1)
-        return attend_packed(x.unbind(), offsets, 0.3, 0.25, None)
+        return attended(x, offsets, 0.25, None)
 
     probe = torch.stack([0 * x[0], 0 * x[1], torch.eye(48).repeat(2, 1)[:, None].expand(-1, 2, -1)])
     kept = (dropped(probe) > 1e-6).float()  # [queries, heads, keys]

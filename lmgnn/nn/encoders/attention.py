@@ -41,7 +41,10 @@ def attend(heads: Sequence[Tensor], packing: Packing, scale: float, rate: float,
     `rate` is the dropout of the weights. With `reach`, a token sees only so many tokens on either side.
     """
     if packing.host_offsets is not None:
-        return attend_packed(heads, packing.host_offsets, scale, rate, reach)
+        joined, width = torch.cat([x.flatten(1).to(heads[2].dtype) for x in heads], dim=1), heads[0].shape[2]
+        return attend_packed(joined, packing.host_offsets, width, scale, rate, reach).unflatten(
+            1, (-1, width)
+        )
     if packing.offsets is not None:
         query, key, value = (x.bfloat16() for x in heads)
         bounds = packing.offsets, packing.offsets, packing.shape[1], packing.shape[1]

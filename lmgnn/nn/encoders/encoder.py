@@ -12,13 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from lmgnn.config import EncoderConfig
-from lmgnn.graph.devices import to_device
+from lmgnn.graph.devices import keep_freed_memory, to_device
 from lmgnn.io.sharded import Array
 from lmgnn.nn.dropout import replace_dropout
 from lmgnn.nn.encoders import deberta
 from lmgnn.nn.encoders.attention import allow_packing, flash_fault, fused_fault
 from lmgnn.nn.encoders.cpu.lanes import LANES
-from lmgnn.nn.encoders.cpu.layer import FusedLayer, can_fuse
+from lmgnn.nn.encoders.cpu.layer import FusedLayer
+from lmgnn.nn.encoders.cpu.layout import can_fuse
 from lmgnn.nn.encoders.gelu import replace_gelu
 from lmgnn.nn.encoders.packing import Packing
 from lmgnn.nn.encoders.pretrained import first_position, load_transformer
@@ -28,6 +29,7 @@ from lmgnn.nn.encoders.tokens import Tokenizer, Tokens
 from lmgnn.nn.encoders.tuning import choose_tuned, frozen_layers
 
 CPU_TOKENS, GPU_TOKENS = 512, 32_768  # at once in inference; a CPU is fastest within its cache
+FUSED_VALUES = 2048 * 384  # the tokens times the width, for fused layers, which pass over them less often
 USUAL_ENTRY = 0.4  # about the size of an entry in an embedding that is not normalised
 TOKEN_MULTIPLE = 32  # in bf16 a CPU compiles a kernel for each new shape, so there should be few
 PADDED = "packed texts, padded only in attention"
@@ -73,6 +75,7 @@ class Encoder(nn.Module):
         self._first_position = first_position(self.transformer)
         replace_dropout(self.transformer)
         replace_gelu(self.transformer)
+        keep_freed_memory()
         self.int8 = bool(config.int8)
         self._fused: dict[int, FusedLayer] = {}
         self.frozen_layers = frozen_layers(self.transformer, config) if self.packs else 0
@@ -132,11 +135,17 @@ class Encoder(nn.Module):
         """Return the number of tokens [nodes] of each text, with its special tokens."""
         return (tokens.lengths(nodes) + len(self.tokenizer.prefix) + len(self.tokenizer.suffix)).clip(min=1)
 
-    def batches(self, tokens: Tokens, nodes: Array) -> list[Array]:
+    def batches(self, tokens: Tokens, nodes: Array, threads: int = 1) -> list[Array]:
         """Split the positions in `nodes` into batches of about equal padded size, longest texts first."""
         lengths = self.lengths(tokens, nodes)
         rest, batches = np.argsort(-lengths, kind="stable"), []
         at_once = CPU_TOKENS if self.device.type == "cpu" else GPU_TOKENS
+        if self.fuses:  # nothing is padded, so each of the `threads` gets equally many tokens
+            ends = lengths[rest].cumsum()
+            count = threads * math.ceil(
+                ends[-1] * self.transformer.config.hidden_size / FUSED_VALUES / threads
+            )
+            return np.split(rest, np.flatnonzero(np.diff((ends - 1) * count // ends[-1])) + 1)
         while len(rest):
             longest = lengths[rest[0]]
             batch = rest[: max(at_once // longest, 1)]

@@ -1,5 +1,6 @@
 """Loaders for Hugging Face models by name or folder. transformers is slow to import, so it loads lazily."""
 
+import gc
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -156,12 +157,17 @@ def _cast_then(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 @contextmanager
 def _loading(name: str) -> Iterator[Any]:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    collects = gc.isenabled()
+    gc.disable()  # it would go through the objects of these imports many times, which takes a second
     try:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         yield transformers
     except (OSError, ValueError, SafetensorError) as error:
         place = "from its folder" if Path(name).exists() else "as a folder or from the Hugging Face hub"
         raise UserError(f"Cannot load the encoder {name} {place}: {str(error).splitlines()[0]}") from error
+    finally:
+        if collects:
+            gc.enable()

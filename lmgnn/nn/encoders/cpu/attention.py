@@ -3,7 +3,6 @@
 torch's kernel for CPUs needs padding, has no dropout, and is several times as slow on short texts.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from lmgnn.graph.kernels import over_rows
 from lmgnn.io.sharded import Array
-from lmgnn.nn.dropout import mask
+from lmgnn.nn.dropout import draw_key, mask
 from lmgnn.nn.encoders.cpu.lanes import (
     LANES,
     as_matrix,
@@ -36,67 +35,54 @@ PAST_THE_END = np.repeat(np.array([[0, NOTHING]], np.float32), LANES, axis=1)
 
 
 def attend_packed(
-    heads: Sequence[Tensor], offsets: Array, scale: float, rate: float, reach: int | None
+    heads: Tensor, offsets: Array, width: int, scale: float, rate: float, reach: int | None
 ) -> Tensor:
-    """Return [tokens, heads, width] from queries, keys and values of that shape.
+    """Return [tokens, size] from `heads` [tokens, 3 * size]: the queries, keys and values side by side.
 
-    The width must be a multiple of `LANES`. Window i has the tokens from `offsets[i]` to `offsets[i + 1]`.
+    A head's `width` must be a multiple of `LANES`. Window i has the tokens `offsets[i]` to `offsets[i + 1]`.
     """
-    query, key, value = (x.flatten(1).to(heads[2].dtype).contiguous() for x in heads)
-    seed, width = int(torch.randint(2**62, ())) if rate else 0, heads[0].shape[2]
-    settings = width, float(scale), reach or len(query), float(rate), seed
-    return _Attention.apply(query, key, value, offsets, settings).unflatten(1, (-1, width))
+    settings = width, float(scale), reach or len(heads), float(rate), draw_key(rate)
+    return _Attention.apply(heads.contiguous(), offsets, settings)
 
 
 class _Attention(torch.autograd.Function):
     """It keeps only its inputs. The backward pass computes the weights and their dropout again."""
 
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, offsets: Array, settings: Any) -> Tensor:
-        ctx.save_for_backward(query, key, value)
-        ctx.offsets, ctx.settings, mixed = offsets, settings, torch.zeros_like(query)
-        matrices = map(as_matrix, (query, key, value, mixed))
-        over_rows(mix, offsets, *matrices, 0, settings, least=THREAD_TOKENS)
+    def forward(ctx: Any, heads: Tensor, offsets: Array, settings: Any) -> Tensor:
+        ctx.save_for_backward(heads)
+        ctx.offsets, ctx.settings, mixed = offsets, settings, heads.new_empty(len(heads), heads.shape[1] // 3)
+        mixed[offsets[-1] :] = 0
+        over_rows(_mix, offsets, as_matrix(heads), as_matrix(mixed), settings, least=THREAD_TOKENS)
         return mixed
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        heads = ctx.saved_tensors
-        results = [torch.zeros_like(x) for x in heads]
-        matrices = map(as_matrix, (*heads, gradients[0].contiguous(), *results))
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        (heads,) = ctx.saved_tensors
+        result = torch.empty_like(heads)
+        result[ctx.offsets[-1] :] = 0
+        matrices = map(as_matrix, (heads, gradients[0].contiguous(), result))
         over_rows(_gradients, ctx.offsets, *matrices, ctx.settings, least=THREAD_TOKENS // 4)
-        return *results, None, None
+        return result, None, None
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def mix(
-    first: int,
-    end: int,
-    offsets: Array,
-    query: Array,
-    key: Array,
-    value: Array,
-    mixed: Array,
-    gap: int,
-    settings: Any,
-) -> None:
-    """Write the attention of the windows `first` to `end` to `mixed` [tokens, heads * width].
-
-    The keys start at column `gap` and the values at `2 * gap`, so all three can be one matrix.
-    """
+def _mix(first: int, end: int, offsets: Array, heads: Array, mixed: Array, settings: Any) -> None:
+    """Write the attention of the windows `first` to `end` to `mixed`."""
+    size = mixed.shape[1]
     width, scale, reach, rate, seed = settings
     room = _room(offsets[first : end + 1])
     q, keys, v, out = scratch(STRIP, width), scratch(width, room), scratch(room, width), scratch(STRIP, width)
     weights, factors = scratch(STRIP, room), scratch(STRIP, LANES)
     for window in range(first, end):
         start, count = offsets[window], offsets[window + 1] - offsets[window]
-        for head in range(0, mixed.shape[1], width):
-            _read(v, key, start, gap + head, count, scale * LOG2_E)
+        for head in range(0, size, width):
+            _read(v, heads, start, size + head, count, scale * LOG2_E)
             _transpose(keys, v, count)
-            _read(v, value, start, 2 * gap + head, count, 1.0)
+            _read(v, heads, start, 2 * size + head, count, 1.0)
             for row in range(0, count, STRIP):
                 rows = min(STRIP, count - row)
-                _read(q, query, start + row, head, rows, 1.0)
+                _read(q, heads, start + row, head, rows, 1.0)
                 _multiply(weights, q, keys, rows, width, count, False)
                 _softmax(weights, factors, row, rows, count, reach)
                 if rate:
@@ -109,18 +95,9 @@ def mix(
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _gradients(
-    first: int,
-    end: int,
-    offsets: Array,
-    query: Array,
-    key: Array,
-    value: Array,
-    upstream: Array,
-    to_query: Array,
-    to_key: Array,
-    to_value: Array,
-    settings: Any,
+    first: int, end: int, offsets: Array, heads: Array, upstream: Array, out: Array, settings: Any
 ) -> None:
+    size = upstream.shape[1]
     width, scale, reach, rate, seed = settings
     room = _room(offsets[first : end + 1])
     q, up, dq = scratch(STRIP, width), scratch(STRIP, width), scratch(STRIP, width)
@@ -129,14 +106,14 @@ def _gradients(
     weights, kept, slopes = scratch(STRIP, room), scratch(STRIP, room), scratch(STRIP, room)
     for window in range(first, end):
         start, count = offsets[window], offsets[window + 1] - offsets[window]
-        for head in range(0, query.shape[1], width):
-            _read(k, value, start, head, count, 1.0)
+        for head in range(0, size, width):
+            _read(k, heads, start, 2 * size + head, count, 1.0)
             _transpose(values, k, count)
-            _read(k, key, start, head, count, scale * LOG2_E)
+            _read(k, heads, start, size + head, count, scale * LOG2_E)
             _transpose(keys, k, count)
             for row in range(0, count, STRIP):
                 rows = min(STRIP, count - row)
-                _read(q, query, start + row, head, rows, 1.0)
+                _read(q, heads, start + row, head, rows, 1.0)
                 _read(up, upstream, start + row, head, rows, 1.0)
                 _multiply(weights, q, keys, rows, width, count, False)
                 _softmax(weights, factors, row, rows, count, reach)
@@ -158,9 +135,9 @@ def _gradients(
                 _multiply(dq, slopes, k, rows, count, width, False)
                 _multiply(dk, slopes.T, q, count, rows, width, row > 0)
                 _multiply(dv, kept.T, up, count, rows, width, row > 0)
-                _write(to_query, dq, start + row, head, rows, 1 / LOG2_E)
-            _write(to_key, dk, start, head, count, scale)
-            _write(to_value, dv, start, head, count, 1.0)
+                _write(out, dq, start + row, head, rows, 1 / LOG2_E)
+            _write(out, dk, start, size + head, count, scale)
+            _write(out, dv, start, 2 * size + head, count, 1.0)
 
 
 @njit(forceinline=True)
@@ -216,8 +193,7 @@ def _softmax(scores: Array, factors: Array, first: int, rows: int, count: int, r
 def _drop(weights: Array, rows: int, count: int, rate: float, seed: int, token: int, head: int) -> None:
     """Apply dropout, with a mask that depends on the seed, the token and the head."""
     for i in range(rows):
-        row = weights[i, : -(-count // LANES) * LANES]
-        mask(row, row, rate, seed + ((token + i) << 13) + (head << 32))
+        mask(weights[i, : -(-count // LANES) * LANES], rate, seed + ((token + i) << 13) + (head << 32))
 
 
 @njit(forceinline=True)

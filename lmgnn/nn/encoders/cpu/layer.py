@@ -4,7 +4,6 @@ In int8, each token and each output column has a scale of its own. An embedding 
 other texts in its batch, and no calibration is needed.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,46 +12,11 @@ from torch import Tensor, nn
 
 from lmgnn.io.sharded import Array
 from lmgnn.nn.encoders.cpu import rows
-from lmgnn.nn.encoders.cpu.attention import mix
-from lmgnn.nn.encoders.cpu.lanes import LANES, as_matrix
+from lmgnn.nn.encoders.cpu.attention import attend_packed
+from lmgnn.nn.encoders.cpu.lanes import as_matrix
+from lmgnn.nn.encoders.cpu.layout import LAYOUTS
 from lmgnn.nn.encoders.packing import Packing
 from lmgnn.nn.linear import matmul
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The names of a layer's parts in transformers."""
-
-    heads: tuple[str, ...] = ("attention.self.query", "attention.self.key", "attention.self.value")
-    mixing: str = "attention.output.dense"
-    up: str = "intermediate.dense"
-    down: str = "output.dense"
-    norms: tuple[str, str] = ("attention.output.LayerNorm", "output.LayerNorm")
-    norms_first: bool = False  # whether each half of the layer normalises its input, and not its result
-
-
-LAYOUTS = {
-    **dict.fromkeys(["bert", "roberta", "xlm-roberta"], Layout()),
-    "esm": Layout(norms=("attention.LayerNorm", "LayerNorm"), norms_first=True),
-    "distilbert": Layout(
-        ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
-        "attention.out_lin",
-        "ffn.lin1",
-        "ffn.lin2",
-        ("sa_layer_norm", "output_layer_norm"),
-    ),
-}
-
-
-def can_fuse(shape: Any) -> bool:
-    """Return whether `FusedLayer` computes the layers of a model with this config."""
-    if shape.model_type not in LAYOUTS:
-        return False
-    inner = getattr(shape, "intermediate_size", None) or shape.hidden_dim
-    activation = getattr(shape, "activation", None) or getattr(shape, "hidden_act", "gelu")
-    return activation == "gelu" and not (
-        inner % LANES or shape.hidden_size % (LANES * shape.num_attention_heads)
-    )
 
 
 def has_int8() -> bool:
@@ -88,18 +52,11 @@ class FusedLayer:
 
     def _attention(self, x: tuple[Tensor, Array], packing: Packing, rotation: Any) -> Tensor:
         assert packing.host_offsets is not None
-        count, width = x[0].shape
-        heads, mixed = (
-            as_matrix(torch.empty(count, 3 * width, dtype=self.between)),
-            torch.zeros(count, width, dtype=self.between),
-        )
-        rows.finish(self.heads(*x), heads)
+        heads = torch.empty(len(x[0]), self.heads.width, dtype=self.between)
+        rows.finish(self.heads(*x), as_matrix(heads))
         if rotation is not None:
-            cos, sin = (as_matrix(each[0].float().contiguous()) for each in rotation)
-            rows.rotate(heads, cos, sin, 2 * width)
-        settings = self.head_width, self.head_width**-0.5, count, 0.0, 0
-        mix(0, packing.shape[0], packing.host_offsets, heads, heads, heads, as_matrix(mixed), width, settings)
-        return mixed
+            rows.rotate(as_matrix(heads), *(as_matrix(each[0].float().contiguous()) for each in rotation))
+        return attend_packed(heads, packing.host_offsets, self.head_width, self.head_width**-0.5, 0.0, None)
 
     def _input(self, x: Tensor, half: int) -> tuple[Tensor, Array]:
         return self._converted(self._normalised(x, half) if self.norms_first else x)

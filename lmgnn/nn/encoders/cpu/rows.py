@@ -69,9 +69,9 @@ def normalise(x: Array, columns: Array, epsilon: float, out: Array) -> None:
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-def rotate(x: Array, cos: Array, sin: Array, columns: int) -> None:
-    """Apply rotary positions in place to the first `columns`. `cos` and `sin` are [tokens, head width]."""
-    width = cos.shape[1]
+def rotate(x: Array, cos: Array, sin: Array) -> None:
+    """Apply rotary positions in place to the queries and keys. `cos` and `sin` are [tokens, head width]."""
+    width, columns = cos.shape[1], x.shape[1] // 3 * 2
     twice, signs = scratch(1, 2 * columns), scratch(1, width)
     signs[0, : width // 2], signs[0, width // 2 :] = -1, 1
     for i in range(len(x)):  # each head twice in a row, so that its middle has the two halves swapped
