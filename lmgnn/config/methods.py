@@ -53,11 +53,7 @@ class SearchConfig(Section):
     encoders: Literal["auto"] | Annotated[tuple[str, ...], OneOrMore] = Field(
         default="auto", union_mode="left_to_right"
     )
-    backbones: Annotated[tuple[Annotated[str, one_of(NODE_BACKBONES)], ...], OneOrMore] = (
-        "sign",
-        "gamlp",
-        "sage",
-    )
+    backbones: Annotated[tuple[Annotated[str, one_of(NODE_BACKBONES)], ...], OneOrMore] = ("sign", "gamlp")
     seeds: PositiveInt = 2
 
 

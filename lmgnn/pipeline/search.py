@@ -20,9 +20,10 @@ from lmgnn.training.worker import GNNState
 # For `search.encoders=auto`. Any other encoder was chosen for its language or its field, so it has none.
 E5 = "intfloat/e5-small-v2"  # it expects a prompt that it does not declare
 FURTHER_ENCODERS = {
-    "sentence-transformers/all-MiniLM-L6-v2": ("ibm-granite/granite-embedding-small-english-r2", E5),
+    "sentence-transformers/all-MiniLM-L6-v2": (E5,),
     "facebook/esm2_t6_8M_UR50D": ("facebook/esm2_t12_35M_UR50D",),
 }
+MORE_WINDOWS, MIN_SHARE_CUT = 4, 0.25
 SEED_STRIDE = 1_000_003  # so that runs with nearby seeds share none
 
 
@@ -63,7 +64,7 @@ def _variants(run: Stages, best: Model) -> Iterator[tuple[Model, str]]:
         for gnn in others
         if gnn.name != config.gnn.name and not any(incompatibilities(config.model_copy(update={"gnn": gnn})))
     ]
-    further = further_encoders(config)
+    further = [*_on_longer_texts(run), *further_encoders(config)]
     for seed in range(config.search.seeds):
         for number in range(len(further) + 1):
             if number == len(encoders):
@@ -73,8 +74,23 @@ def _variants(run: Stages, best: Model) -> Iterator[tuple[Model, str]]:
                 settings = model.config.model_copy(
                     update={"gnn": gnn, "seed": config.seed + seed * SEED_STRIDE}
                 )
-                on = f" on {PurePath(str(settings.encoder.name)).name}" if number else ""
+                on = f" on {_title(settings.encoder)}" if number else ""
                 yield replace(model, config=settings), f"{gnn.name}{on}" + f", repeat {seed}" * bool(seed)
+
+
+def _on_longer_texts(run: Stages) -> list[EncoderConfig]:
+    """Return the run's own encoder with more windows, if it cuts many texts short."""
+    tokens, encoder = run.arrays.inputs.tokens, run.arrays.config.encoder
+    if tokens is None or run.config.search.encoders != "auto":
+        return []
+    cuts_many = tokens.get().truncated >= MIN_SHARE_CUT * run.arrays.num_nodes
+    return [encoder.model_copy(update={"windows": MORE_WINDOWS * encoder.windows})] if cuts_many else []
+
+
+def _title(encoder: EncoderConfig) -> str:
+    return PurePath(str(encoder.name)).name + (
+        f" in {encoder.windows} windows" if encoder.windows > 1 else ""
+    )
 
 
 def _mean(run: Stages, phases: list[Phase]) -> ShardedArray:

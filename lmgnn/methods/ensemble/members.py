@@ -21,6 +21,7 @@ PATTERN, BY_DEGREE, PRIOR = "pattern of neighbours", "neighbours by degree", "cl
 FLOOR = 0.02  # keeps the log finite for a class that no neighbour has
 PULL = 4.0  # the L2 penalty towards the initial weights, relative to the summed loss
 SCALES = (0.5, 1, 2, 4)
+LEADER_SHARES = (0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 BOOSTS = (0.25, 0.5, 0.75, 1.0)  # of rare classes
 
 
@@ -56,7 +57,7 @@ class Members:
 def fit_ensemble_weights(
     members: Members, leaders: Collection[str], valid: Examples, metric: Metric
 ) -> EnsembleWeights:
-    """Return the weights that minimise the loss on `valid`, unless one member alone is better by `metric`.
+    """Return the weights that minimise the loss on `valid`, moved towards a member with a better `metric`.
 
     A small validation set cannot determine many weights, but it can tell which of the `leaders` predicts well
     alone. So the initial weights are mostly a mixture of the leaders at several scales, weighted by
@@ -84,8 +85,11 @@ def fit_ensemble_weights(
     minimise(loss, [fitted], steps=60)
     boosts = BOOSTS if metric.endswith("f1") else ()  # the likeliest class is not the best guess for F1
     candidates = [fitted.detach() - boost * alone[names.index(PRIOR)] for boost in (0, *boosts)]
-    best = max(
-        [*candidates, *alone],
-        key=lambda each: members.target.merit(metric, (stacked @ each).numpy(), valid.labels),
-    )
+
+    def merit(weights: Tensor) -> float:
+        return members.target.merit(metric, (stacked @ weights).numpy(), valid.labels)
+
+    best, leader = max(candidates, key=merit), max(alone, key=merit)
+    goal = merit(leader)  # its lead is often luck, so the other members keep as much weight as they can
+    best = next((mix for share in LEADER_SHARES if merit(mix := best.lerp(leader, share)) >= goal), leader)
     return dict(zip(names, np.round(best.tolist(), 6).tolist(), strict=True))
