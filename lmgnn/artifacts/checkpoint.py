@@ -57,6 +57,9 @@ class Checkpoint(TensorStore):
             for name in IDENTITY:
                 self.save(name, Record({}, earlier | facts))
 
+    def has_begun(self, phase: int) -> bool:
+        return bool(self._steps(phase))
+
     def progress(self, phase: int) -> TrainerSnapshot | None:
         """Return the latest trainer snapshot of `phase`, or None."""
         steps = self._steps(phase)

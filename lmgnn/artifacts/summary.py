@@ -59,7 +59,8 @@ def _leaderboard_form(config: Settings, metrics: Sequence[dict[str, Any]], score
 def read_run(run: AnyPath) -> tuple[Settings, dict[str, Any]]:
     """Return a finished run's identity settings, with its data and encoder digests, and its metrics."""
     try:
-        settings = identity_settings(yaml.safe_load((run_files(run) / "config.yaml").read_bytes()))
+        saved = yaml.safe_load((run_files(run) / "config.yaml").read_bytes())
+        settings = identity_settings(saved) | {"time_limit": saved.get("time_limit")}
         metrics = json.loads((run_files(run) / "metrics.json").read_bytes())
         digests = {f"their {part}": each for part, each in metrics["digests"].items() if part != "split"}
     except (OSError, ValueError, KeyError, yaml.YAMLError) as error:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from lmgnn.config import Config
+from lmgnn.config.quality import ADAPTIVE_LD
 from lmgnn.config.unread import TOLERATED, unread_settings
 from lmgnn.config.versions import is_format_1_run_config
 from lmgnn.errors import UserError, suggest
@@ -151,7 +152,11 @@ def no_effect(key: str, cause: str) -> UserError:
 
 
 def _without_superseded(recipe: Settings, merged: Settings, overridden: Collection[str]) -> Settings:
-    """Drop the recipe's settings that an override made unread, such as `ld.alpha` after `method=frozen`."""
+    """Drop the recipe's settings that an override made unread, such as `ld.alpha` after `method=frozen`.
+
+    An override of `quality` or `method` also replaces the recipe's values for what these imply.
+    """
+    merged = without(merged, _implied_before(recipe, merged, overridden))
     try:
         never_read = unread_by(validate(recipe | {"data": merged.get("data", {})}))
     except UserError:  # the recipe is complete only with its overrides
@@ -162,6 +167,21 @@ def _without_superseded(recipe: Settings, merged: Settings, overridden: Collecti
         if key not in never_read and key not in overridden and key.partition(".")[0] not in overridden
     ]
     return without(merged, superseded)
+
+
+def _implied_before(recipe: Settings, merged: Settings, overridden: Collection[str]) -> list[str]:
+    """Return the keys in which a recipe only spells out a `quality` or a `method` that is overridden."""
+    is_fast = merged.get("quality") == "fast"
+    changes_method = "quality" in overridden and is_fast != (recipe.get("quality") == "fast")
+    keys = ["method"] if changes_method else []
+    if recipe.get("method") == "ld" and (changes_method or merged.get("method") != "ld"):
+        given = dict(flatten(recipe))
+        keys += [
+            key
+            for key, value in ADAPTIVE_LD.items()
+            if key in given and str(given[key]) in (str(value), "auto")
+        ]
+    return [key for key in keys if key not in overridden]
 
 
 def _parse(override: str) -> tuple[str, Any]:

@@ -13,6 +13,7 @@ from lmgnn.artifacts.summary import read_run
 from lmgnn.artifacts.trackers import check_trackers
 from lmgnn.config import Config
 from lmgnn.config.identity import FILES, INCIDENTAL, identity_settings
+from lmgnn.config.unread import EMBEDDING
 from lmgnn.distributed.trials import attempt, ray_for, run_trials
 from lmgnn.errors import UserError
 from lmgnn.experiments.grid import Variant
@@ -63,6 +64,7 @@ def _placed(variant: Variant, folder: AnyPath) -> Config:
     """
     settings = identity_settings(variant.config.model_dump(mode="json")) | {"seed": None}
     settings |= {key: value for key, value in variant.choices.items() if key in FILES | INCIDENTAL}
+    settings |= {"time_limit": limit} if (limit := variant.config.time_limit) else {}
     end = f"-{digest(settings)[:8]}"
     new = re.sub(r"[^\w.=-]+", "_", variant.label, flags=re.ASCII)[-100:] + end
     name = next((name for name in names_in(folder) if name.endswith(end)), new)
@@ -75,7 +77,7 @@ def _one_for_each_embedding(runs: Sequence[Config]) -> list[Config]:
     Otherwise runs that start together would each embed the same texts, and only some runs' times would
     include that.
     """
-    keys = {"name", "revision", "pooling", "prompt", "max_length", "windows", "precision"}
+    keys = {"name", *EMBEDDING.split()}
     shared = [run for run in runs if run.cache and run.encoder.name]
     return list({(run.data, *run.encoder.model_dump(include=keys).values()): run for run in shared}.values())
 

@@ -1,5 +1,6 @@
 """Jobs that run the encoder, and those that load and save it."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +23,7 @@ from lmgnn.training.worker import Inputs, Worker
 
 T = TypeVar("T")
 REHEARSAL_TEXTS = 32  # of each shard; their embeddings stand in for the rest
+TIMED_TEXTS = {"cpu": 64, "cuda": 2048}
 MAX_INT8_NOISE = 0.01  # its squared error, as a share of the variance between texts
 
 
@@ -41,6 +43,16 @@ def suits_int8(worker: Worker, rank: int, texts: pa.Array) -> bool:
     encoder.int8 = True
     errors = _encode(worker, encoder, tokens, nodes) - exact
     return bool(np.square(errors).mean() < MAX_INT8_NOISE * exact.var(axis=0).mean())
+
+
+def seconds_per_text(worker: Worker, rank: int, tokens: Ref[Tokens]) -> float:
+    """Time the pretrained encoder on an even sample of the texts."""
+    encoder, count = worker.encoder(None), len(tokens.get().offsets) - 1
+    nodes = np.unique(np.linspace(0, count - 1, TIMED_TEXTS[worker.device.type], dtype=int))
+    _encode(worker, encoder, tokens.get(), nodes[:2])  # the first call sets up the layers
+    start = time.perf_counter()
+    _encode(worker, encoder, tokens.get(), nodes)
+    return (time.perf_counter() - start) / len(nodes)
 
 
 def describe_encoder(worker: Worker, rank: int) -> Fingerprint:

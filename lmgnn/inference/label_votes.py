@@ -45,16 +45,18 @@ def passed_on(graph: Graph, nodes: Array, labels: Tensor, hops: Sequence[int]) -
 
 
 def votes_heard(graph: Graph, passed: Tensor, fresh: Tensor, hops: Sequence[int]) -> Tensor:
-    """Return the votes [fresh, len(hops), classes] of the new nodes `fresh`.
+    """Return the votes [fresh, len(hops), classes] of the nodes `fresh`, which have new edges.
 
     `passed` [nodes, len(hops), classes + 1] is the result of `passed_on`, with the weights in its last
-    column. Votes also travel through new nodes. `graph` has rows for the first nodes, which include `fresh`.
+    column. Votes also travel through those that have none to pass on, such as new nodes.
+    `graph` has rows for the first nodes, which include `fresh`.
     """
     transition, heard = Transition(graph, passed), []
     for sums, hop in zip(passed.clone().unbind(1), hops, strict=True):
-        for _ in range(hop):
-            sums[fresh] = transition(sums)[fresh]
-        heard.append(sums[fresh])
+        silent = fresh[sums[fresh, -1] == 0]
+        for _ in range(hop - 1):
+            sums[silent] = transition(sums)[silent]
+        heard.append(transition(sums)[fresh])
     return _mean(torch.stack(heard, dim=1))
 
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
-import psutil
 import pyarrow as pa
 
 from lmgnn.artifacts.checkpoint import Checkpoint
@@ -19,6 +18,7 @@ from lmgnn.inference import encoding, forward, jobs
 from lmgnn.inference.propagation import hops_of, votes_of
 from lmgnn.io.cache import Cache
 from lmgnn.io.digest import digest
+from lmgnn.io.memory import memory_bytes
 from lmgnn.io.sharded import Array, Ragged, Ref, ShardedArray, ShardedRagged, StridedArray, row_shards
 from lmgnn.io.tensor_store import Record, TensorStore
 from lmgnn.nn.encoders.files import model_files
@@ -88,6 +88,7 @@ class Arrays:
     def of_another_encoder(self, config: EncoderConfig, number: int) -> Self:
         twin = self.using(encoder=config)
         twin._load_texts(f"-{number}")
+        vars(twin).pop("embedding_seconds", None)
         return twin
 
     def embed(
@@ -120,6 +121,14 @@ class Arrays:
         store = self.checkpoint if is_own else self._shared("embeddings", self._embeddings_key)
         name = f"phase{phase}-embeddings" + self._suffix * (store is self.checkpoint)
         return self._load_or_compute("embed", store, name, compute)
+
+    @cached_property
+    def embedding_seconds(self) -> float:
+        """Estimate the time to embed every text, from a sample."""
+        if self.inputs.tokens is None:
+            return 0.0
+        (each,) = self.group.map_by_rank(encoding.seconds_per_text, [0], self.inputs.tokens)
+        return each.get() * self.num_nodes / self.group.size
 
     def frozen_states(self) -> ShardedRagged | None:
         """Return the output of the encoder's frozen layers for every token, or None if it is not kept."""
@@ -188,7 +197,7 @@ class Arrays:
                 self.config.method_spec,
             )
             are_read = method.tunes_encoder and not (suffix or self.config.rehearsal)
-            self._keeps_states = are_read and 0 < size < STATES_SHARE * psutil.virtual_memory().total
+            self._keeps_states = are_read and 0 < size < STATES_SHARE * memory_bytes()
         identity = self.encoder and (self._tokens_key, self.encoder.weights, self.encoder.arithmetic)
         self._embeddings_key = digest(identity, self.data.node_features)
 

@@ -26,6 +26,7 @@ from lmgnn.datasets.published import downloads
 from lmgnn.distributed.group import Group
 from lmgnn.distributed.start import GroupFactory, check_resources, connect, wrap_memory_errors
 from lmgnn.errors import RoomToGrow, UserError, WorkerLost
+from lmgnn.graph.devices import own_random_state
 from lmgnn.inference.encoding import encoder_files
 from lmgnn.io.cache import Cache
 from lmgnn.io.sharded import Array
@@ -34,8 +35,9 @@ from lmgnn.pipeline.arrays import RunStorage
 from lmgnn.pipeline.evidence import report
 from lmgnn.pipeline.rounds import blend, run_rounds
 from lmgnn.pipeline.scoring import collect_metrics
-from lmgnn.pipeline.search import further_encoders, search
+from lmgnn.pipeline.search import fetch_further_encoders, search
 from lmgnn.pipeline.stages import Stages
+from lmgnn.pipeline.time_limit import TimeLimit
 from lmgnn.report.console import BASELINES, ConsoleLog
 from lmgnn.tasks.loading import load_dataset
 from lmgnn.tasks.task import choose_metric
@@ -78,14 +80,14 @@ def train(
     Without `score_test`, the test split is emptied. `tables` are used in place of the config's files.
     """
     display = display or ConsoleLog()
-    deadline = time.monotonic() + (config.time_limit or math.inf)
+    limit = TimeLimit(display, time.monotonic() + (config.time_limit or math.inf))
     check_resources(config)
-    for encoder in (config.encoder, *further_encoders(config)):
-        if encoder.name is not None:
-            check_name(encoder.name)
-    with wrap_memory_errors(), ExitStack() as stack:
+    if config.encoder.name is not None:
+        check_name(config.encoder.name)
+    with wrap_memory_errors(), own_random_state(), ExitStack() as stack:
         folder = stack.enter_context(claim_folder(config.output, config.overwrite))
         config, data, identity = _read_for(folder.checkpoint, config, display, tables)
+        fetch_further_encoders(config)
         folder.checkpoint.expect(identity)
         resuming = ", resuming its unfinished run" if folder.checkpoint.has_work() else ""
         display.say(f"Output: {config.output}{resuming}", *[REHEARSAL] * config.rehearsal)
@@ -101,7 +103,7 @@ def train(
             form_group,
             storage,
             display,
-            lambda group: _run(Stages(group, data, storage, display, listeners, deadline), data, folder),
+            lambda group: _run(Stages(group, data, storage, display, listeners, limit), data, folder),
         )
         for tracker in listeners:
             tracker.finish(metrics)
@@ -186,8 +188,10 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
         display.say(f"{BASELINES[key].capitalize()}: valid {config.metric} {each.valid:.4f}")
 
     result, frozen = run_rounds(run)
-    if config.quality == "best" and frozen and run.has_time(run.seconds_after_tuning, "the search"):
-        result = blend(run, search(run, result.unblended, frozen.unblended))
+    if config.quality == "best" and frozen and run.may_start("the search"):
+        searched = blend(run, search(run, result.unblended, frozen.unblended))
+        if run.merit(searched.blended.record.valid) >= run.merit(frozen.blended.record.valid):
+            result = searched
     best, unblended = result.blended, result.unblended
     others = {
         key: {"valid": each.valid, "test": run.score(each, data.test)} for key, each in baselines.items()

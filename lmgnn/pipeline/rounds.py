@@ -14,6 +14,7 @@ from lmgnn.pipeline.stages import Stages
 MAX_ROUNDS = 3  # with `rounds=auto`
 MIN_GAIN, MIN_STANDARD_ERRORS = 0.02, 2.0  # that earn another round; the first is a share of the error
 RESAMPLES = 20
+ROUND_MARGIN = 1.5  # under a time limit, so that a round has time to tune before it must embed
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def alternate(run: Stages) -> Iterator[Phase]:
         model = phase.model
 
     for round in range(1, (config.rounds or MAX_ROUNDS) + 1) if method.tunes_encoder else ():
-        if run.records and not run.has_time(1.5 * run.seconds_after_tuning, f"round {round}"):
+        if run.records and not run.may_start(f"round {round}", run.arrays, ROUND_MARGIN):
             return
         labels = run.pseudo_labels(phase, pseudo.weight) if "encoder" in method.pseudo_labelled else run.gold
         tuned = run.encoder_phase(round, model, labels)
@@ -49,10 +50,11 @@ def run_rounds(run: Stages) -> tuple[Result, Result | None]:
     config, rounds = run.config, alternate(run)
     if not config.method_spec.starts_with_gnn:
         best = blend(run, run.best_of(rounds))
-        if not run.has_time(run.seconds_after_tuning, "the score without tuning"):
+        if not run.may_start("the score without tuning"):
             return best, None
+        # With the randomness of a first phase, this repeats `method=frozen`. It is no phase of this method.
         phase = run.gnn_phase(0, run.pretrained, run.gold, "without tuning", key=1)
-        run.records.pop()  # it is no phase of this method
+        run.records.remove(phase.record)
         return best, blend(run, phase)
 
     frozen = best = last = blend(run, next(rounds))

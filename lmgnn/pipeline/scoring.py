@@ -25,6 +25,7 @@ def collect_metrics(
     digests = {part: identity.get(f"digests.{part}") for part in ("data", "encoder")}
     metrics = {
         **({"rehearsal": True} if config.rehearsal else {}),
+        **({"cut_short": True} if run.limit.has_cut else {}),
         "metric": config.metric,
         "valid": best.record.valid,
         "test": run.score(best.logits, data.test),

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import PurePath
 
 import numpy as np
 import torch
 
-from lmgnn.artifacts.phase import Model, Phase
+from lmgnn.artifacts.phase import Phase
 from lmgnn.config import Config, EncoderConfig, GNNConfig
 from lmgnn.config.compatibility import incompatibilities
+from lmgnn.errors import UserError
 from lmgnn.io.sharded import ShardedArray
 from lmgnn.methods.ensemble import jobs
+from lmgnn.nn.encoders.encoder import Encoder
+from lmgnn.nn.encoders.pretrained import check_name
 from lmgnn.pipeline.scoring import MAX_SCORED
 from lmgnn.pipeline.stages import Stages
 from lmgnn.training.state import TrainerState
@@ -37,13 +41,22 @@ def further_encoders(config: Config) -> list[EncoderConfig]:
     return [EncoderConfig(name=name, prompt="query: " if name == E5 else "auto", **shared) for name in names]
 
 
+def fetch_further_encoders(config: Config) -> None:
+    """Download and check them at the start, so that none can fail the run after its tuning."""
+    for encoder in further_encoders(config):
+        check_name(str(encoder.name))
+        try:
+            Encoder(encoder)
+        except UserError as error:
+            cause = str(error).partition(" Run once with")[0]
+            raise UserError(
+                f"{cause} With search.encoders=none, quality=best needs no further encoder."
+            ) from error
+
+
 def search(run: Stages, best: Phase, frozen: Phase) -> Phase:
     """Train further GNNs, and return the average of `best` and of those that lower its validation loss."""
-    candidates = [] if frozen is best else [frozen]
-    for model, variant in _variants(run, best.model):
-        candidates.append(run.gnn_phase(best.record.round, model, run.gold, variant))
-        if not run.has_time(run.seconds_after_tuning, "the rest of the search"):
-            break
+    candidates = [*([] if frozen is best else [frozen]), *_further_phases(run, best)]
     chosen = [best]
     for each in sorted(candidates, key=lambda phase: -run.merit(phase.record.valid)):
         if _loss(run, [*chosen, each]) < _loss(run, chosen):
@@ -55,27 +68,35 @@ def search(run: Stages, best: Phase, frozen: Phase) -> Phase:
     )
 
 
-def _variants(run: Stages, best: Model) -> Iterator[tuple[Model, str]]:
-    """Yield untrained models with their names: each encoder with each backbone, and again for more seeds."""
-    config, encoders = run.config, [replace(best, gnn=GNNState(best.gnn.shape), head=None)]
-    others = (GNNConfig(name=name, label_hops=config.gnn.label_hops) for name in config.search.backbones)
-    backbones = [config.gnn] + [
-        gnn
-        for gnn in others
-        if gnn.name != config.gnn.name and not any(incompatibilities(config.model_copy(update={"gnn": gnn})))
+def _further_phases(run: Stages, best: Phase) -> Iterator[Phase]:
+    """Train each backbone on each encoder, and again for each further seed, while the time limit allows."""
+    config, further = run.config, [*_on_longer_texts(run), *further_encoders(run.config)]
+    models = [replace(best.model, gnn=GNNState(best.model.gnn.shape), head=None)]  # untrained, by encoder
+    variants = product(range(config.search.seeds), range(len(further) + 1), _backbones(config))
+    next(variants)  # which is `best` itself
+    for repeat, number, gnn in variants:
+        is_new = number == len(models)
+        arrays = run.arrays.of_another_encoder(further[number - 1], number) if is_new else None
+        if not run.may_start("the rest of the search", arrays):
+            return
+        if arrays:
+            models.append(run.untrained(arrays))
+        settings = models[number].config.model_copy(
+            update={"gnn": gnn, "seed": config.seed + repeat * SEED_STRIDE}
+        )
+        name = f"{gnn.name} on {_title(settings.encoder)}" if number else gnn.name
+        name = f"{name}, repeat {repeat}" if repeat else name
+        yield run.gnn_phase(best.record.round, replace(models[number], config=settings), run.gold, name)
+
+
+def _backbones(config: Config) -> list[GNNConfig]:
+    """Return the run's own backbone, and those of `search.backbones` that fit its other settings."""
+    names = [name for name in config.search.backbones if name != config.gnn.name]
+    others = [GNNConfig(name=name, label_hops=config.gnn.label_hops) for name in names]
+    return [
+        config.gnn,
+        *(gnn for gnn in others if not any(incompatibilities(config.model_copy(update={"gnn": gnn})))),
     ]
-    further = [*_on_longer_texts(run), *further_encoders(config)]
-    for seed in range(config.search.seeds):
-        for number in range(len(further) + 1):
-            if number == len(encoders):
-                encoders.append(run.untrained(run.arrays.of_another_encoder(further[number - 1], number)))
-            model = encoders[number]
-            for gnn in backbones if seed or number else backbones[1:]:
-                settings = model.config.model_copy(
-                    update={"gnn": gnn, "seed": config.seed + seed * SEED_STRIDE}
-                )
-                on = f" on {_title(settings.encoder)}" if number else ""
-                yield replace(model, config=settings), f"{gnn.name}{on}" + f", repeat {seed}" * bool(seed)
 
 
 def _on_longer_texts(run: Stages) -> list[EncoderConfig]:

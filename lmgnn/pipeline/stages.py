@@ -1,6 +1,5 @@
 """The phases of a run. Each trains on the workers, resumes from the checkpoint, and ends with a score."""
 
-import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ from lmgnn.inference import jobs
 from lmgnn.io.sharded import ShardedArray
 from lmgnn.pipeline.arrays import Arrays, RunStorage
 from lmgnn.pipeline.blending import Baseline, Blender
+from lmgnn.pipeline.time_limit import TimeLimit
 from lmgnn.pipeline.training import Training, has_small_gnn_batch, tunes_on_one_rank
 from lmgnn.pipeline.visits import useful_nodes
 from lmgnn.report.console import ConsoleLog
@@ -42,14 +42,10 @@ class Stages:
         storage: RunStorage,
         display: ConsoleLog,
         trackers: Sequence[Tracker] = (),
-        deadline: float = math.inf,
+        limit: TimeLimit | None = None,
     ) -> None:
-        self.config, self.display, self.checkpoint, self.deadline = (
-            group.config,
-            display,
-            storage.checkpoint,
-            deadline,
-        )
+        self.config, self.display, self.checkpoint = group.config, display, storage.checkpoint
+        self.limit = limit or TimeLimit(display)
         self.target, visible = target_type_of(data), None if data.visible is None else group.put(data.visible)
         self.gold = Labels(self.target, group.put(data.train), visible=visible)
         self.valid = group.put(data.valid)
@@ -95,16 +91,19 @@ class Stages:
         """
         arrays = self.arrays.using(gnn=model.config.gnn, seed=model.config.seed)
         features = self._gnn_inputs(arrays, model)
-        weights, position = self._train(
-            arrays,
-            "train GNN",
-            f"gnn {round} {variant}".strip(),
-            train_gnn,
-            self.task.objective,
-            lambda: GNNJob(key or self.number, model.gnn, arrays.inputs, features(), labels, self.valid),
-            model.config.gnn.whole_graph or has_small_gnn_batch(arrays),
-            self.deadline,
+        training = Training(
+            self.number,
+            stage="train GNN",
+            curve=f"gnn {round} {variant}".strip(),
+            train=train_gnn,
+            objective=self.task.objective,
+            make_job=lambda: GNNJob(
+                key or self.number, model.gnn, arrays.inputs, features(), labels, self.valid
+            ),
+            on_one_rank=model.config.gnn.whole_graph or has_small_gnn_batch(arrays),
+            deadline=self.limit.deadline,
         )
+        weights, position = self._train(arrays, training)
         gnn = replace(model.gnn, weights=self.group.put(under("gnn", weights)))
         logits = arrays.logits(self.number, gnn, features)
         weighting = Weighting.of(under("debiaser", weights))
@@ -114,7 +113,7 @@ class Stages:
     def encoder_phase(self, round: int, model: Model, labels: Labels) -> Phase:
         """Tune the encoder, embed every node again, and predict with the objective's predictor.
 
-        Under a time limit, it leaves as much time as the run has needed to embed and to train a GNN.
+        Under a time limit, it leaves enough time to embed and to train a GNN.
         """
         objective, arrays = self.task.encoder_objective, self.arrays
         if round > 1 and self.config.encoder.top_layers == "auto":
@@ -129,16 +128,17 @@ class Stages:
             parts = model.encoder, model.head, model.gnn, arrays.inputs
             return EncoderJob(self.number, *parts, visited, hop_labels, states(), self.valid)
 
-        weights, position = self._train(
-            arrays,
-            "tune encoder",
-            f"encoder {round}",
-            tune_encoder,
-            objective,
-            job,
-            self._tunes_on_one_rank,
-            self.deadline - self.seconds_after_tuning,
+        training = Training(
+            self.number,
+            stage="tune encoder",
+            curve=f"encoder {round}",
+            train=tune_encoder,
+            objective=objective,
+            make_job=job,
+            on_one_rank=self._tunes_on_one_rank,
+            deadline=self.limit.deadline - self._seconds_needed(self.arrays),
         )
+        weights, position = self._train(arrays, training)
         encoder, head = (self.group.put(under(part, weights)) for part in ("encoder", "head"))
         vectors = arrays.embed(self.number, encoder, states)
         tuned = replace(
@@ -189,19 +189,22 @@ class Stages:
     def best_of(self, phases: Iterable[Phase]) -> Phase:
         return max(phases, key=lambda phase: self.merit(phase.record.valid))
 
-    def has_time(self, seconds: float, work: str) -> bool:
-        """Return whether the time limit leaves so many seconds. If not, say that `work` is left out."""
-        if time.monotonic() + seconds >= self.deadline:
-            self.display.say(f"The time limit leaves no room for {work}.")
-            self.deadline = -math.inf  # nor for later work, which a resumed run would take for this
-        return self.deadline > -math.inf
+    def may_start(self, work: str, embedded: Arrays | None = None, margin: float = 1.0) -> bool:
+        """Return whether the time limit admits the next phase: a GNN, after embedding any `embedded` texts.
 
-    @property
-    def seconds_after_tuning(self) -> float:
-        """Estimate the time that follows an encoder's training, from that of the same stages so far."""
-        stages = "embed", "hop features", "train GNN", "infer", "blend"
-        rounds = max(sum(record.name == "gnn" for record in self.records), 1)
-        return sum(self.display.seconds.get(name, 0.0) for name in stages) / rounds
+        A phase that the checkpoint has begun is always admitted, so that a resumed run loses no work.
+        """
+        return self.checkpoint.has_begun(self.number) or self.limit.admit(
+            work, margin * self._seconds_needed(embedded)
+        )
+
+    def _seconds_needed(self, embedded: Arrays | None) -> float:
+        """Estimate the time for any embedding, a GNN phase and a blend. It is 0 without a time limit."""
+        if self.config.time_limit is None:
+            return 0.0
+        seconds, count = self.display.seconds, max(sum(record.name == "gnn" for record in self.records), 1)
+        of_gnn = sum(seconds.get(name, 0.0) for name in ("hop features", "train GNN", "infer")) / count
+        return of_gnn + seconds.get("blend", 0.0) + (embedded.embedding_seconds if embedded else 0.0)
 
     def _gnn_inputs(self, arrays: Arrays, model: Model) -> Callable[[], ShardedArray]:
         """Return a function that gives the GNN's input: the embeddings, or their hop features.
@@ -212,7 +215,9 @@ class Stages:
             return cache(lambda: arrays.hop_features(model.vectors, model.vectors is self.pretrained.vectors))
         return lambda: model.vectors
 
-    def _train(self, arrays: Arrays, *training: Any) -> tuple[Weights, TrainerState]:
-        weights, position, earlier = Training(self.number, *training).run(arrays, self.trackers)
+    def _train(self, arrays: Arrays, training: Training) -> tuple[Weights, TrainerState]:
+        weights, position, earlier = training.run(arrays, self.trackers)
+        if position.timed_out:
+            self.limit.note_cut(f"has ended this phase at step {position.step:,}")
         self._phase_start -= earlier
         return weights, position

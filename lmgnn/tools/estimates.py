@@ -8,12 +8,12 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import psutil
 import torch
 
 from lmgnn.config import Config, GNNConfig
 from lmgnn.errors import UserError
 from lmgnn.graph.propagation import columns_at_once
+from lmgnn.io.memory import memory_bytes
 from lmgnn.io.paths import in_units
 from lmgnn.nn.backbones.base import Shape
 from lmgnn.nn.backbones.registry import build_backbone
@@ -117,7 +117,7 @@ def estimate(config: Config) -> Estimate:
         "each machine": {
             "edges": graph,
             "tokens": tokens,
-            "the frozen layers' output": states * (states < STATES_SHARE * psutil.virtual_memory().total),
+            "the frozen layers' output": states * (states < STATES_SHARE * memory_bytes()),
             "logits": logits * (3 if rounds else 2),
             "hop labels": hop_labels,
             "label votes": votes,
@@ -167,7 +167,8 @@ def _encoder_size(config: Config, sizes: Sizes) -> EncoderSize:
     shape, limit = transformer.config, config.encoder.max_length * config.encoder.windows
     tokens = min(sizes.text_bytes / (1 if shape.model_type == "esm" else 4.5), limit)
     width = SentenceModules.load(config.encoder).width(shape.hidden_size)
-    state_bytes = 2 * shape.hidden_size * bool(frozen_layers(transformer, config.encoder))
+    size = 4 if config.encoder.precision == "fp32" and not config.encoder.int8 else 2
+    state_bytes = size * shape.hidden_size if frozen_layers(transformer, config.encoder) else 0
     return EncoderSize(width, shape, weights, tuned, tokens, state_bytes)
 
 

@@ -54,8 +54,8 @@ class Inspection:
         encoder, of_classes = self.config.encoder, self.data.train.labels.ndim == 1
         usual = {
             "encoder": f"{{name: {encoder.name}, max_length: {encoder.max_length}}}",
-            "gnn": "{name: sage}  # or gcn, gat, revgat, sign, gamlp, sagn",
-            "method": "ld  # frozen is much faster: it leaves the encoder as it is",
+            "gnn": "{name: sign}  # or sage, gcn, gat, revgat, gamlp, sagn",
+            "quality": "default  # fast leaves the encoder as it is; best averages several models",
         }
         if not self.data.labels_nodes or encoder.name is None:
             usual = {}

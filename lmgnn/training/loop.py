@@ -183,7 +183,7 @@ class Trainer:
         flags = is_due, time.monotonic() >= self.worker.deadline
         table = torch.stack([*self.unread, *(torch.full_like(self.unread[0], flag) for flag in flags)])
         *rows, (votes, _), (late, _) = self.worker.ranks.sum_(table).tolist()
-        self.stops = bool(late)
+        self.stops = at.timed_out = bool(late)
         self.unread.clear()
         for loss, norm in rows:
             if not math.isfinite(loss + norm):

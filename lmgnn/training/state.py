@@ -37,6 +37,7 @@ class TrainerState:
     improved: int = 0  # the last epoch that raised the score
     seconds: float = 0.0
     finished: bool = False
+    timed_out: bool = False  # whether the run's time limit has ended the loop
     trace: list[LogEntry] = field(default_factory=list)
     checks: list[float] = field(default_factory=list)  # the results of `Objective.check`
     untraced: float = 0.0  # the loss, summed since the last `LogEntry`

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import lmgnn
 from lmgnn.artifacts.checkpoint import Checkpoint
@@ -117,7 +118,9 @@ def test_past_the_time_limit_a_run_ends_with_a_model_that_predicts(configure, ca
     assert names(metrics) == [("gnn", 0), ("blend", 0)]
     assert len(metrics["phases"][0]["epochs"]) == 1
     assert metrics["test"] > 0.8
-    assert "The time limit leaves no room for round 1" in capsys.readouterr().out
+    log = capsys.readouterr().out
+    assert "has ended this phase at step 1" in log
+    assert "The time limit leaves no room for round 1" in log
     assert (
         lmgnn.load(config.output).predict({"id": ["new"], "text": ["piano opera"]})["prediction"][0].as_py()
         == "music"
@@ -212,3 +215,56 @@ def test_a_sample_of_dull_nodes_keeps_their_weight_in_the_loss(configure, tmp_pa
     assert [weights[np.isin(nodes, part)].sum() for part in (others[:15], others[15:])] == pytest.approx(
         [0.1, 0.4]
     )
+
+
+def test_a_resumed_run_keeps_its_finished_phases_whatever_the_time_limit(configure):
+    settings = ["quality=best", "search.encoders=none", "gnn.epochs=2"]
+    stopped(configure(*settings), "phase6-logits")
+    metrics = train(configure(*settings, "time_limit=0.001"))
+    assert len([name for name, _ in names(metrics) if name in ("gnn", "encoder")]) == 6
+    assert metrics["cut_short"]
+
+
+def test_an_embedding_that_would_pass_the_time_limit_is_not_started(configure, monkeypatch, capsys):
+    monkeypatch.setattr("lmgnn.inference.encoding.seconds_per_text", lambda *_: 10.0)
+    assert names(train(configure("time_limit=1000"))) == [("gnn", 0), ("blend", 0)]
+    assert "no room for round 1" in capsys.readouterr().out
+
+
+def test_a_time_limit_that_is_not_reached_changes_nothing(configure):
+    limited, plain = (
+        train(configure(limit, "overwrite=true")) for limit in ("time_limit=9999", "time_limit=null")
+    )
+    assert "cut_short" not in limited
+    assert [each["epochs"] for each in limited["phases"]] == [each["epochs"] for each in plain["phases"]]
+
+
+def test_a_further_encoder_that_cannot_be_loaded_stops_the_run_before_any_work(configure, tmp_path, capsys):
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(UserError, match="needs no further encoder"):
+        train(configure("quality=best", f"search.encoders={tmp_path}"))
+    assert "embed" not in capsys.readouterr().out
+
+
+def test_an_override_of_quality_or_method_replaces_what_a_runs_config_spells_out(configure):
+    train(config := configure("gnn.epochs=1"))
+    saved = config.output / "config.yaml"
+    assert load_config(saved, ["quality=fast"]).method == "frozen"
+    assert load_config(saved, ["quality=fast", "method=ld"]).rounds is None
+    finetuned = load_config(saved, ["method=finetune"])
+    assert (finetuned.rounds, finetuned.encoder.top_layers) == (1, None)
+
+
+def test_an_edit_of_the_texts_leaves_the_label_votes_as_they_are(configure):
+    train(config := configure("quality=fast", "gnn.name=sign", "blend=false"))
+    nodes = topic_graph()[0]
+    edited = lmgnn.load(config.output).predict(
+        nodes | {"text": [f"{text} " for text in nodes["text"]]}, known_ids="update"
+    )
+    np.testing.assert_allclose(scores(edited), scores(predictions(config)), atol=1e-3)
+
+
+def test_training_leaves_the_callers_random_state(configure):
+    before = torch.get_rng_state()
+    train(configure("quality=fast"))
+    assert torch.equal(torch.get_rng_state(), before)

@@ -1,15 +1,14 @@
 """Limits on the size of a table. docs/data.md lists them."""
 
-import psutil
-
 from lmgnn.errors import UserError
+from lmgnn.io.memory import memory_bytes
 from lmgnn.io.paths import in_units
 
 MAX_ROWS = 2**31 - 1  # nodes and rows of edges are numbered in 32 bits
 MAX_COLUMNS = 20_000
 LONGEST_ROW = 64 << 20  # bytes
 BYTES_OF_A_CELL = 16  # at least, in a Python list and then in Arrow
-MAX_BYTES = psutil.virtual_memory().total // 2
+MAX_BYTES = memory_bytes() // 2
 
 
 def check_size(name: object, rows: int = 0, columns: int = 0, size: int = 0) -> None:

@@ -31,7 +31,8 @@ class Smoother:
         hops = self.model.config.gnn.label_hops
         votes = self.model.nodes.take(VOTES, self.query.nodes).reshape(self.count, len(hops), -1)
         passed = self._stored(PASSED_ON).unflatten(1, (len(hops), -1))
-        votes[self.fresh.numpy()] = votes_heard(self.graph, passed, self.fresh, hops).numpy()
+        linked = np.flatnonzero(self.query.graph.gained(self.query.nodes))  # an edited text changes no vote
+        votes[linked] = votes_heard(self.graph, passed, torch.from_numpy(linked), hops).numpy()
         return ShardedArray.of(votes)
 
     def labels(self, reach: Reach) -> dict[str, ShardedArray]:

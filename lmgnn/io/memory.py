@@ -1,0 +1,13 @@
+"""The memory that this machine offers."""
+
+from pathlib import Path
+
+import psutil
+
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def memory_bytes() -> int:
+    """Return the machine's memory, or the container's limit if that is lower."""
+    limits = [path.read_text().strip() for path in map(Path, CONTAINER_LIMITS) if path.exists()]
+    return min([psutil.virtual_memory().total, *(int(each) for each in limits if each != "max")])
