@@ -40,6 +40,7 @@ def upgraded(values: Settings) -> Settings:
         "rehearsal": False,
         "quality": "default",
         "blend_nearest": 0,
+        "blend_steps": 1,
         **dict(flatten(FORMAT_1_SETTINGS)),
         **values,
     }

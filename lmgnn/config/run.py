@@ -58,6 +58,7 @@ class Config(Section):
     scr: SCRConfig = SCRConfig()
     blend: bool = True
     blend_nearest: NonNegativeInt = 20
+    blend_steps: PositiveInt = 10
     metric: Metric | None = None
     search: SearchConfig = SearchConfig()
     tune: TuneConfig = TuneConfig()

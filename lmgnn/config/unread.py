@@ -49,7 +49,7 @@ def _switched_off(values: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
             + ["data.text", "data.sequences", "search.encoders"],
         )
     if not values["blend"]:
-        yield "blend", ["blend_nearest"]
+        yield "blend", ["blend_nearest", "blend_steps"]
     if values["quality"] != "best":
         yield "quality", [key for key in values if key.startswith("search.")]
     if values["data.split_by"] != "time":

@@ -30,7 +30,7 @@ def with_format_1_defaults(settings: dict[str, Any]) -> dict[str, Any]:
         for name, defaults in FORMAT_1_SETTINGS.items()
         if isinstance(settings.get(name, {}), dict)
     }
-    return {"blend_nearest": 0} | settings | sections
+    return {"blend_nearest": 0, "blend_steps": 1} | settings | sections
 
 
 def is_format_1_run_config(settings: dict[str, Any]) -> bool:

@@ -81,5 +81,8 @@ def test_a_digest_sees_content_and_not_layout():
 
 
 def test_without_a_writable_cache_the_checkpoint_keeps_the_embeddings(configure, tmp_path):
-    stopped(config := configure("method=frozen", f"cache={tmp_path / 'nodes.csv'}"), after="embeddings")
+    stopped(
+        config := configure("method=frozen", "gnn.name=sage", f"cache={tmp_path / 'nodes.csv'}"),
+        after="embeddings",
+    )
     assert not CACHED & set(train(config)["stages"])

@@ -86,10 +86,15 @@ def test_dropout_acts_in_training_and_repeats_under_checkpointing(tiny_bert, sit
     assert (noisy - encoder(*batch)).abs().mean() > 0.01
 
 
-def test_batches_hold_texts_of_similar_length(tiny_bert):
+def test_batches_need_little_padding_or_are_of_equal_size_for_each_thread(tiny_bert, monkeypatch):
     encoder = Encoder(EncoderConfig(name=str(tiny_bert)))
     lengths = np.random.default_rng(0).integers(1, 120, 600)
-    batches = encoder.batches(encoder.tokenizer(pa.array(["word " * n for n in lengths])), np.arange(600))
+    tokens = encoder.tokenizer(pa.array(["word " * n for n in lengths]))
+    sizes = [(lengths[batch] + 2).sum() for batch in encoder.batches(tokens, np.arange(600), threads=4)]
+    assert len(sizes) % 4 == 0 and sum(sizes) == (lengths + 2).sum() and np.ptp(sizes) < 250
+
+    monkeypatch.setattr(Encoder, "fuses", False)
+    batches = encoder.batches(tokens, np.arange(600))
     assert sorted(np.concatenate(batches)) == list(range(600))
     assert sum(len(batch) * lengths[batch].max() for batch in batches) < 1.1 * lengths.sum()
 

@@ -76,7 +76,7 @@ def measure(name, folder, gnn=None, **more):
         settings["gnn"] = (
             {"name": "sage"} | settings["gnn"] | ({"label_hops": []} if name == "node sign" else {})
         )
-        settings |= {"blend_nearest": 0}
+        settings |= {"blend_nearest": 0, "blend_steps": 1}
     if name.startswith("node ld"):
         settings |= {"rounds": 1, "pseudo_labels": {"nodes": "all"}}
         settings["encoder"] |= {"top_layers": None}

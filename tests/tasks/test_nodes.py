@@ -40,7 +40,13 @@ def test_label_deconvolution_with_numbers(fit, tiny_bert):
         "top_layers": "all",
     }
     run = fit(
-        nodes=nodes | {"label": values}, edges=edges, encoder=encoder, metric="mae", blend=False, rounds=1
+        nodes=nodes | {"label": values},
+        edges=edges,
+        encoder=encoder,
+        metric="mae",
+        blend=False,
+        rounds=1,
+        gnn={"name": "sage"},
     )
     first, tuning, _ = run.metrics["phases"]
     assert tuning["epochs"][-1]["loss"] < 0.7 * tuning["epochs"][0]["loss"]

@@ -105,7 +105,7 @@ def masses(worker: Worker, view: View, graph: Ref[Graph], labels: Labels, reach:
 
 def fit_weights(worker: Worker, valid: Examples, members: Members, leaders: list[str]) -> EnsembleWeights:
     assert worker.config.metric is not None
-    return fit_ensemble_weights(members, leaders, valid, worker.config.metric)
+    return fit_ensemble_weights(members, leaders, valid, worker.config.metric, worker.config.blend_steps)
 
 
 def average(worker: Worker, shard: range, logits: Sequence[ShardedArray]) -> Array:

@@ -21,7 +21,6 @@ PATTERN, BY_DEGREE, PRIOR = "pattern of neighbours", "neighbours by degree", "cl
 FLOOR = 0.02  # keeps the log finite for a class that no neighbour has
 PULL = 4.0  # the L2 penalty towards the initial weights, relative to the summed loss
 SCALES = (0.5, 1, 2, 4)
-LEADER_SHARES = (0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 BOOSTS = (0.25, 0.5, 0.75, 1.0)  # of rare classes
 
 
@@ -55,13 +54,13 @@ class Members:
 
 
 def fit_ensemble_weights(
-    members: Members, leaders: Collection[str], valid: Examples, metric: Metric
+    members: Members, leaders: Collection[str], valid: Examples, metric: Metric, steps: int
 ) -> EnsembleWeights:
-    """Return the weights that minimise the loss on `valid`, moved towards a member with a better `metric`.
+    """Return the weights that minimise the loss on `valid`.
 
     A small validation set cannot determine many weights, but it can tell which of the `leaders` predicts well
     alone. So the initial weights are mostly a mixture of the leaders at several scales, weighted by
-    likelihood.
+    likelihood. If one member alone has a better `metric`, they move towards it in up to so many `steps`.
     """
     names, parts = zip(*members.take(valid.rows), strict=True)
     stacked, targets = torch.stack(parts, dim=-1), members.target.targets(valid.labels)
@@ -91,5 +90,6 @@ def fit_ensemble_weights(
 
     best, leader = max(candidates, key=merit), max(alone, key=merit)
     goal = merit(leader)  # its lead is often luck, so the other members keep as much weight as they can
-    best = next((mix for share in LEADER_SHARES if merit(mix := best.lerp(leader, share)) >= goal), leader)
+    mixtures = (best.lerp(leader, step / steps) for step in range(steps))
+    best = next((each for each in mixtures if merit(each) >= goal), leader)
     return dict(zip(names, np.round(best.tolist(), 6).tolist(), strict=True))
