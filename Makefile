@@ -2,13 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test quick check
+# The tests start Python many times, so it should keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test quick slow cluster check
 
 demo: $(INSTALLED)
 	$(BIN)/lmgnn train demo
 
+# The tests that start Ray often wait for it, so the other slow ones run beside them.
 test: quick
-	$(BIN)/pytest -n 2 -m "slow and not cluster"
+	$(MAKE) -j 2 slow cluster
+
+slow: $(INSTALLED)
+	$(BIN)/pytest -m "slow and not cluster"
+
+cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster
 
 quick: check
@@ -22,5 +31,6 @@ check: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true  # on all cores; some packages ship invalid files
 	touch $@
