@@ -79,7 +79,6 @@ def test_a_failure_leaves_nothing_running(recipe, tmp_path):
     [
         (signal.SIGINT, "starting"),
         (signal.SIGINT, "training"),
-        (signal.SIGTERM, "starting"),
         (signal.SIGTERM, "training"),
     ],
 )

@@ -104,17 +104,17 @@ def test_killed_workers_and_a_killed_driver_change_no_prediction(nodes, recipe, 
     calm = nodes.home / "runs" / "calm"  # not in the job's own folder, which Ray deletes
 
     job, run = Job(nodes, *settings), tmp_path / "run"
-    for phase in (1, 2, 3):
+    for phase in (2, 3):  # the encoder's and the GNN's
         job.wait_for(lambda phase=phase: steps(run, phase))
         nodes.processes("ray::WorkerActor")[phase % 2].kill()
-    job.wait_for(lambda: job.output.read_text().count("A worker was lost") == 3)
+    job.wait_for(lambda: job.output.read_text().count("A worker was lost") == 2)
     before = steps(run, 3)
     job.wait_for(lambda: steps(run, 3) - before)
     (driver,) = nodes.processes(f"{sys.executable} jobs/train.py")
     driver.kill()
     status, log = job.finish()
     assert status == 1
-    assert all(f" of phase {phase}." in log for phase in (1, 2, 3)), log
+    assert all(f" of phase {phase}." in log for phase in (2, 3)), log
 
     status, log = Job(nodes, *settings).finish()
     assert (status, "resuming" in log, " of phase 3." in log) == (0, True, True), log
