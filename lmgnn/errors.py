@@ -8,6 +8,10 @@ class UserError(Exception):
     """A problem with the config, the input or the machine. Its message is shown without a traceback."""
 
 
+class ScratchError(UserError):
+    """A failure to write to a scratch folder, for which no cache or checkpoint is to blame."""
+
+
 class WorkerLost(Exception):
     """The loss of a worker or its machine, and of its arrays. The run can resume with a new group."""
 

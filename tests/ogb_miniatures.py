@@ -77,6 +77,30 @@ def titles_and_abstracts():
     return "".join(f"{line}\n" for line in lines).encode()
 
 
+def papers_files(order="C"):
+    def npz(**arrays):
+        np.savez_compressed(
+            buffer := io.BytesIO(), **{k: np.asarray(v, order=order) for k, v in arrays.items()}
+        )
+        return buffer.getvalue()
+
+    is_labelled = np.isin(np.arange(COUNT), np.concatenate(list(SPLITS.values())))
+    counts = {"num_nodes_list": [COUNT], "num_edges_list": [len(PAIRS)]}
+    graph = {
+        "raw/data.npz": npz(edge_index=PAIRS.T, node_feat=NODE_FEATURES.astype("f4"), **counts),
+        "raw/node-label.npz": npz(node_label=np.where(is_labelled, LABELS, np.nan).astype("f4")[:, None]),
+        **{f"split/time/{part}.csv.gz": rows(nodes) for part, nodes in SPLITS.items()},
+    }
+    texts = {
+        "idx_title.tsv": "".join(f'{i}\t"{i}\n' for i in SHUFFLED),
+        "idx_abs.tsv": "".join(f"{i}\t{NODES['text'][i]}\r\n" for i in SHUFFLED[::-1] if i),
+    }
+    return {
+        "papers100M-bin.zip": zipped("papers100M-bin", graph),
+        "paperinfo.zip": zipped("paperinfo", texts),
+    }
+
+
 def published_files():
     """Every file by the name under which it is published."""
     with tarfile.open(fileobj=(tar := io.BytesIO()), mode="w:gz") as archive:
@@ -93,6 +117,7 @@ def published_files():
     records = {i: f">{IDS['proteins'][i]}\n{SEQUENCES[i][:9]}\n{SEQUENCES[i][9:]}\n" for i in SHUFFLED}
     return {
         **{f"{name}.zip": zipped(name, graph_files(name)) for name in IDS},
+        **papers_files(),
         "titleabs.tsv.gz": tar.getvalue(),
         "Amazon-3M.raw.zip": zipped("Amazon-3M.raw", {name: rows(lines) for name, lines in halves.items()}),
         **{

@@ -18,10 +18,12 @@ from lmgnn.data.inputs import read_inputs
 from lmgnn.graph.batching import GraphBatch
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.sampling import EVERY_NEIGHBOUR, Sampler
+from lmgnn.inference.label_votes import as_votes, vote_sums
 from lmgnn.io.sharded import indices
-from lmgnn.pipeline.arrays import RunStorage
 from lmgnn.pipeline.driver import train
+from lmgnn.pipeline.ingest import InMemory
 from lmgnn.pipeline.stages import Stages
+from lmgnn.pipeline.storage import RunStorage
 from lmgnn.report.console import ConsoleLog
 from lmgnn.tasks.loading import load_dataset
 
@@ -131,7 +133,10 @@ def stages_on(group, folder):
     """With a checkpoint of their own, and without the cache."""
     group.config = group.config.model_copy(update={"cache": None})
     return Stages(
-        group, load_dataset(group.config), RunStorage(Checkpoint(folder / uuid4().hex)), ConsoleLog()
+        group,
+        InMemory.of(load_dataset(group.config)),
+        RunStorage(Checkpoint(folder / uuid4().hex)),
+        ConsoleLog(),
     )
 
 
@@ -156,3 +161,9 @@ def stopped(config, after, times=1):
     with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
         patch.setattr(Checkpoint, "save", save_then_stop)
         return train(config)
+
+
+def label_votes(graph, nodes, labels, hops):
+    """Return each node's votes, and the sums that it passes on."""
+    received, passed = vote_sums(graph, nodes, labels, hops, key=0)
+    return as_votes(torch.stack(received, dim=1)), torch.stack(passed, dim=1)

@@ -3,16 +3,20 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Any
 
 from lmgnn.config.identity import differences, upgraded
 from lmgnn.config.recipes import Settings
 from lmgnn.errors import UserError
-from lmgnn.io.paths import remove, wrap_io_errors
-from lmgnn.io.tensor_store import Record, TensorStore
+from lmgnn.io.disk import FileRef
+from lmgnn.io.paths import AnyPath, names_in, remove, wrap_io_errors
+from lmgnn.io.records import Record
+from lmgnn.io.tensor_store import TensorStore
 from lmgnn.training.state import Epoch, LogEntry, TrainerSnapshot, TrainerState
 
 IDENTITY = ("run", "run-copy")  # saved twice, since the checkpoint is useless without it
+STORE = "graph"  # begins the name of a graph store's folder
 STEPS_KEPT = 2  # the previous step is the fallback if the latest is damaged
 
 
@@ -23,7 +27,7 @@ class Checkpoint(TensorStore):
     overwrite: bool = False
     confirm_lock: Callable[[], None] = lambda: None
 
-    def save(self, name: str, item: Record) -> None:
+    def save(self, name: str, item: Record | FileRef[Any]) -> None:
         self.confirm_lock()
         super().save(name, item)
 
@@ -69,15 +73,14 @@ class Checkpoint(TensorStore):
         trace = [LogEntry(**moment) for moment in item.facts.get("trace", [])]
         return TrainerSnapshot(TrainerState(**item.facts | {"history": history, "trace": trace}), item.arrays)
 
-    def save_progress(self, phase: int, progress: TrainerSnapshot) -> None:
-        """Save a trainer snapshot of `phase`, and delete the old ones.
+    def save_progress(self, phase: int, position: TrainerState, record: Record | FileRef[Any]) -> None:
+        """Save the `record` of a trainer snapshot of `phase` at `position`, and delete the old ones.
 
         Results of this phase's earlier weights, and all later phases, are deleted first. They can exist if a
         user deleted the file of those weights.
         """
-        position = progress.position
         self._forget(after=phase - 1, spare=self._steps(phase))
-        self.save(f"phase{phase}-step{position.step:010}", Record(progress.arrays, asdict(position)))
+        self.save(f"phase{phase}-step{position.step:010}", record)
         for name in self._steps(phase)[: -1 if position.finished else -STEPS_KEPT]:
             self.discard(name)
 
@@ -88,6 +91,13 @@ class Checkpoint(TensorStore):
             return float(item.facts)
         self.save(name, Record({}, measured))
         return measured
+
+    def keep_only_store(self, folder: AnyPath | None) -> None:
+        """Delete the graph stores of earlier forms of the input."""
+        with wrap_io_errors("delete from", self.folder):
+            for name in names_in(self.folder):
+                if name.startswith(f"{STORE}-") and self.folder / name != folder:
+                    remove(self.folder / name)
 
     def clear(self) -> None:
         with wrap_io_errors("delete", self.folder):

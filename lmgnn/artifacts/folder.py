@@ -1,23 +1,28 @@
 """Locking and writing of a run folder, so that no run is overwritten silently or left half written."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from lmgnn.artifacts.checkpoint import Checkpoint
 from lmgnn.errors import UserError
+from lmgnn.io.disk import FileRef
 from lmgnn.io.lock import lock
 from lmgnn.io.paths import AnyPath, BucketPath, copy_file, names_in, remove, wrap_io_errors, write_whole
-from lmgnn.io.tensor_store import KEPT, Record
+from lmgnn.io.records import Record
+from lmgnn.io.tensor_store import KEPT
 
 CHECKPOINT, TENSORBOARD, REPORT = "checkpoint.lmgnn", "tensorboard.lmgnn", "report.html"
 PARTIAL = ".lmgnn-partial"  # a run that is being written
 READY = ".lmgnn-ready"  # a complete run that is being moved into place; readers use it until then
 LAST = "metrics.json"  # a folder that has it is complete
 RUN_FILES = {"config.yaml", "predictions.parquet", "embeddings.parquet", "model", REPORT, LAST}
+UPLOADS = 64  # at once, over all workers
 SAVING = "saving"  # a record in the checkpoint: the run's files have begun to move into place
 
 
@@ -29,9 +34,10 @@ class RunFolder:
     checkpoint: Checkpoint
 
     @contextmanager
-    def writing(self) -> Iterator[Path]:
+    def writing(self, parts: Mapping[str, FileRef[Any]] | None = None) -> Iterator[Path]:
         """Yield a local folder. If the block succeeds, its contents replace the checkpoint and any old run.
 
+        `parts` has further files by their paths in the run, which their workers link or upload.
         If a replacement is interrupted at any point, `run_files` finds a complete run: the old or the new.
         """
         with wrap_io_errors("write", self.output, KEPT), self._aside() as aside:
@@ -39,10 +45,11 @@ class RunFolder:
             _check_free(self.output, self.checkpoint)
             self.checkpoint.save(SAVING, Record({}))
             if isinstance(self.output, Path):
+                _copy_parts(parts or {}, aside)
                 _flush(aside)
                 aside.rename(self.output / READY)
             else:
-                _install(aside, self.output / READY if is_finished(self.output) else self.output)
+                _install(aside, self.output / READY if is_finished(self.output) else self.output, parts or {})
             _finish_replacing(self.output)
         self.checkpoint.clear()
 
@@ -97,17 +104,23 @@ def is_finished(output: AnyPath) -> bool:
 
 def _finish_replacing(output: AnyPath) -> None:
     if run_files(output) != output:
-        _install(output / READY, output)
+        _install(output / READY, output, {})
         remove(output / READY / LAST)
     remove(output / READY)
 
 
-def _install(source: AnyPath, target: AnyPath) -> None:
+def _install(source: AnyPath, target: AnyPath, parts: Mapping[str, FileRef[Any]]) -> None:
     """Replace the run in `target` by a copy of the one in `source`. The two runs' files are never mixed."""
     for name in (LAST, *RUN_FILES):
         remove(target / name)
+    _copy_parts(parts, target)
     for name in sorted(names_in(source), key=lambda name: name == LAST):
         copy_file(source / name, target / name, may_link=True)
+
+
+def _copy_parts(parts: Mapping[str, FileRef[Any]], folder: AnyPath) -> None:
+    with ThreadPoolExecutor(UPLOADS) as pool:
+        list(pool.map(lambda name: parts[name].copy_to(folder / name), parts))
 
 
 def _flush(folder: Path) -> None:

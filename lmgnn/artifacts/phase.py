@@ -85,3 +85,4 @@ class Phase:
     model: Model
     logits: ShardedArray
     record: PhaseRecord
+    number: int  # in the run, from 1

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from lmgnn.artifacts.node_file import EMBEDDING, NodeFile, numbered
-from lmgnn.artifacts.writer import MODEL_DATA_KEYS
+from lmgnn.artifacts.writer import EDGES, MODEL_DATA_KEYS
 from lmgnn.config import Config, EncoderConfig
 from lmgnn.config.recipes import changed
 from lmgnn.config.versions import FORMAT
@@ -24,6 +24,7 @@ from lmgnn.data.targets import Classification, Regression, TargetType
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
 from lmgnn.io.checksums import CHECKSUMS, verify_checksums
+from lmgnn.io.records import Record, open_value
 from lmgnn.io.sharded import Array, LocalRef
 from lmgnn.methods.ensemble.members import EnsembleWeights
 from lmgnn.methods.ensemble.nearest import SIMILAR, Known
@@ -128,13 +129,15 @@ def _read(folder: Path, backbone: type[Backbone] | None) -> SavedModel:
     classes = parquet.read_table(folder / "classes.parquet")["label"].combine_chunks()
     target = (Regression if "scale" in about["outputs"] else Classification)(**about["outputs"])
     parts = config, about["predictor"], shape, weights, target, classes, arrays
+    if about.get("parts"):
+        arrays |= open_value(folder / EDGES, Record).arrays
     if "offsets" not in arrays:
         return SavedModel(*parts)
     known = (
         Examples(arrays.pop("train_nodes"), arrays.pop("train_labels")) if "train_nodes" in arrays else None
     )
     graph = Graph(**{each.name: arrays.pop(each.name) for each in fields(Graph) if each.name in arrays})
-    model = NodeModel(*parts, graph, NodeFile(folder / "nodes.arrow"), about["blend"], known)
+    model = NodeModel(*parts, graph, NodeFile(folder, about.get("parts")), about["blend"], known)
     others = [
         replace(
             model,

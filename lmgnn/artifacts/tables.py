@@ -1,7 +1,8 @@
 """Arrow tables of predictions and embeddings, and writers for the output formats."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,19 @@ from lmgnn.data.features import NUMBER
 from lmgnn.data.targets import Regression, TargetType
 from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath, wrap_io_errors, writing_whole
-from lmgnn.io.sharded import Array, ShardedArray
+from lmgnn.io.scratch import WIDE_ROWS_AT_ONCE, slices
+from lmgnn.io.sharded import Array, Shard, ShardedArray
 from lmgnn.io.tables.table import TEXT
 from lmgnn.nn.backbones.base import Shape
 
 FORMATS = (".parquet", ".csv", ".tsv", ".jsonl")
 FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r\n])"  # the start of a spreadsheet formula
+
+
+@dataclass(frozen=True)
+class ShardedTable:
+    shards: list[Shard]
+    make: Callable[[Shard], pa.Table]  # which a worker can call
 
 
 def predicted(target: TargetType, classes: pa.Array, logits: Array) -> dict[str, pa.Array]:
@@ -48,21 +56,26 @@ def linked(logits: Array) -> dict[str, Array]:
     return {"prediction": logits[:, 0] > 0, "score": torch.tensor(logits[:, 0]).double().sigmoid().numpy()}
 
 
-def embedding_tables(
-    ids: pa.Array, vectors: ShardedArray, inputs_of: Shape | None = None
-) -> Iterator[pa.Table]:
-    """Yield a table of `id` and `embedding` for each shard of `vectors`.
+def embedding_table(ids: pa.Array, vectors: Array, inputs_of: Shape | None = None) -> pa.Table:
+    """Return a table of `id` and `embedding`.
 
     If `vectors` are the inputs of a GNN of shape `inputs_of`, their gain is divided out, so that they equal
     the encoder's output.
     """
+    rows = vectors.astype(np.float32)
+    if inputs_of is not None:
+        rows[:, : inputs_of.embedding_width] /= inputs_of.embedding_gain
+    return pa.table({"id": ids, "embedding": as_lists(rows)})
+
+
+def embedding_tables(
+    ids: pa.Array, vectors: ShardedArray, inputs_of: Shape | None = None
+) -> Iterator[pa.Table]:
+    """Yield the `embedding_table` of each shard of `vectors`."""
     start = 0
     for shard in vectors:
-        rows = shard.astype(np.float32)
-        if inputs_of is not None:
-            rows[:, : inputs_of.embedding_width] /= inputs_of.embedding_gain
-        yield pa.table({"id": ids[start : start + len(rows)], "embedding": as_lists(rows)})
-        start += len(rows)
+        yield embedding_table(ids[start : start + len(shard)], shard, inputs_of)
+        start += len(shard)
 
 
 def as_lists(array: Array) -> pa.Array:
@@ -81,17 +94,26 @@ def write_table(table: pa.Table, place: AnyPath, label_separator: str = ";") -> 
     with wrap_io_errors("write", place), writing_whole(place) as aside:
         match place.suffix.lower():
             case ".parquet":
-                parquet.write_table(table, aside)
+                parquet.write_table(table, aside, WIDE_ROWS_AT_ONCE)
             case ".jsonl":
                 _write_lines(table, aside)
             case suffix:
-                cells, guarded = _for_spreadsheets(table, label_separator)
-                csv.write_csv(cells, aside, csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ","))
-                if guarded:
+                if guarded := _write_cells(table, aside, "\t" if suffix == ".tsv" else ",", label_separator):
                     return [
                         f"{guarded:,} cells would be formulas in a spreadsheet, so a ' stands before them."
                     ]
     return []
+
+
+def _write_cells(table: pa.Table, path: Path, delimiter: str, label_separator: str) -> int:
+    """Write delimited text, part by part, and return the number of escaped cells."""
+    guarded = 0
+    with path.open("wb") as file:
+        for part in slices(len(table), WIDE_ROWS_AT_ONCE):
+            cells, count = _for_spreadsheets(table[part], label_separator)
+            csv.write_csv(cells, file, csv.WriteOptions(include_header=not part.start, delimiter=delimiter))
+            guarded += count
+    return guarded
 
 
 def _write_lines(table: pa.Table, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,16 +12,16 @@ import yaml
 from pyarrow import parquet
 from safetensors.numpy import save_file
 
-from lmgnn.artifacts.node_file import numbered, write_nodes
+from lmgnn.artifacts.node_file import numbered
 from lmgnn.artifacts.phase import Model
+from lmgnn.artifacts.tables import ShardedTable
 from lmgnn.config import Config
 from lmgnn.config.versions import FORMAT
-from lmgnn.data.dataset import Dataset
+from lmgnn.data.store import Manifest
 from lmgnn.data.targets import target_type_of
-from lmgnn.io.checksums import write_checksums
 from lmgnn.io.sharded import Array, ShardedArray
-from lmgnn.io.tensor_store import write_files
 
+EDGES = "edges.safetensors"  # of a model in parts
 MODEL_DATA_KEYS = {
     *("id", "text", "src", "dst", "graph", "smiles", "label_separator"),
     *("node_features", "edge_features", "edge_weight", "directed"),
@@ -33,46 +33,31 @@ MODEL_DATA_KEYS = {
 class RunArrays:
     """What a task saves beside the weights and the predictions."""
 
-    embeddings: Iterator[pa.Table]  # the shards of embeddings.parquet
-    graph: dict[str, Array]  # model/graph.safetensors
-    node_columns: dict[str, ShardedArray]  # model/nodes.arrow, which is left out if there are none
+    embeddings: ShardedTable  # embeddings.parquet
+    graph: dict[str, Array]  # model/graph.safetensors, without the edges and the features
+    node_columns: dict[str, ShardedArray]  # if there are none, the model has no graph
 
 
-def write_run(
-    folder: Path,
-    config: Config,
-    data: Dataset,
-    model: Model,
-    encoders: Iterable[dict[str, Array]],
-    predictions: Iterator[pa.Table],
-    arrays: RunArrays,
-    metrics: dict[str, Any],
-) -> None:
-    """Write every file of a run but the report.
-
-    `encoders` has the bytes of each file by its name, for each encoder of `model.by_embeddings`.
-    """
-    settings = config.model_dump(mode="json", exclude={"overwrite", "cache"})
+def write_results(folder: Path, config: Config, metrics: dict[str, Any]) -> None:
+    settings = config.model_dump(
+        mode="json", exclude={"overwrite", "cache", "cache_limit", "storage", "scratch"}
+    )
     (folder / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
-    _write_parquet(folder / "predictions.parquet", predictions)
-    _write_parquet(folder / "embeddings.parquet", arrays.embeddings)
-    (folder / "model").mkdir()
-    for number, files in enumerate(encoders):
-        write_files(folder / "model" / numbered("encoder", number), files)
-    _write_model(folder / "model", model.config, data, model, arrays)
     (folder / "metrics.json").write_text(json.dumps({"format": FORMAT, **metrics}, indent=2) + "\n")
 
 
-def _write_model(folder: Path, config: Config, data: Dataset, model: Model, arrays: RunArrays) -> None:
+def write_model(
+    folder: Path, data: Manifest, model: Model, graph: dict[str, Array], parts: dict[str, Any] | None
+) -> None:
+    """Write a model's description and weights, and the arrays `graph`. `parts` is as in `NodeFile`."""
+    config = model.config
     gnns = {numbered("gnn", n): each.gnn.weights for n, each in enumerate((model, *model.others))}
     for name, weights in (gnns | {"head": model.head}).items():
         if weights is not None:
             save_file(weights.get(), folder / f"{name}.safetensors")
     if model.blend is not None:
         save_file(model.blend.weights, folder / "blend.safetensors")
-    if arrays.node_columns:
-        write_nodes(folder / "nodes.arrow", data.ids, data.texts, arrays.node_columns)
-    save_file(arrays.graph, folder / "graph.safetensors")
+    save_file(graph, folder / "graph.safetensors")
     parquet.write_table(pa.table({"label": data.classes}), folder / "classes.parquet")
 
     include: Any = {
@@ -93,14 +78,13 @@ def _write_model(folder: Path, config: Config, data: Dataset, model: Model, arra
         | each.config.model_dump(mode="json", include={"encoder", "gnn"})
         for each in model.others
     ]
-    description = {"format": FORMAT, **form, "blend": blend, **settings, "others": others}
+    description = {"format": FORMAT, **form, "blend": blend, **settings, "others": others, "parts": parts}
     (folder / "model.json").write_text(json.dumps(description, indent=2) + "\n")
     for file in folder.glob("*.safetensors"):  # safetensors makes them private, whatever the umask
         shutil.copymode(folder / "model.json", file)
-    write_checksums(folder)
 
 
-def _write_parquet(path: Path, shards: Iterator[pa.Table]) -> None:
+def write_parquet(path: Path, shards: Iterator[pa.Table]) -> None:
     """Write a Parquet file one shard at a time, so that the driver never holds the whole table."""
     first = next(shards)
     with parquet.ParquetWriter(

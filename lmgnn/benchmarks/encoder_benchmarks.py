@@ -34,7 +34,7 @@ SETTINGS = [
 def embed(config: Config, data: Dataset, scale: float) -> Benchmark:
     inputs, nodes, title, flops = _sample(config, data, scale)
     worker = Worker(config.model_copy(update={"gpus_per_worker": int(inputs["device"] == "cuda")}), Ranks())
-    inputs["int8"] = suits_int8(worker, 0, int8_sample(data.texts))
+    inputs["int8"] = suits_int8(worker, 0, int8_sample(data.texts, len(data.ids)))
     title = title.replace("bf16", "int8").replace("fp32", "int8") if inputs["int8"] else title
     functions = everyone("embed", "sentence-transformers", "openvino", "onnxruntime")
     tolerances = {"directions": 0.3 if inputs["int8"] else 0.05 if inputs["bf16"] else 1e-3}

@@ -54,7 +54,7 @@ def encoder_memory(depths: Sequence[int] = (1, 2, 3, 4), nodes: int = 100_000) -
     """
     random, everyone = np.random.default_rng(0), np.arange(nodes)
     tokens = Tokens(random.integers(1000, 20_000, 30 * nodes), 30 * np.arange(nodes + 1), 0)
-    inputs = Inputs(LocalRef(_random_graph(nodes)), LocalRef(tokens))
+    inputs = Inputs(LocalRef(_random_graph(nodes)), tokens)
     gold = Labels(Classification(CLASSES, False), LocalRef(Examples(everyone, everyone % CLASSES)))
     for depth in depths:
         hop_labels = ShardedArray.of(np.full((nodes, depth + 1, CLASSES), 1 / CLASSES, np.float16))

@@ -50,8 +50,8 @@ def sample(inputs: Any) -> SetUps:
 def propagate(inputs: Any, dtype: torch.dtype = torch.float16) -> SetUps:
     """Set up one hop on blocks of columns, the form in which a run holds features between hops."""
     graph, x = Graph(inputs.offsets, inputs.neighbours), torch.from_numpy(inputs.x).to(dtype)
-    hop = Transition(graph, x)
-    blocks = [block.contiguous() for block in x.split(columns_at_once(len(x), x.itemsize), dim=1)]
+    hop = Transition(graph)
+    blocks = [block.contiguous() for block in x.split(columns_at_once(len(x)), dim=1)]
 
     def read(results: list[Tensor]) -> dict[str, Any]:
         return {"means": torch.cat([block[inputs.checked] for block in results], dim=1).float().numpy()}
@@ -113,7 +113,7 @@ def embed(inputs: Any) -> SetUps:
     worker, texts = _worker(inputs.device, encoder=_encoder(inputs)), pa.array(inputs.texts)
 
     def work(texts: pa.Array) -> Array:
-        shared = Inputs(NO_GRAPH, LocalRef(encoding.tokenize(worker, texts)))
+        shared = Inputs(NO_GRAPH, encoding.tokenize(worker, texts))
         return np.concatenate([encoding.embed(worker, s, shared, None) for s in row_shards(len(texts))])
 
     def read(vectors: Array) -> dict[str, Any]:
@@ -137,7 +137,7 @@ def finetune(inputs: Any) -> SetUps:
         LocalRef({}),
         LocalRef({"weight": inputs.head, "bias": np.zeros(inputs.classes, np.float32)}),
         GNNState(Shape(inputs.width, inputs.classes)),
-        Inputs(NO_GRAPH, LocalRef(tokens)),
+        Inputs(NO_GRAPH, tokens),
         Labels(Classification(inputs.classes, False), LocalRef(train)),
     )
 

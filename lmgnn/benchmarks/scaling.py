@@ -10,14 +10,16 @@ from dataclasses import asdict, dataclass
 
 import psutil
 
-from lmgnn.config.identity import identity_settings
+from lmgnn.config.identity import result_settings
 from lmgnn.config.recipes import load_config
+from lmgnn.config.versions import FORMAT
 from lmgnn.distributed.start import has_cluster
+from lmgnn.distributed.usage import private_bytes
 from lmgnn.errors import UserError
 from lmgnn.io.digest import digest
 from lmgnn.io.paths import AnyPath, remove, wrap_io_errors, write_whole
 
-SAMPLE_SECONDS = 1.0
+SAMPLE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Measurement:
     peak_bytes: int | None  # None on a given cluster, whose processes are not ours to count
     valid: float
     stages: dict[str, float]
+    usage: dict[str, dict[str, int]]  # by stage, as in metrics.json
 
 
 def experiments(workers: Sequence[int], scales: Sequence[float]) -> dict[str, list[Point]]:
@@ -61,7 +64,7 @@ def measure(recipe: str, overrides: Sequence[str], point: Point, output: AnyPath
     settings = ["cpus_per_worker=1", *overrides, f"workers={point.workers}"]
     settings += [f"data.synthetic.nodes={nodes}", f"data.synthetic.edges={edges}"]
     config = load_config(recipe, settings)
-    key = digest(identity_settings(config.model_dump(mode="json")), sorted(settings))[:8]
+    key = digest(FORMAT, result_settings(config.model_dump(mode="json")), sorted(settings))[:8]
     saved, run = (output / f"{nodes}-nodes-{point.workers}-workers-{key}{end}" for end in (".json", ""))
 
     with wrap_io_errors("use", output):
@@ -81,7 +84,12 @@ def measure(recipe: str, overrides: Sequence[str], point: Point, output: AnyPath
             metrics = json.loads((run / "metrics.json").read_bytes())
             peak_bytes = None if has_cluster() else peak
             result = Measurement(
-                point.workers, nodes, edges, seconds, peak_bytes, metrics["valid"], metrics["stages"]
+                point.workers,
+                nodes,
+                edges,
+                seconds,
+                peak_bytes,
+                *(metrics[key] for key in ("valid", "stages", "usage")),
             )
             write_whole(saved, json.dumps(asdict(result), indent=2).encode())
             remove(run)
@@ -91,17 +99,17 @@ def measure(recipe: str, overrides: Sequence[str], point: Point, output: AnyPath
 def _watch(command: list[str]) -> tuple[float, int]:
     """Run `command`. Return its seconds, and the peak bytes of its processes together.
 
-    The bytes are proportional set sizes, which count the shared object store once.
+    They are the bytes that cannot be paged out: each process's own memory, and the object store.
     """
-    start, peak = time.perf_counter(), 0
+    start, peak, shared = time.perf_counter(), 0, psutil.virtual_memory().shared
     process = psutil.Popen(command)
     try:
         while process.poll() is None:
-            total = 0
+            total = psutil.virtual_memory().shared - shared
             with suppress(psutil.Error):
                 for member in [process, *process.children(recursive=True)]:
                     with suppress(psutil.Error):
-                        total += member.memory_full_info().pss
+                        total += private_bytes(member.pid)
             peak = max(peak, total)
             time.sleep(SAMPLE_SECONDS)
     finally:

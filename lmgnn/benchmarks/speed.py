@@ -18,7 +18,7 @@ from lmgnn.data.dataset import Dataset
 from lmgnn.distributed.rates import bandwidth, matrix_rate
 from lmgnn.distributed.resources import allot
 from lmgnn.errors import UserError
-from lmgnn.pipeline.driver import read_data
+from lmgnn.pipeline.ingest import read_data
 from lmgnn.report.console import ConsoleLog
 
 USUAL_RECIPES = ["cora-text", "arxiv-2023"]

@@ -42,6 +42,7 @@ def _of_the_task(config: Config) -> Iterator[str]:
         yield f"method {config.method} does not fit task={task}, whose nodes have no labels; choose {choices}"
     of_nodes = {
         "blend": config.blend,
+        "data.predict_for": data.predict_for != "all",
         "quality=best": config.quality == "best",
         "encoder.patience": config.encoder.patience,
         "gnn.label_hops": config.gnn.label_hops,

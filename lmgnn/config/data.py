@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
+    PositiveInt,
+    model_validator,
+)
 
 from lmgnn.config.catalogue import DATASETS, TABLES, DatasetSpec, find_dataset
 from lmgnn.config.section import (
@@ -16,7 +24,7 @@ from lmgnn.config.section import (
 )
 from lmgnn.errors import suggest
 from lmgnn.io.formats import GRAPH_FORMATS, check_readable, file_kind
-from lmgnn.io.paths import each_path
+from lmgnn.io.paths import AnyPath, each_path, to_path
 
 
 def _listed(value: Any) -> Any:
@@ -48,18 +56,27 @@ class SyntheticConfig(Section):
     homophily: Fraction = 0.7
     words: PositiveInt = 12
     signal: Fraction = 0.25
+    node_features: NonNegativeInt = 0
     edge_features: NonNegativeInt = 0
     train: Annotated[float, Field(gt=0, le=1)] = 0.6
     valid: Fraction = 0.2
+    test: Fraction | None = None
     seed: NonNegativeInt = 0
 
     @model_validator(mode="after")
     def _can_exist(self) -> Self:
-        if self.train + self.valid > 1:
-            raise ValueError("data.synthetic.train and data.synthetic.valid add up to more than 1")
+        if self.train + self.valid + (self.test or 0) > 1:
+            raise ValueError("data.synthetic.train, valid and test add up to more than 1")
         if self.nodes < 2 * self.classes:
             raise ValueError("a synthetic graph needs at least two nodes for each class")
         return self
+
+
+PREDICTED_SETS = ("all", "labelled")  # the values of `predict_for` that are no paths
+
+
+def _nodes_or_path(given: object) -> object:
+    return given if given in PREDICTED_SETS else to_path(given)
 
 
 class DataConfig(Section):
@@ -104,6 +121,9 @@ class DataConfig(Section):
     repeated_edges: Literal["mean", "first"] = "mean"
     robust_scaling: bool = True
     directed: bool = False
+    predict_for: Annotated[
+        Literal["all", "labelled"] | AnyPath, PlainValidator(_nodes_or_path), PlainSerializer(str)
+    ] = "all"
 
     @property
     def spec(self) -> DatasetSpec:

@@ -9,14 +9,14 @@ from lmgnn.config.versions import FORMAT_1_SETTINGS
 # Settings that do not change what is learned: where a run executes, and how it saves memory and time.
 INCIDENTAL = {
     *("output", "overwrite", "cache", "checkpoint_seconds", "wait_seconds", "data.root", "data.mirror"),
-    *("report", "trackers", "tune", "time_limit"),
+    *("report", "trackers", "tune", "time_limit", "cache_limit", "storage", "scratch"),
     *("workers", "cpus_per_worker", "gpus_per_worker"),
     *("encoder.micro_batch_size", "encoder.checkpointing", "gnn.checkpointing"),
     *("encoder.compile", "gnn.precision"),
 }
 # Paths that are compared by file name only, because their folder changes with the machine and with each
 # upload of a Ray job. Digests check their content.
-FILES = {"data.nodes", "data.edges", "data.graphs", "data.sequences", "encoder.name"}
+FILES = {"data.nodes", "data.edges", "data.graphs", "data.sequences", "data.predict_for", "encoder.name"}
 
 
 def identity_settings(settings: Settings) -> Settings:
@@ -30,6 +30,12 @@ def identity_settings(settings: Settings) -> Settings:
     }
 
 
+def result_settings(settings: Settings) -> Settings:
+    """Return the settings that a finished run's score depends on: its identity, and any time limit."""
+    limit = settings.get("time_limit")
+    return identity_settings(settings) | ({"time_limit": limit} if limit else {})
+
+
 def upgraded(values: Settings) -> Settings:
     """Add to a format-1 run's dotted settings the values that reproduce that format's behaviour."""
     if values.get("format", 1) != 1:
@@ -37,6 +43,8 @@ def upgraded(values: Settings) -> Settings:
     return {
         "format": 1,
         "data.positive": None,
+        "data.predict_for": "all",
+        "encoder.dimensions": None,
         "rehearsal": False,
         "quality": "default",
         "blend_nearest": 0,

@@ -27,6 +27,7 @@ class EncoderConfig(Section):
     revision: str | None = None
     pooling: Literal["auto", "mean", "cls", "max", "lasttoken"] = "auto"
     prompt: Annotated[str | None, NoneByName] = "auto"
+    dimensions: PositiveInt | None = None
     max_length: Annotated[int, Field(ge=4)] = 128
     windows: PositiveInt = 1
     epochs: PositiveInt = 1

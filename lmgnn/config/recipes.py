@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from lmgnn.config import Config
+from lmgnn.config.data import PREDICTED_SETS
 from lmgnn.config.quality import ADAPTIVE_LD
 from lmgnn.config.unread import TOLERATED, unread_settings
 from lmgnn.config.versions import is_format_1_run_config
@@ -23,6 +24,7 @@ INPUT_PATHS = [
     ("data", "edges"),
     ("data", "graphs"),
     ("data", "sequences"),
+    ("data", "predict_for"),
     ("data", "root"),
     ("encoder", "name"),
 ]
@@ -219,7 +221,7 @@ def _locate(name: Any, folder: Path) -> Any:
     """Return the absolute path of `name`, or of each in a list, if it is in `folder` or the current one."""
     if isinstance(name, list):
         return [_locate(each, folder) for each in name]
-    if not isinstance(name, str) or "://" in name:
+    if not isinstance(name, str) or "://" in name or name in PREDICTED_SETS:
         return name
     places = [(base / at_home(name)).absolute() for base in (folder, Path.cwd())]
     found = [place for place in places if place.exists() or _is_pattern(place)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from lmgnn.config.catalogue import TABLES, find_dataset
 from lmgnn.config.compatibility import incompatibilities
@@ -37,7 +37,7 @@ from lmgnn.config.section import (
 )
 from lmgnn.config.variants import METHODS, TASKS, MethodSpec, TaskSpec
 from lmgnn.config.versions import FORMAT, with_format_1_defaults
-from lmgnn.io.paths import local_cache
+from lmgnn.io.paths import at_home, local_cache
 
 
 class Config(Section):
@@ -70,6 +70,9 @@ class Config(Section):
     wait_seconds: Positive = 300
     checkpoint_seconds: NonNegative = 300
     cache: Annotated[PathOrBucket | None, NoneByName] = Field(default_factory=local_cache)
+    cache_limit: Positive = 100
+    storage: Literal["auto", "memory", "disk"] = "auto"
+    scratch: Annotated[Path | None, AfterValidator(lambda path: path and at_home(path))] = None
     seed: NonNegativeInt = 0
     output: PathOrBucket = Path("runs/run")
     overwrite: bool = False

@@ -5,7 +5,7 @@ from typing import Any
 
 from lmgnn.config.variants import BACKBONES, DEBIASERS, METHODS, TASKS
 
-EMBEDDING = "revision pooling prompt max_length windows precision int8"
+EMBEDDING = "revision pooling prompt dimensions max_length windows precision int8"
 
 # These may be set even when unread, and are refused only if an experiment varies them. Texts and features
 # describe the data, whichever model is tried on it. `gnn.pooling` is the readout of StableGNN's baseline.

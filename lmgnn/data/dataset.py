@@ -59,8 +59,27 @@ class Structure:
     environments: Array | None = None  # [training examples]: each one's environment, numbered from 0
 
 
+class Labelled:
+    """Anything with training examples, which show its kind of label."""
+
+    train: Examples
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether training reads labels, and not just the edges."""
+        return len(self.train) > 0
+
+    @property
+    def regression(self) -> bool:
+        return bool(self.train.labels.dtype.kind == "f")
+
+    @property
+    def multilabel(self) -> bool:
+        return self.train.labels.ndim == 2 and not self.regression
+
+
 @dataclass(frozen=True)
-class Dataset(Structure):
+class Dataset(Structure, Labelled):
     """A graph with its inputs, and the training, validation and test examples of one task."""
 
     ids: pa.Array  # the user's own, in the order of the node numbers
@@ -69,7 +88,7 @@ class Dataset(Structure):
     classes: pa.Array  # the user's names of the classes that occur in training, or of the targets
     train: Examples  # empty for links, whose positives are the edges that pass messages in training
     valid: Examples
-    test: Examples  # stays on the driver, for the final score alone
+    test: Examples  # for the final score alone; no training job gets it
     notes: list[str] = field(default_factory=list)  # what the reader filled in or left out
     node_features: Array | None = None
     node_scaling: Array | None = None  # as in `Features`
@@ -82,6 +101,8 @@ class Dataset(Structure):
     in_distribution: Examples | None = None  # held out, but drawn as the training examples were
     metric: Metric | None = None  # the official metric of a published dataset
     columns: dict[str, Any] = field(default_factory=dict)  # the keys of `data` by which new input is read
+    chosen: Array | None = None  # the ascending nodes to predict for, if not all
+    is_seeded: bool = False  # whether the seed has had a say in it
 
     def with_features(self, nodes: Features | None, edges: Features | None) -> "Dataset":
         """Return a copy with the node features and both scalings. Edge features are already in the graph."""
@@ -118,24 +139,13 @@ class Dataset(Structure):
     def num_examples(self) -> int:
         if self.graph_ids is not None:
             return len(self.graph_ids)
+        if self.chosen is not None:
+            return len(self.chosen)
         return len(self.pairs.ends) if self.pairs else self.graph.num_nodes
-
-    @property
-    def has_labels(self) -> bool:
-        """Whether training reads labels, and not just the edges."""
-        return len(self.train) > 0
 
     @property
     def labels_nodes(self) -> bool:
         return self.pairs is None and self.ptr is None
-
-    @property
-    def regression(self) -> bool:
-        return bool(self.train.labels.dtype.kind == "f")
-
-    @property
-    def multilabel(self) -> bool:
-        return self.train.labels.ndim == 2 and not self.regression
 
     def describe(self) -> list[str]:
         graphs = "" if self.graph_ids is None else f"{len(self.graph_ids):,} graphs, "

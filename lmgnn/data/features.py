@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from lmgnn.data.scaling import Scaling
 from lmgnn.errors import UserError
+from lmgnn.io.scratch import WIDE_ROWS_AT_ONCE, allocate, slices
 from lmgnn.io.sharded import Array
 from lmgnn.io.tables.table import TEXT, Table, is_empty
 
@@ -38,10 +40,10 @@ class Features:
         """Scale columns with a `scaling` [6, width] that was fitted earlier."""
         if len(columns) != scaling.shape[1]:
             raise UserError(f"The input has {len(columns)} features, but training had {scaling.shape[1]}.")
-        values = np.empty((len(columns[0]), len(columns)), np.float16)
-        for i, column in enumerate(columns):
-            values[:, i] = (
-                Scaling(*scaling[:, i]).apply(np.asarray(column, np.float64)).clip(-FARTHEST, FARTHEST)
+        values = allocate((len(columns[0]), len(columns)), np.float16)
+        for rows, (i, column) in product(slices(len(values), WIDE_ROWS_AT_ONCE), enumerate(columns)):
+            values[rows, i] = (
+                Scaling(*scaling[:, i]).apply(np.asarray(column[rows], np.float64)).clip(-FARTHEST, FARTHEST)
             )
         return cls(values, scaling)
 
@@ -88,19 +90,35 @@ def read_weights(table: Table, name: str, key: str | None = "data.edge_weight") 
     weights, *others = _numbers(table, name, key)
     if others:
         raise UserError(f"Column {name!r} of {table.name} holds lists, not one weight for each edge.")
-    table.refuse(weights < 0, table.column(name), f"{name} is {{}}, and a weight cannot be negative.")
+    if weights.min(initial=0) < 0:
+        table.refuse(weights < 0, table.column(name), f"{name} is {{}}, and a weight cannot be negative.")
     return weights
 
 
 def _numbers(table: Table, name: str, key: str | None) -> list[Array]:
+    """Read a column of numbers, or of lists of them, in parts. Return an array [rows] for each position."""
+    parts = table.parts(WIDE_ROWS_AT_ONCE)
+    first = _matrix(next(parts), name, key, None)
+    if len(first) == len(table):
+        return list(first.T)
+    columns = allocate((first.shape[1], len(table)), first.dtype)
+    columns[:, : len(first)] = first.T
+    for part in parts:
+        columns[:, part.start : part.start + len(part)] = _matrix(part, name, key, len(columns)).T
+    return list(columns)
+
+
+def _matrix(table: Table, name: str, key: str | None, expected: int | None) -> Array:
+    """Return the column as [rows, width], where the width must be the `expected` one of any earlier rows."""
     values = cells = table.column(name, key)
     table.refuse(is_empty(cells), cells, f"{name} is empty, and it needs a number in every row.")
     if cells.type == TEXT:
-        values = _split_vectors(pc.utf8_trim_whitespace(cells))
+        values = pc.utf8_trim_whitespace(cells)
+        values = _split_vectors(values) if expected is None else _as_lists(values) if expected > 1 else values
     width = 1
     if hasattr(values, "value_lengths") and len(cells):
         lengths = np.asarray(values.value_lengths())
-        values, width = values.flatten(), lengths[0]
+        values, width = values.flatten(), expected or lengths[0]
         table.refuse(lengths != width, cells, f"{name} does not have {width} numbers, as the first row does.")
     if values.type == TEXT:
         is_number = np.asarray(pc.match_substring_regex(values, NUMBER)).reshape(len(cells), width)
@@ -114,7 +132,7 @@ def _numbers(table: Table, name: str, key: str | None) -> list[Array]:
     except pa.ArrowException as error:
         raise UserError(f"Column {name!r} of {table.name} holds {cells.type}, not numbers.") from error
     table.refuse(~np.isfinite(matrix).all(axis=1), cells, f"{name} is {{}}, which is not finite.")
-    return list(matrix.T)
+    return np.asarray(matrix)
 
 
 def _split_vectors(cells: pa.Array) -> pa.Array:
@@ -125,4 +143,8 @@ def _split_vectors(cells: pa.Array) -> pa.Array:
         return cells
     if pc.all(pc.match_substring_regex(cells, FORMATTED_NUMBER)).as_py():
         return cells
+    return _as_lists(cells)
+
+
+def _as_lists(cells: pa.Array) -> pa.Array:
     return pc.split_pattern_regex(pc.utf8_trim(cells, BRACKETS), BETWEEN_NUMBERS)

@@ -30,11 +30,24 @@ def score(metric: Metric, outputs: Array, labels: Array) -> float | None:
         if not truth.shape[1]:
             return None
         return _roc_auc(scores, truth) if metric == "roc_auc" else _average_precision(scores, truth)
-    logits = _padded(outputs, labels)
-    predicted = logits > 0 if labels.ndim == 2 else logits.argmax(axis=1)
+    return score_decisions(
+        metric, outputs > 0 if labels.ndim == 2 else outputs.argmax(axis=1), labels, outputs.shape[1]
+    )
+
+
+def is_of_decisions(metric: Metric) -> bool:
+    """Return whether the metric reads only which classes are predicted."""
+    return not (metric in (*ERRORS, "mrr", "roc_auc", "average_precision") or metric.startswith("hits@"))
+
+
+def score_decisions(metric: Metric, predicted: Array, labels: Array, width: int) -> float:
+    """Score the `predicted` class [examples], or labels [examples, width], among `width` outputs."""
+    classes = labels.shape[1] if labels.ndim == 2 else max(labels.max() + 1, width)
+    if labels.ndim == 2:
+        predicted = np.pad(predicted, [(0, 0), (0, classes - width)])
     if metric == "accuracy":  # with several labels, all that are given must be right
         return float(((predicted == labels) | (labels < 0)).reshape(len(labels), -1).all(axis=1).mean())
-    return _of_decisions(metric, predicted, labels, logits.shape[1])
+    return _of_decisions(metric, predicted, labels, classes)
 
 
 def roc_curve(logits: Array, labels: Array) -> list[float] | None:

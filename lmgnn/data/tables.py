@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from lmgnn.config import Config, DataConfig
 from lmgnn.data.features import NUMBER, read_columns
-from lmgnn.data.fields import find_ids, read_ends, read_ids, read_texts, without_point_zero
+from lmgnn.data.fields import find_ids, find_many_ids, read_ends, read_ids, read_texts, without_point_zero
 from lmgnn.data.labels.cells import MISSING
 from lmgnn.data.raw import Raw
 from lmgnn.errors import UserError
@@ -18,6 +18,8 @@ from lmgnn.io.sharded import Array
 from lmgnn.io.tables.layout import USUAL_ENDS
 from lmgnn.io.tables.table import HINTS, TEXT, Table, words
 
+MAX_EDGES_AT_ONCE = 2**22
+NO_ID = "{column} is {{}}, which is no id in {listed_in}."
 COMMENT = r"^[#%](\s|$)"
 PEOPLE = re.compile(r"user|customer|client|buyer|author|member|account|student|patient")
 THINGS = re.compile(r"item|product|movie|book|song|track|artist|paper|article|business|venue|course|game")
@@ -44,8 +46,9 @@ def from_tables(
     """Join the nodes and the edges by id. `join_keys` replaces `by_id`, which gives the join's keys."""
     (nodes, edges, _), config = tables, run.data
     notes = [note for table in tables if table is not None for note in table.notes]
-    ends = read_ends(edges, config)
     has_nodes = bool(nodes.cells.num_columns)
+    is_long = len(edges) > MAX_EDGES_AT_ONCE and has_nodes and join_keys is None
+    ends = read_ends(next(edges.parts()) if is_long else edges, config)
     if not has_nodes and len(edges) and labelled:
         nodes = _nodes_of_edges(edges, ends, config)
         notes.append(f"There is no table of nodes, so they are the {len(nodes):,} ends of the edges.")
@@ -54,7 +57,12 @@ def from_tables(
         _check_header(edges, list(ends), keys)
     if config.node_header is None and config.id != "id" and nodes.has_header_row:
         _check_node_header(nodes, config.id, list(ends.values()), keys)
-    src, dst = (row_numbers(edges, name, end, keys, nodes.name) for name, end in ends.items())
+    src, dst = (
+        _many_row_numbers(edges, name, key, keys, nodes.name)
+        if is_long
+        else row_numbers(edges, name, end, keys, nodes.name)
+        for (name, end), key in zip(ends.items(), ("data.src", "data.dst"), strict=True)
+    )
     if labelled and run.format > 1:
         _check_one_kind(edges, list(ends), src, dst, ids, has_nodes)
     return Raw(
@@ -143,5 +151,13 @@ def _check_node_header(nodes: Table, name: str, ends: list[pa.Array], ids: pa.Ar
 
 def row_numbers(table: Table, column: str, cells: pa.Array, ids: pa.Array, listed_in: str) -> Array:
     numbers = find_ids(cells, ids)
-    table.refuse(numbers < 0, cells, f"{column} is {{}}, which is no id in {listed_in}.")
+    table.refuse(numbers < 0, cells, NO_ID.format(column=column, listed_in=listed_in))
+    return numbers
+
+
+def _many_row_numbers(table: Table, column: str, key: str, ids: pa.Array, listed_in: str) -> Array:
+    numbers = find_many_ids(table, column, key, ids)
+    for part in table.parts() if numbers.min() < 0 else ():
+        is_unknown = numbers[part.start : part.start + len(part)] < 0
+        part.refuse(is_unknown, part.column(column), NO_ID.format(column=column, listed_in=listed_in))
     return numbers

@@ -11,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from lmgnn.config import Metric, direction
 from lmgnn.data.dataset import Dataset
 from lmgnn.data.metrics import score
+from lmgnn.data.store import Manifest
 from lmgnn.io.sharded import Array
 
 
@@ -112,7 +113,7 @@ class Regression(TargetType):
         return np.asarray(logits * np.array(self.scale) + np.array(self.centre))
 
 
-def target_type_of(data: Dataset) -> TargetType:
+def target_type_of(data: Dataset | Manifest) -> TargetType:
     if not data.regression:
         return Classification(len(data.classes), data.multilabel)
     centre, scale = np.nanmean(data.train.labels, axis=0), np.nanstd(data.train.labels, axis=0)

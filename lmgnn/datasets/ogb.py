@@ -17,7 +17,6 @@ from lmgnn.data.attributes import join_by_id, read_fasta, read_products, read_ti
 from lmgnn.data.dataset import Dataset, Examples
 from lmgnn.data.raw import NO_TABLE, Raw
 from lmgnn.data.splits.visibility import Visibility
-from lmgnn.datasets.cache import cached
 from lmgnn.errors import UserError
 from lmgnn.io.download import BROKEN_ARCHIVE
 from lmgnn.io.sharded import Array
@@ -32,31 +31,7 @@ LAYOUTS = {  # the files of ids and of label names
 
 
 def load_ogb(run: Config, paths: list[Path]) -> Dataset:
-    config, (graph, *attributes) = run.data, paths
-    sources = [
-        file for path in (graph, *attributes) for file in ([path] if path.is_file() else path.rglob("*.gz"))
-    ]
-    settings = config.model_dump_json(
-        include={"directed", "node_features", "edge_features", "robust_scaling", "repeated_edges"}
-    )
-    return cached(str(config.name), settings, sources, lambda: _parse(run, graph, attributes))
-
-
-def read_nodes(name: str, folder: Folder) -> tuple[pa.Array, pa.Array, list[Examples]]:
-    """Return the node ids, the class names in OGB's order, and the three splits with their labels."""
-    kind, (ids_file, classes_file) = str(DATASETS[name].split), LAYOUTS[name]
-    ids, names = (_mapping(folder / "mapping" / f"{file}.csv.gz") for file in (ids_file, classes_file))
-    classes = pa.array([text or f"class {i}" for i, text in enumerate(names.to_pylist())], names.type)
-    labels = np.stack(columns_of(folder / "raw" / "node-label.csv.gz", pa.int16()), axis=1)
-    _check_count(folder, "node", len(ids), len(labels))
-    labels = labels[:, 0].astype(np.int64) if labels.shape[1] == 1 else labels.astype(bool)
-
-    files = (folder / "split" / kind / f"{part}.csv.gz" for part in ("train", "valid", "test"))
-    splits = [np.sort(columns_of(file, pa.int64())[0]) for file in files]
-    return ids, classes, [Examples(nodes, labels[nodes]) for nodes in splits]
-
-
-def _parse(run: Config, path: Path, attributes: list[Path]) -> Dataset:
+    path, *attributes = paths
     config, name, notes = run.data, str(run.data.name), list[str]()
     with opened(path) as folder:
         ids, classes, parts = read_nodes(name, folder)
@@ -73,8 +48,25 @@ def _parse(run: Config, path: Path, attributes: list[Path]) -> Dataset:
     has_directions = name == "ogbn-arxiv"  # the other files list each edge once
     raw = Raw(ids, src, dst, NO_TABLE, texts=texts, node_features=of_nodes, edge_features=of_edges)
     view = Visibility(raw, run.with_data(directed=config.directed and has_directions), notes)
-    data = view.dataset(classes, parts)
-    return view.with_directions(data) if has_directions else data
+    view.has_directions = has_directions
+    return view.dataset(classes, parts)
+
+
+def read_nodes(name: str, folder: Folder) -> tuple[pa.Array, pa.Array, list[Examples]]:
+    """Return the node ids, the class names in OGB's order, and the three splits with their labels."""
+    kind, (ids_file, classes_file) = str(DATASETS[name].split), LAYOUTS[name]
+    ids, names = (_mapping(folder / "mapping" / f"{file}.csv.gz") for file in (ids_file, classes_file))
+    classes = pa.array([text or f"class {i}" for i, text in enumerate(names.to_pylist())], names.type)
+    labels = np.stack(columns_of(folder / "raw" / "node-label.csv.gz", pa.int16()), axis=1)
+    _check_count(folder, "node", len(ids), len(labels))
+    return ids, classes, read_splits(folder, kind, labels[:, 0] if labels.shape[1] == 1 else labels)
+
+
+def read_splits(folder: Folder, kind: str, labels: Array) -> list[Examples]:
+    """Return the three splits, given each node's class [nodes] or labels [nodes, labels]."""
+    files = (folder / "split" / kind / f"{part}.csv.gz" for part in ("train", "valid", "test"))
+    splits = [np.sort(columns_of(file, pa.int64())[0]) for file in files]
+    return [Examples(nodes, labels[nodes].astype(np.int64 if labels.ndim == 1 else bool)) for nodes in splits]
 
 
 def check_ends(folder: Folder, count: int, *ends: Array) -> None:

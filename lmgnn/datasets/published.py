@@ -6,9 +6,7 @@ from lmgnn.config import Config
 from lmgnn.errors import UserError
 from lmgnn.io.digest import digest
 from lmgnn.io.download import BucketDownload, Download
-from lmgnn.io.paths import BucketPath, info, local_cache, wrap_io_errors
-
-STAMPS = ("size", "mtime", "generation", "etag")  # of an object in S3, Cloud Storage or Azure
+from lmgnn.io.paths import BucketPath, local_cache, stamp_of, wrap_io_errors
 
 
 def locate(config: Config) -> list[Path | Download]:
@@ -36,7 +34,7 @@ def locate(config: Config) -> list[Path | Download]:
 def _from_bucket(file: BucketPath, root: Path) -> Download | None:
     """Return a download of `file`, or None if it is missing. Each version of it has its own local path."""
     with wrap_io_errors("read", file):
-        version = {key: each for key, each in info(file).items() if key in STAMPS}
+        version = stamp_of(file)
     return BucketDownload(str(file), root / digest(str(file), version) / file.name) if version else None
 
 

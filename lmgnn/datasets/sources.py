@@ -26,7 +26,9 @@ def read_stdlib(config: Config, paths: list[Path]) -> Tables:
 
 
 def read_synthetic(config: Config, paths: list[Path]) -> Tables:
-    return Tables(*synthetic_tables(config.data.synthetic))
+    return Tables(
+        *synthetic_tables(config.data.synthetic, config.format > 1, config.encoder.name is not None)
+    )
 
 
 def read_assays(config: Config, paths: list[Path]) -> Raw:

@@ -4,16 +4,20 @@ Each node has a hidden class. An edge joins two nodes drawn in proportion to the
 2002), the second from the first one's class with probability `homophily`, and otherwise from the others.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 from pyarrow import parquet
 
 from lmgnn.config import SyntheticConfig
 from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath, wrap_io_errors, writing_whole
+from lmgnn.io.scratch import WIDE_ROWS_AT_ONCE, allocate, joined_arrays, joined_texts, slices
 from lmgnn.io.sharded import Array
-from lmgnn.io.tables.table import Table
+from lmgnn.io.tables.table import TEXT, Table
 
 # Each is one token in BERT's vocabulary.
 WORDS = """
@@ -32,21 +36,33 @@ valley village wall water wheel wind window wine winter wolf wood
 FAVOURITES = 4  # words of each class
 LABEL_NOISE = 0.05
 MAX_DRAWS = 30
+EDGES_IN_A_BLOCK = 2**21
 
 
-def synthetic_tables(config: SyntheticConfig) -> tuple[Table, Table]:
-    """Generate the node table and the edge table, as a user's files would hold them."""
+def synthetic_tables(
+    config: SyntheticConfig, in_blocks: bool = True, with_texts: bool = True
+) -> tuple[Table, Table]:
+    """Generate the node table and the edge table, as a user's files would hold them.
+
+    Unless `in_blocks`, a large graph is drawn all at once in memory, as format 1 did.
+    """
     random = np.random.default_rng(config.seed)
+    in_blocks = in_blocks and config.edges > EDGES_IN_A_BLOCK
     classes = random.permutation(np.arange(config.nodes, dtype=np.int32) % config.classes)
-    place = random.permutation(config.nodes) / config.nodes
-    split = np.searchsorted([config.train, config.train + config.valid], place, side="right")
-    nodes = {
-        "id": np.arange(config.nodes, dtype=np.int32),
-        "text": _texts(classes, config, random),
-        "label": classes if config.labels is None else _label_sets(classes, config.labels, random),
-        "split": pa.array(["train", "valid", "test"]).take(split),
-    }
-    src, dst = synthetic_edges(classes, config, random)
+    ends = np.cumsum([config.train, config.valid, 1 if config.test is None else config.test])
+    split = np.searchsorted(ends, random.permutation(config.nodes) / config.nodes, side="right").astype(
+        np.int8
+    )
+    nodes = {"id": np.arange(config.nodes, dtype=np.int32)}
+    for_texts = random.spawn(1)[0] if in_blocks else random
+    if with_texts or not in_blocks:
+        nodes["text"] = _texts(classes, config, for_texts, in_blocks)
+    labels = pa.array(classes) if config.labels is None else _label_sets(classes, config.labels, random)
+    nodes["label"] = labels if config.test is None else labels.take(pa.array(nodes["id"], mask=split > 2))
+    nodes["split"] = pa.array(["train", "valid", "test", ""], TEXT).take(split)
+    src, dst = synthetic_edges(classes, config, random, in_blocks)
+    if config.node_features:
+        nodes["features"] = _node_features(classes, config, random)
     edges = {"src": src, "dst": dst}
     if config.edge_features:
         edges["features"] = _edge_features(classes[src] == classes[dst], config.edge_features, random)
@@ -66,11 +82,13 @@ def write_synthetic(config: SyntheticConfig, folder: AnyPath) -> list[AnyPath]:
 
 
 def synthetic_edges(
-    classes: Array, config: SyntheticConfig, random: np.random.Generator
+    classes: Array, config: SyntheticConfig, random: np.random.Generator, in_blocks: bool = False
 ) -> tuple[Array, Array]:
     """Return the sources and targets [edges] of exactly `config.edges` distinct pairs of nodes.
 
     A duplicate is drawn again with the same kind, within or between classes, which keeps the homophily.
+    With `in_blocks`, the edges from each range of nodes are drawn separately. A pair can then be drawn from
+    only one of its two ends, so that no two blocks have the same.
     """
     weights = random.permutation(np.arange(1, config.nodes + 1) ** (-1 / (config.exponent - 1)))
     degrees = weights * (2 * config.edges / weights.sum())
@@ -79,26 +97,35 @@ def synthetic_edges(
     # `ends` repeats each node by its weight, class by class, so a uniform draw from a range is weighted.
     counts = np.ceil(degrees / 2).astype(np.int64)
     by_class = np.argsort(classes, kind="stable").astype(np.int32)
-    ends = np.repeat(by_class, counts[by_class])
+    ends, firsts = np.repeat(by_class, counts[by_class]), np.r_[0, counts[by_class].cumsum()]
     sizes = np.bincount(classes, counts).astype(np.int64)
     starts = sizes.cumsum() - sizes
 
-    def draw(count: int, alike: bool) -> Array:
-        src = ends[random.integers(len(ends), size=count)]
+    blocks = -(-config.edges // EDGES_IN_A_BLOCK) if in_blocks else 1
+    cuts = np.unique(firsts[np.searchsorted(firsts, np.linspace(0, len(ends), blocks + 1))])  # between nodes
+    del weights, degrees, counts, by_class, firsts
+
+    def draw(count: int, alike: bool, block: int, random: np.random.Generator) -> Array:
+        src = ends[cuts[block] + random.integers(cuts[block + 1] - cuts[block], size=count * (1 + in_blocks))]
         start, size = starts[classes[src]], sizes[classes[src]]
         dst = ends[
             start + random.integers(size) if alike else (start + random.integers(size, len(ends))) % len(ends)
         ]
-        return (np.minimum(src, dst).astype(np.int64) << 32 | np.maximum(src, dst))[src != dst]
+        is_kept = (src != dst) & ((src ^ dst) & 1 == (src < dst)) if in_blocks else src != dst
+        src, dst = src[is_kept], dst[is_kept]
+        return np.asarray(np.minimum(src, dst).astype(np.int64) << 32 | np.maximum(src, dst))
 
-    def distinct(count: int, alike: bool) -> Array:
+    def distinct(count: int, alike: bool, block: int, random: np.random.Generator) -> Array:
         pairs = np.empty(0, np.int64)
         for attempt in range(MAX_DRAWS):
             if len(pairs) >= count:
                 return np.delete(pairs, random.choice(len(pairs), len(pairs) - count, replace=False))
             wanted = min((count - len(pairs) + 16) * 2**attempt, count + 16)
             pairs = np.concatenate(
-                [pairs, *(draw(min(2**22, wanted - n), alike) for n in range(0, wanted, 2**22))]
+                [
+                    pairs,
+                    *(draw(min(2**22, wanted - n), alike, block, random) for n in range(0, wanted, 2**22)),
+                ]
             )
             pairs.sort()
             pairs = pairs[np.diff(pairs, prepend=-1) != 0]
@@ -107,24 +134,48 @@ def synthetic_edges(
             f"{'within' if alike else 'between'} classes. Lower data.synthetic.edges."
         )
 
-    within = round(config.homophily * config.edges)
-    pairs = np.concatenate([distinct(within, alike=True), distinct(config.edges - within, alike=False)])
-    pairs.sort()
-    return (pairs >> 32).astype(np.int32), pairs.astype(np.int32)
+    src, dst = allocate(config.edges, np.int32), allocate(config.edges, np.int32)
+    places = np.round(cuts / len(ends) * config.edges).astype(np.int64).tolist()
+
+    def fill(block: int, random: np.random.Generator) -> None:
+        rows = slice(places[block], places[block + 1])
+        within = round(config.homophily * (count := rows.stop - rows.start))
+        pairs = np.concatenate(
+            [distinct(within, True, block, random), distinct(count - within, False, block, random)]
+        )
+        pairs.sort()
+        src[rows], dst[rows] = pairs >> 32, pairs.astype(np.int32)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(fill, range(len(cuts) - 1), random.spawn(len(cuts) - 1) if in_blocks else [random]))
+    return src, dst
 
 
-def _texts(classes: Array, config: SyntheticConfig, random: np.random.Generator) -> pa.Array:
+def _texts(classes: Array, config: SyntheticConfig, random: np.random.Generator, in_blocks: bool) -> pa.Array:
     """Generate texts. A word is one of its class's favourites with probability `signal`, or else any word."""
-    shape = (config.nodes, config.words)
     favourites = random.integers(len(WORDS), size=(config.classes, FAVOURITES), dtype=np.uint8)
-    words = np.where(
-        random.random(shape, np.float32) < config.signal,
-        favourites[classes[:, None], random.integers(FAVOURITES, size=shape, dtype=np.uint8)],
-        random.integers(len(WORDS), size=shape, dtype=np.uint8),
-    )
-    spelled = pa.array(WORDS, pa.large_string()).take(words.ravel())
-    texts = pa.LargeListArray.from_arrays(np.arange(config.nodes + 1) * config.words, spelled)
-    return pc.binary_join(texts, pa.scalar(" ", pa.large_string()))
+
+    def generate(rows: slice) -> pa.Array:
+        shape = (rows.stop - rows.start, config.words)
+        words = np.where(
+            random.random(shape, np.float32) < config.signal,
+            favourites[classes[rows, None], random.integers(FAVOURITES, size=shape, dtype=np.uint8)],
+            random.integers(len(WORDS), size=shape, dtype=np.uint8),
+        )
+        spelled = pa.array(WORDS, TEXT).take(words.ravel())
+        texts = pa.LargeListArray.from_arrays(np.arange(len(words) + 1) * config.words, spelled)
+        return pc.binary_join(texts, pa.scalar(" ", TEXT))
+
+    parts = slices(config.nodes, WIDE_ROWS_AT_ONCE if in_blocks else config.nodes)
+    return joined_texts(map(generate, parts))
+
+
+def _node_features(classes: Array, config: SyntheticConfig, random: np.random.Generator) -> pa.Array:
+    """Generate unit noise [nodes, width] around a centre for each class, whose spread is twice `signal`."""
+    centres = random.normal(0, 2 * config.signal, (config.classes, config.node_features))
+    parts = (centres[classes[rows]] for rows in slices(config.nodes, WIDE_ROWS_AT_ONCE))
+    noisy = ((each + random.standard_normal(each.shape, np.float32)).astype(np.float16) for each in parts)
+    return pa.FixedSizeListArray.from_arrays(joined_arrays(noisy, config.nodes).ravel(), config.node_features)
 
 
 def _label_sets(classes: Array, labels: int, random: np.random.Generator) -> pa.Array:
@@ -136,7 +187,7 @@ def _label_sets(classes: Array, labels: int, random: np.random.Generator) -> pa.
 
 def _edge_features(alike: Array, width: int, random: np.random.Generator) -> pa.Array:
     """Generate uniform noise [edges, width], with the first feature higher on edges within a class."""
-    features = np.empty((len(alike), width), np.float16)
+    features = allocate((len(alike), width), np.float16)
     for column in range(width):
         features[:, column] = random.random(len(alike), np.float32) + (alike / 2 if column == 0 else 0)
     return pa.FixedSizeListArray.from_arrays(features.ravel(), width)

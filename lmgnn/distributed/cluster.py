@@ -5,26 +5,30 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
+import psutil
+import pyarrow as pa
 import ray
+import torch
 from ray import cloudpickle, exceptions
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 from torch.distributed import DistError
 
 from lmgnn.config import Config
 from lmgnn.distributed.actors import Actors, WorkerActor
 from lmgnn.distributed.group import WorkerFactory
-from lmgnn.distributed.loopback import keeping_sigterm
+from lmgnn.distributed.loopback import REPORTED_ONCE, environment, keeping_sigterm, restore_home
 from lmgnn.distributed.ranks import Ranks
 from lmgnn.distributed.resources import allot, visible_gpus
 from lmgnn.errors import UserError, WorkerLost
 
+T = TypeVar("T")
 CONNECT_SECONDS = 10
 REPLACEMENT_SECONDS = 30  # how long a group that lost a machine waits for another before it shrinks
 PLACEMENT_SECONDS = 3
@@ -34,7 +38,7 @@ LOST = (exceptions.RayActorError, exceptions.ObjectLostError, exceptions.ActorUn
 @contextmanager
 def join_cluster(config: Config) -> Iterator[Config]:
     """Join the user's cluster, and yield the config with its resources filled in. The cluster stays up."""
-    with ExitStack() as stack:
+    with environment(REPORTED_ONCE), ExitStack() as stack:
         if not ray.is_initialized():
             address = os.environ["RAY_ADDRESS"]
             try:
@@ -86,10 +90,34 @@ def form_group(
                     ]
                 )
             os.chdir(folder)  # a second Ray node on this machine replaces a job's folder by a new copy
-            here = ray.get_runtime_context().get_node_id()
-            yield Actors(config, handles, missing, any(node != here for node, _ in places))
+            yield stack.enter_context(closing(Actors(config, handles, missing, [node for node, _ in places])))
         except exceptions.RayError as error:
             raise _translated(error, handles) from error
+
+
+def run_apart(job: Callable[[], T], on_this_machine: bool) -> T:
+    """Run `job` in a new process on the cluster, whose memory is returned when it ends."""
+
+    def run() -> T:
+        restore_home()
+        torch.set_num_threads(psutil.cpu_count() or 1)
+        pa.set_cpu_count(torch.get_num_threads())
+        return job()
+
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    # Asking for a CPU keeps it off a head node that has none to offer, and little memory or disk.
+    elsewhere = {"num_cpus": min(int(ray.available_resources().get("CPU", 0)), 1)}
+    options: Any = {"num_cpus": 0, "scheduling_strategy": here} if on_this_machine else elsewhere
+    try:
+        result: T = ray.get(ray.remote(max_calls=1, max_retries=1, **options)(run).remote())
+    except (exceptions.WorkerCrashedError, exceptions.NodeDiedError) as error:
+        raise UserError(
+            "The process that reads the input was killed twice, which is often for lack of memory. "
+            "Tables need the least as Parquet or CSV."
+        ) from error
+    except exceptions.RayError as error:
+        raise _translated(error, []) from error
+    return result
 
 
 def _translated(error: exceptions.RayError, handles: list[Any]) -> BaseException:

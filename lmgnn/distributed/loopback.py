@@ -15,11 +15,14 @@ from tempfile import TemporaryDirectory
 import psutil
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+# When a worker is lost, its peers fail too, and Ray would print each of their tracebacks.
+REPORTED_ONCE = {"RAY_IGNORE_UNHANDLED_ERRORS": "1"}
 QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: listen on 127.0.0.1, on any system
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "off",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would copy the current folder
+    **REPORTED_ONCE,
     "GLOO_SOCKET_IFNAME": LOOPBACK,
     "NCCL_SOCKET_IFNAME": LOOPBACK,
 }

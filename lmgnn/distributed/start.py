@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from lmgnn.distributed.group import Group, InProcess, WorkerFactory
 from lmgnn.distributed.loopback import private_ray
 from lmgnn.distributed.resources import allot
 from lmgnn.errors import UserError
+from lmgnn.io.scratch import delete_abandoned, scratch_root
 
-MAX_NODES_WITHOUT_RAY = 100_000  # a larger graph gains from a store that spills to disk
+MAX_NODES_WITHOUT_RAY = 100_000
 ON_A_CPU = "lower encoder.micro_batch_size or set encoder.checkpointing=true, and the run goes on"
 ON_A_GPU = "lower encoder.max_length, or tune less of it with encoder.lora_rank or encoder.top_layers"
 
@@ -42,13 +43,14 @@ def connect(
     assert config.workers is not None and config.cpus_per_worker is not None
     if config.workers == 0:
         torch.set_num_threads(config.cpus_per_worker)
-        yield lambda may_shrink: nullcontext(InProcess(config, make_worker))
+        yield lambda may_shrink: closing(InProcess(config, make_worker))
         return
 
     with private_ray(cpus=config.workers * config.cpus_per_worker) as home:
         from lmgnn.distributed.cluster import form_group
 
         yield partial(form_group, config, make_worker, Path.cwd(), home)
+    delete_abandoned(scratch_root(config.scratch))  # of any worker that was killed
 
 
 def check_resources(config: Config) -> None:

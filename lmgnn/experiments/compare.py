@@ -12,7 +12,7 @@ from lmgnn.artifacts.outputs import seed_runs, with_output
 from lmgnn.artifacts.summary import read_run
 from lmgnn.artifacts.trackers import check_trackers
 from lmgnn.config import Config
-from lmgnn.config.identity import FILES, INCIDENTAL, identity_settings
+from lmgnn.config.identity import FILES, INCIDENTAL, result_settings
 from lmgnn.config.unread import EMBEDDING
 from lmgnn.distributed.trials import attempt, ray_for, run_trials
 from lmgnn.errors import UserError
@@ -21,6 +21,7 @@ from lmgnn.experiments.seeds import unfinished
 from lmgnn.io.digest import digest
 from lmgnn.io.paths import AnyPath, names_in, wrap_io_errors
 from lmgnn.pipeline import driver
+from lmgnn.pipeline.ingest import check_data
 from lmgnn.report.console import ConsoleLog
 
 Metrics = dict[str, Any]
@@ -38,7 +39,7 @@ def compare(
 
     for run in {(run.data, run.encoder.name is None, run.trackers): run for run in remaining}.values():
         check_trackers(run)
-        driver.read_data(run, ConsoleLog.silent())
+        check_data(run, ConsoleLog.silent())
 
     on_ray, failed = any(run.workers != 0 for run in remaining), set()
     each: Any = run_trials if on_ray else _in_turn
@@ -62,9 +63,8 @@ def _placed(variant: Variant, folder: AnyPath) -> Config:
 
     An existing subfolder with that digest is reused. A new one is named after the variant's choices.
     """
-    settings = identity_settings(variant.config.model_dump(mode="json")) | {"seed": None}
+    settings = result_settings(variant.config.model_dump(mode="json")) | {"seed": None}
     settings |= {key: value for key, value in variant.choices.items() if key in FILES | INCIDENTAL}
-    settings |= {"time_limit": limit} if (limit := variant.config.time_limit) else {}
     end = f"-{digest(settings)[:8]}"
     new = re.sub(r"[^\w.=-]+", "_", variant.label, flags=re.ASCII)[-100:] + end
     name = next((name for name in names_in(folder) if name.endswith(end)), new)

@@ -11,7 +11,8 @@ from lmgnn.io.paths import AnyPath
 from lmgnn.nn.encoders.encoder import Encoder
 from lmgnn.nn.encoders.fingerprint import fingerprint
 from lmgnn.nn.encoders.pretrained import check_name
-from lmgnn.pipeline.driver import read_data, train
+from lmgnn.pipeline.driver import train
+from lmgnn.pipeline.ingest import check_data
 from lmgnn.report.console import ConsoleLog
 from lmgnn.tasks.task import choose_metric
 
@@ -52,8 +53,8 @@ def unfinished(runs: Sequence[Config]) -> list[Config]:
 
 def content_of(config: Config, display: ConsoleLog) -> tuple[Metric, dict[str, str | None]]:
     """Return what the settings do not fix: the metric, and digests of the data and the pretrained encoder."""
-    data = read_data(config, display)
+    data = check_data(config, display)
     if config.encoder.name is not None:
         check_name(config.encoder.name)
     encoder = fingerprint(Encoder(config.encoder)).content if config.encoder.name else None
-    return choose_metric(config, data), {"data": data.digest(), "encoder": encoder}
+    return choose_metric(config, data), {"data": data.digests["data"], "encoder": encoder}

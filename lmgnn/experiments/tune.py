@@ -9,7 +9,7 @@ import yaml
 
 from lmgnn.artifacts.outputs import resolve_output, seed_runs
 from lmgnn.config import Config, direction
-from lmgnn.config.identity import identity_settings
+from lmgnn.config.identity import result_settings
 from lmgnn.config.recipes import Settings, changed, ignored_settings, overridden, validate, without
 from lmgnn.distributed.search import Choice, search
 from lmgnn.distributed.trials import TrialResources, attempt
@@ -79,7 +79,7 @@ class Evaluation:
 
     def _score(self, run: Config, choice: Choice, number: int) -> float:
         """Return the run's validation score, and train only if it is not saved. Only the score is kept."""
-        name = digest(identity_settings(run.model_dump(mode="json")), self.content, choice)[:16]
+        name = digest(result_settings(run.model_dump(mode="json")), self.content, choice)[:16]
         saved, output = self.folder / f"{name}.json", self.folder / f"{name}-{number}"
         with wrap_io_errors("use", self.folder):
             if not saved.exists():

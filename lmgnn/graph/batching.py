@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmgnn.graph.csr import Graph, ranges
-from lmgnn.io.sharded import Array
+from lmgnn.graph.csr import Graph
+from lmgnn.io.sharded import Array, ranges
 
 
 @dataclass(frozen=True)

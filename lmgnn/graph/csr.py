@@ -1,17 +1,18 @@
 """The graph in compressed sparse row (CSR) format."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numba import njit
 
+from lmgnn.graph.compression import INCOMING, OUTGOING, compress
+from lmgnn.io.scratch import allocate, joined_arrays, slices
 from lmgnn.io.sharded import Array
 
 # Ways to weight a node's edges: equally, by their weights, or keeping only those that the input listed
 # towards the node (incoming) or away from it (outgoing).
 View = Literal["all", "weighted", "incoming", "outgoing"]
-INCOMING, OUTGOING = 1, 2
 
 
 @dataclass(frozen=True)
@@ -35,39 +36,34 @@ class Graph:
         features: Array | None = None,
         weights: Array | None = None,
         repeats: Literal["mean", "first"] = "mean",
+        with_directions: bool = False,
     ) -> "Graph":
         """Build a graph from an edge list. Unless `directed`, each edge is stored in both directions.
 
         A repeated edge counts once, with the mean or the first of its features and weights, as `repeats`
-        says. Self-loops are dropped, because the layers have a self term.
+        says. Self-loops are dropped, because the layers have a self term. `with_directions` records which way
+        the list has each edge of an undirected graph, unless it has all of them both ways.
         """
         src, dst = src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False)
-        offsets, neighbours = _compress(src, dst, num_nodes, not directed)
+        offsets, neighbours, flags = compress(src, dst, num_nodes, not directed)
+        is_one_way = (
+            with_directions and not directed and flags.min(initial=INCOMING + OUTGOING) < INCOMING + OUTGOING
+        )
+        directions = flags if is_one_way else None
         if features is None and weights is None:
-            return cls(offsets, neighbours)
-        rows = np.empty(len(neighbours), np.int32)
+            return cls(offsets, neighbours, directions=directions)
+        rows = allocate(len(neighbours), np.int32)
         if not directed:  # first, so that a row in the edge's own direction replaces its mirror image
             _find_rows(offsets, neighbours, dst, src, rows)
         _find_rows(offsets, neighbours, src, dst, rows)
         firsts = (
             _first_rows(offsets, neighbours, src, dst, rows) if repeats == "mean" else np.empty(0, np.int32)
         )
-        values = (
-            None if each is None else _mean_of_repeats(each, firsts)[rows] for each in (features, weights)
+        features, weights = (
+            None if each is None else _taken(_mean_of_repeats(each, firsts), rows)
+            for each in (features, weights)
         )
-        return cls(offsets, neighbours, *values)
-
-    def with_directions(self, src: Array, dst: Array) -> "Graph":
-        """Return this undirected graph with `directions` set from its edge list.
-
-        The graph is returned unchanged if every edge was listed both ways.
-        """
-        src, dst = src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False)
-        directions = np.zeros(self.num_edges, np.uint8)
-        for flag, ends in {INCOMING: (src, dst), OUTGOING: (dst, src)}.items():
-            _find_rows(self.offsets, self.neighbours, *ends, rows := np.full(self.num_edges, -1, np.int32))
-            directions[rows >= 0] += flag
-        return self if (directions == INCOMING + OUTGOING).all() else replace(self, directions=directions)
+        return cls(offsets, neighbours, features, weights, directions)
 
     def has_edges(self, src: Array, dst: Array) -> Array:
         """Return a boolean mask [pairs] of the pairs that have an edge from `src` to `dst`."""
@@ -76,7 +72,7 @@ class Graph:
     def only(self, kept: Array) -> "Graph":
         """Return the graph of the edges in the mask `kept`, with features but no weights or directions."""
         features = None if self.edge_features is None else self.edge_features[kept]
-        return Graph(np.concatenate([[0], kept.cumsum()])[self.offsets], self.neighbours[kept], features)
+        return Graph(*_kept(self.offsets, self.neighbours, kept), features)
 
     @property
     def targets(self) -> Array:
@@ -113,9 +109,8 @@ def pair_numbers(src: Array, dst: Array) -> Array:
     return np.asarray(np.minimum(src, dst).astype(np.int64) << 32 | np.maximum(src, dst))
 
 
-def ranges(firsts: Array, counts: Array) -> Array:
-    """Concatenate `arange(first, first + count)` for each pair of `firsts` and `counts`."""
-    return np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+def _taken(values: Array, rows: Array) -> Array:
+    return joined_arrays((values.take(rows[part], axis=0) for part in slices(len(rows))), len(rows))
 
 
 def _mean_of_repeats(values: Array, firsts: Array) -> Array:
@@ -126,9 +121,21 @@ def _mean_of_repeats(values: Array, firsts: Array) -> Array:
     repeated, places, counts = np.unique(firsts[later], return_inverse=True, return_counts=True)
     sums = values[repeated].astype(np.float64)
     np.add.at(sums, places, values[later].astype(np.float64))
-    values = values.copy()
+    values = joined_arrays((values[part].copy() for part in slices(len(values))), len(values))
     values[repeated] = (sums.T / (counts + 1)).T
     return values
+
+
+@njit(cache=True, nogil=True)
+def _kept(offsets: Array, neighbours: Array, kept: Array) -> tuple[Array, Array]:
+    """Return the offsets and the neighbours of the edges in the mask `kept`, from one pass."""
+    new, found, count = np.zeros(len(offsets), np.int64), np.empty(kept.sum() + 1, np.int32), 0
+    for row in range(len(offsets) - 1):
+        for edge in range(offsets[row], offsets[row + 1]):
+            found[count] = neighbours[edge]
+            count += kept[edge]
+        new[row + 1] = count
+    return new, found[:count]
 
 
 @njit(cache=True, nogil=True)
@@ -140,40 +147,6 @@ def _first_rows(offsets: Array, neighbours: Array, src: Array, dst: Array, rows:
             first, last = offsets[dst[row]], offsets[dst[row] + 1]
             firsts[row] = rows[first + np.searchsorted(neighbours[first:last], src[row])]
     return firsts
-
-
-@njit(cache=True, nogil=True)
-def _compress(src: Array, dst: Array, num_nodes: int, mirror: bool) -> tuple[Array, Array]:
-    """Return the CSR offsets and neighbours of an edge list, without repeats and self-loops.
-
-    It does a counting sort by target and then sorts each row, so the order of the list does not matter.
-    """
-    starts = np.zeros(num_nodes + 1, np.int64)
-    for edge in range(len(src)):
-        starts[dst[edge] + 1] += 1
-        starts[src[edge] + 1] += mirror
-    starts = np.cumsum(starts)
-
-    free = starts[:-1].copy()
-    neighbours = np.empty(starts[-1], np.int32)
-    for edge in range(len(src)):
-        neighbours[free[dst[edge]]] = src[edge]
-        free[dst[edge]] += 1
-        if mirror:
-            neighbours[free[src[edge]]] = dst[edge]
-            free[src[edge]] += 1
-
-    offsets = np.zeros(num_nodes + 1, np.int64)
-    kept = 0
-    for node in range(num_nodes):
-        previous = -1
-        for neighbour in np.sort(neighbours[starts[node] : starts[node + 1]]):
-            if neighbour != previous and neighbour != node:
-                neighbours[kept] = neighbour
-                kept += 1
-            previous = neighbour
-        offsets[node + 1] = kept
-    return offsets, neighbours[:kept]
 
 
 @njit(cache=True, nogil=True)

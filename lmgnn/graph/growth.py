@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from lmgnn.graph.csr import INCOMING, OUTGOING, Graph, ranges
-from lmgnn.io.sharded import Array
+from lmgnn.graph.compression import INCOMING, OUTGOING
+from lmgnn.graph.csr import Graph
+from lmgnn.io.sharded import Array, ranges
 
 EDGE_VALUES = ("edge_features", "weights", "directions")
 
@@ -53,10 +54,11 @@ class GrownGraph:
         ends, places = np.unique(np.concatenate([src[new], dst[new]]), return_inverse=True)
         src, dst = np.split(places, 2)
         features, weights = (None if each is None else each[new] for each in (features, weights))
-        added = Graph.from_edges(src, dst, len(ends), directed, features, weights, repeats)
-        if old.directions is not None:
-            both_ways = np.full(added.num_edges, INCOMING + OUTGOING, np.uint8)
-            added = replace(added, directions=both_ways).with_directions(src, dst)
+        added = Graph.from_edges(
+            src, dst, len(ends), directed, features, weights, repeats, old.directions is not None
+        )
+        if old.directions is not None and added.directions is None:
+            added = replace(added, directions=np.full(added.num_edges, INCOMING + OUTGOING, np.uint8))
         return cls(old, num_nodes, ends, added)
 
     def gained(self, nodes: Array) -> Array:

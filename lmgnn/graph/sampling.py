@@ -43,7 +43,6 @@ class Sampler:
             self._seen[:, 0], self._base = 0, 1
         base, degrees = np.uint32(self._base), self._seen[nodes, 1].astype(np.float32)
         self._seen[nodes, 0] = base + np.arange(len(nodes))
-        self._base += graph.num_nodes
         for hop, fanout in enumerate(fanouts):
             offsets, spans = _count(graph.offsets, nodes, fanout)
             edges, sources = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int32)
@@ -54,13 +53,14 @@ class Sampler:
             if graph.edge_features is not None:
                 arrays.append(graph.edge_features.take(edges, axis=0))
             blocks.append(Block(*(to_device(array, self.device) for array in arrays)))
+        self._base += len(nodes)
         return Subgraph(nodes, blocks[::-1])
 
-    def cover(self, targets: range, max_edges: int) -> Iterator[Subgraph]:
+    def cover(self, targets: Array, max_edges: int) -> Iterator[Subgraph]:
         """Yield one-hop subgraphs of about `max_edges` edges that together hold all edges into `targets`."""
-        ends = self.graph.offsets[targets.start + 1 : targets.stop + 1] - self.graph.offsets[targets.start]
+        ends = (self.graph.offsets[targets + 1] - self.graph.offsets[targets]).cumsum()
         cuts = np.flatnonzero(np.diff(ends // max_edges)) + 1
-        for seeds in np.split(np.arange(targets.start, targets.stop), cuts):
+        for seeds in np.split(targets, cuts):
             yield self.sample(seeds, [EVERY_NEIGHBOUR])
 
 

@@ -12,12 +12,12 @@ import torch
 
 from lmgnn.errors import UserError
 from lmgnn.inference.threads import thread_map
-from lmgnn.io.sharded import Array, Ragged, Ref, ShardedRagged, indices
+from lmgnn.io.sharded import Array, Ragged, Ref, ShardedColumn, ShardedRagged, indices
 from lmgnn.io.tensor_store import files_in
 from lmgnn.nn.encoders.cpu.layer import has_int8
 from lmgnn.nn.encoders.encoder import Encoder
 from lmgnn.nn.encoders.fingerprint import Fingerprint, fingerprint
-from lmgnn.nn.encoders.tokens import Tokens
+from lmgnn.nn.encoders.tokens import Tokens, TokenSource
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import Inputs, Worker
 
@@ -27,8 +27,8 @@ TIMED_TEXTS = {"cpu": 64, "cuda": 2048}
 MAX_INT8_NOISE = 0.01  # its squared error, as a share of the variance between texts
 
 
-def int8_sample(texts: pa.Array) -> pa.Array:
-    return texts.take(np.linspace(0, len(texts) - 1, 16, dtype=int))
+def int8_sample(texts: pa.Array | ShardedColumn, count: int) -> pa.Array:
+    return texts.take(np.linspace(0, count - 1, 16, dtype=int))
 
 
 def suits_int8(worker: Worker, rank: int, texts: pa.Array) -> bool:
@@ -45,13 +45,13 @@ def suits_int8(worker: Worker, rank: int, texts: pa.Array) -> bool:
     return bool(np.square(errors).mean() < MAX_INT8_NOISE * exact.var(axis=0).mean())
 
 
-def seconds_per_text(worker: Worker, rank: int, tokens: Ref[Tokens]) -> float:
+def seconds_per_text(worker: Worker, rank: int, tokens: TokenSource) -> float:
     """Time the pretrained encoder on an even sample of the texts."""
-    encoder, count = worker.encoder(None), len(tokens.get().offsets) - 1
+    encoder, count = worker.encoder(None), len(tokens)
     nodes = np.unique(np.linspace(0, count - 1, TIMED_TEXTS[worker.device.type], dtype=int))
-    _encode(worker, encoder, tokens.get(), nodes[:2])  # the first call sets up the layers
+    _encode(worker, encoder, tokens, nodes[:2])  # the first call sets up the layers
     start = time.perf_counter()
-    _encode(worker, encoder, tokens.get(), nodes)
+    _encode(worker, encoder, tokens, nodes)
     return (time.perf_counter() - start) / len(nodes)
 
 
@@ -61,6 +61,10 @@ def describe_encoder(worker: Worker, rank: int) -> Fingerprint:
 
 def tokenize(worker: Worker, texts: pa.Array) -> Tokens:
     return worker.encoder(None).tokenizer(texts)
+
+
+def tokenize_shard(worker: Worker, texts: Ref[pa.Array]) -> Tokens:
+    return tokenize(worker, texts.get())
 
 
 def encoder_files(worker: Worker, weights: Ref[Weights] | None) -> dict[str, Array]:
@@ -92,7 +96,7 @@ def embed(
 def frozen_states(worker: Worker, shard: range, inputs: Inputs, weights: Ref[Weights] | None) -> Ragged:
     """Return the output [tokens, bytes] of the layers below the tuned ones, for each node of the shard."""
     assert inputs.tokens is not None
-    encoder, tokens, nodes = worker.encoder(weights), inputs.tokens.get(), indices(shard)
+    encoder, tokens, nodes = worker.encoder(weights), inputs.tokens, indices(shard)
 
     def run(batch: Array) -> list[Array]:
         states = encoder.with_states(encoder.prepare(tokens, batch).batches[0]).states
@@ -109,15 +113,12 @@ def frozen_states(worker: Worker, shard: range, inputs: Inputs, weights: Ref[Wei
 def embed_keeping_states(worker: Worker, shard: range, inputs: Inputs) -> list[Any]:
     """Return the results of `embed` and of `frozen_states` for the pretrained encoder, from one pass."""
     states = frozen_states(worker, shard, inputs, None)
-
-    def take(nodes: Array) -> Array:
-        return np.concatenate([states[node - shard.start] for node in nodes])
-
-    return [_embed(worker, shard, inputs, None, take), states]
+    return [_embed(worker, shard, inputs, None, lambda nodes: states.take(nodes - shard.start)), states]
 
 
-def embed_texts(worker: Worker, texts: pa.Array) -> Array:
-    return _encode(worker, worker.encoder(None), tokenize(worker, texts), np.arange(len(texts)))
+def embed_texts(worker: Worker, texts: Ref[pa.Array]) -> Array:
+    tokens = tokenize_shard(worker, texts)
+    return _encode(worker, worker.encoder(None), tokens, np.arange(len(tokens)))
 
 
 def _embed(
@@ -130,7 +131,7 @@ def _embed(
     assert inputs.tokens is not None
     nodes, features = indices(shard), inputs.node_features
     encoded = nodes[:REHEARSAL_TEXTS] if worker.config.rehearsal else nodes
-    embeddings = _encode(worker, worker.encoder(weights), inputs.tokens.get(), encoded, states)
+    embeddings = _encode(worker, worker.encoder(weights), inputs.tokens, encoded, states)
     if len(encoded) < len(nodes):
         embeddings = np.resize(embeddings, (len(nodes), embeddings.shape[1]))
     return embeddings if features is None else np.concatenate([embeddings, features.take(nodes)], axis=1)
@@ -139,7 +140,7 @@ def _embed(
 def _encode(
     worker: Worker,
     encoder: Encoder,
-    tokens: Tokens,
+    tokens: TokenSource,
     nodes: Array,
     states: Callable[[Array], Array] | None = None,
 ) -> Array:
@@ -155,7 +156,7 @@ def _encode(
 
 @torch.no_grad()
 def _in_batches(
-    worker: Worker, encoder: Encoder, tokens: Tokens, nodes: Array, run: Callable[[Array], T]
+    worker: Worker, encoder: Encoder, tokens: TokenSource, nodes: Array, run: Callable[[Array], T]
 ) -> tuple[list[T], Array]:
     """Return `run`'s result for each batch of `nodes`, and each node's place among the joined results."""
     batches, results = encoder.batches(tokens, nodes, torch.get_num_threads()), list[T]()

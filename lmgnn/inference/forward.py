@@ -3,22 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 
-import pyarrow as pa
-
-from lmgnn.distributed.group import ConsumedList, Group, ProgressCallback
+from lmgnn.config import GNNConfig
+from lmgnn.distributed.group import Group, ProgressCallback
 from lmgnn.graph.csr import Graph
 from lmgnn.inference import jobs
 from lmgnn.inference.propagation import hops_of
-from lmgnn.io.sharded import Ref, ShardedArray, StridedArray, row_shards
+from lmgnn.inference.selection import select
+from lmgnn.io.sharded import Ref, Selection, ShardedArray, StridedArray
 from lmgnn.nn.backbones.registry import build_backbone
 from lmgnn.training.worker import GNNState
-
-
-def text_shards(texts: pa.Array) -> ConsumedList[pa.Array]:
-    """Split `texts` into row shards. They are copies, since a slice would send a worker the whole column."""
-    return ConsumedList(
-        [pa.concat_arrays([texts[shard.start : shard.stop]]) for shard in row_shards(len(texts))]
-    )
 
 
 def of_nodes(
@@ -27,34 +20,46 @@ def of_nodes(
     graph: Ref[Graph],
     x: ShardedArray,
     votes: ShardedArray | None = None,
-    sizes: Sequence[int] = (),
+    wanted: Sequence[Selection] = (),
 ) -> ShardedArray:
     """Return the GNN's exact outputs [nodes, outputs], running each layer once on all neighbours.
 
-    `x` holds the embeddings or their hops. With `sizes`, layer i computes only the first `sizes[i]` nodes.
+    `x` holds the embeddings or their hops. `wanted` names the nodes that the last layers compute, by default
+    all. Each earlier layer computes just what the next reads.
     """
-    sizes = sizes or [x.num_rows] * build_backbone(state.shape, group.config.gnn).depth
+    depth, layers = depth_of(state, group.config.gnn), [*wanted] or [x.selection]
     if group.config.gnn.reads_hops:
         if not isinstance(x, StridedArray):
-            x = hops_of(group, graph, x, len(sizes), StridedArray, sizes[-1])
-        x = StridedArray(group.map_by_rank(jobs.gnn_from_hops, x.shards, state), x.num_rows)
+            x = hops_of(group, graph, x, depth, StridedArray, layers[-1])
+        x = x.selection.array(group.map_by_rank(jobs.gnn_from_hops, x.shards, state), StridedArray)
     else:
+        while len(layers) < depth:
+            is_whole = layers[0].nodes is None
+            layers.insert(0, layers[0] if is_whole else select(group, jobs.with_neighbours, graph, layers[0]))
         report = group.on_progress
-        for index, size in enumerate(sizes):
-            group.on_progress = partial(_of_layer, report, index, len(sizes))
-            x = ShardedArray(list(group.map(jobs.gnn_layer, row_shards(size), state, graph, x, index)), size)
+        for index, nodes in enumerate(layers):
+            group.on_progress = partial(_of_layer, report, index, depth)
+            x = nodes.array(group.map(jobs.gnn_layer, nodes.shards(), state, graph, x, index))
         group.on_progress = report
     if isinstance(x, StridedArray) or votes is not None:
-        return ShardedArray(
-            list(group.map(jobs.final_logits, row_shards(x.num_rows), x, votes, state)), x.num_rows
-        )
+        return x.selection.array(group.map(jobs.final_logits, x.selection.shards(), x, votes, state))
     return x
+
+
+def depth_of(state: GNNState, config: GNNConfig) -> int:
+    gnn = build_backbone(state.shape, config)
+    if state.headless:
+        gnn.remove_head()
+    return gnn.depth
 
 
 def _of_layer(report: ProgressCallback, index: int, layers: int, done: float, note: str) -> None:
     report((index + done) / layers, note)
 
 
-def without_edges(group: Group, state: GNNState, x: ShardedArray) -> ShardedArray:
+def without_edges(
+    group: Group, state: GNNState, x: ShardedArray, wanted: Selection | None = None
+) -> ShardedArray:
     """Return the GNN's outputs [nodes, outputs] with each node as its own only neighbour."""
-    return ShardedArray(list(group.map(jobs.gnn_without_edges, x.shards, state)), x.num_rows)
+    wanted = wanted or x.selection
+    return wanted.array(group.map(jobs.gnn_without_edges, wanted.shards(), x, state))

@@ -1,17 +1,13 @@
 """Jobs that compute one part of a per-node array. The driver distributes the parts over the workers."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
-from torch.nn.functional import linear, pad
+from torch.nn.functional import linear
 
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.devices import device_name
-from lmgnn.graph.propagation import Transition
-from lmgnn.graph.sampling import Sampler
-from lmgnn.inference.label_votes import label_votes, passed_on
-from lmgnn.io.sharded import Array, Ref, ShardedArray, indices, split_rows
+from lmgnn.io.scratch import WIDE_ROWS_AT_ONCE, slices
+from lmgnn.io.sharded import Array, Ref, RowSource, Selection, Shard, ShardedArray, indices, ranges
 from lmgnn.nn.backbones.base import HopBackbone, LayeredBackbone
 from lmgnn.training.labels import Labels
 from lmgnn.training.weights import Weights
@@ -20,66 +16,16 @@ from lmgnn.training.worker import GNNState, Worker
 EDGES_AT_ONCE = 500_000
 
 
-def label_rows(worker: Worker, shard: range, labels: Labels) -> Array:
-    return labels.filled(indices(shard)).half().numpy()
-
-
-def split_columns(worker: Worker, shard: Ref[Array], blocks: Sequence[slice]) -> list[Array]:
-    return [np.ascontiguousarray(shard.get()[:, block]) for block in blocks]
-
-
-def propagate_columns(
-    worker: Worker, tiles: Sequence[Ref[Array]], graph: Ref[Graph], hops: int, cut: list[range]
-) -> list[Array]:
-    """Compute x, Px, ..., P^hops x for the block of columns x that `tiles` hold.
-
-    Return one float16 tile [rows, hops + 1, columns] for each shard in `cut`.
-    """
-    results = [np.empty((len(shard), hops + 1, tiles[0].get().shape[1]), np.float16) for shard in cut]
-    x = torch.from_numpy(np.concatenate([tile.get() for tile in tiles])).to(worker.device)
-    for hop, power in enumerate(Transition(graph.get(), x).powers(x, hops)):
-        rows = power.cpu().numpy()
-        for result, shard in zip(results, cut, strict=True):
-            result[:, hop] = rows[shard.start : shard.stop : shard.step]
-        worker.report(hop / hops, "")
-    return results
-
-
-def vote_columns(
-    worker: Worker, columns: slice, graph: Ref[Graph], gold: Labels, cut: list[range]
-) -> list[Array]:
-    """Return the label votes for `columns`, as one float16 tile [rows, label hops, columns] per shard."""
-    labels = gold.filled(gold.rows())[:, columns].to(worker.device)
-    votes = label_votes(graph.get(), gold.rows(), labels, worker.config.gnn.label_hops, worker.key(0))
-    return split_rows(votes.half().cpu().numpy(), cut)
-
-
-def passed_on_columns(
-    worker: Worker, columns: slice, graph: Ref[Graph], gold: Labels, cut: list[range]
-) -> list[Array]:
-    """Return the votes that each node passes on, as one tile [rows, label hops, columns] per shard.
-
-    The column after the last class sums the weights.
-    """
-    labels = pad(gold.filled(gold.rows()), (0, 1), value=1)[:, columns].to(worker.device)
-    sums = passed_on(graph.get(), gold.rows(), labels, worker.config.gnn.label_hops)
-    return split_rows(sums.cpu().numpy(), cut)
-
-
-def join_columns(worker: Worker, tiles: Sequence[Ref[Array]]) -> Array:
-    return np.concatenate([tile.get() for tile in tiles], axis=-1)
-
-
 @torch.no_grad()
 def gnn_layer(
-    worker: Worker, shard: range, state: GNNState, graph: Ref[Graph], x: ShardedArray, index: int
+    worker: Worker, shard: Shard, state: GNNState, graph: Ref[Graph], x: ShardedArray, index: int
 ) -> Array:
     """Return the output [rows, width] of layer `index` for the shard, using every neighbour."""
     gnn = worker.gnn(state)
     assert isinstance(gnn, LayeredBackbone)
     # Memory goes mostly to one row per source. A graph with few nodes bounds that, so it can take more edges.
-    edges = EDGES_AT_ONCE * (4 if x.num_rows < EDGES_AT_ONCE else 1)
-    subgraphs = Sampler(graph.get(), worker.device).cover(shard, edges)
+    edges = EDGES_AT_ONCE * (4 if graph.get().num_nodes < EDGES_AT_ONCE else 1)
+    subgraphs = worker.sampler(graph).cover(indices(shard), edges)
     outputs = [gnn.layer(index, worker.rows(x, s.nodes), s.blocks[0]) for s in subgraphs]
     return torch.cat(outputs).cpu().numpy()
 
@@ -97,7 +43,7 @@ def gnn_from_hops(worker: Worker, hops: Ref[Array], state: GNNState) -> Array:
 
 @torch.no_grad()
 def final_logits(
-    worker: Worker, shard: range, logits: ShardedArray, votes: ShardedArray | None, state: GNNState
+    worker: Worker, shard: Shard, logits: ShardedArray, votes: ShardedArray | None, state: GNNState
 ) -> Array:
     """Return the shard's rows of `logits`, which may be strided, plus the term for any label votes."""
     rows = worker.rows(logits, indices(shard))
@@ -107,20 +53,39 @@ def final_logits(
 
 
 @torch.no_grad()
-def gnn_without_edges(worker: Worker, vectors: Ref[Array], state: GNNState) -> Array:
-    return worker.gnn(state).forward_without_edges(worker.tensor(vectors.get())).cpu().numpy()
+def gnn_without_edges(worker: Worker, shard: Shard, vectors: ShardedArray, state: GNNState) -> Array:
+    return worker.gnn(state).forward_without_edges(worker.rows(vectors, indices(shard))).cpu().numpy()
 
 
-def linear_head(worker: Worker, vectors: Ref[Array], head: Ref[Weights]) -> Array:
+def linear_head(worker: Worker, shard: Shard, vectors: ShardedArray, head: Ref[Weights]) -> Array:
     weight, bias = (worker.tensor(head.get()[name]) for name in ("weight", "bias"))
-    return linear(worker.tensor(vectors.get()), weight, bias).cpu().numpy()
+    return linear(worker.rows(vectors, indices(shard)), weight, bias).cpu().numpy()
+
+
+def labelled_nodes(worker: Worker, labels: Labels) -> Array:
+    return labels.rows()
+
+
+def rows_of_shard(worker: Worker, shard: Shard, rows: RowSource) -> Array:
+    return rows.take(indices(shard))
+
+
+def with_neighbours(worker: Worker, graph: Ref[Graph], targets: Selection) -> Array:
+    """Return the ascending nodes that one layer reads to compute `targets`."""
+    whole, nodes = graph.get(), targets.indices()
+    is_read = np.zeros(whole.num_nodes, bool)
+    is_read[nodes] = True
+    for part in slices(len(nodes), WIDE_ROWS_AT_ONCE):
+        firsts = whole.offsets[nodes[part]]
+        is_read[whole.neighbours[ranges(firsts, whole.offsets[nodes[part] + 1] - firsts)]] = True
+    return np.flatnonzero(is_read)
 
 
 def describe_device(worker: Worker) -> str:
     return device_name(worker.device)
 
 
-def surprises(worker: Worker, shard: range, labels: Labels, from_text: ShardedArray) -> Array:
+def surprises(worker: Worker, shard: Shard, labels: Labels, from_text: RowSource) -> Array:
     """Return how far each node's label is from the logits of its text alone: their divergence [rows]."""
     nodes, target = indices(shard), labels.target
     taught = labels.take(nodes)

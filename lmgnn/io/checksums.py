@@ -1,6 +1,7 @@
 """A folder's checksums, in the form that `sha256sum --check` reads."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from lmgnn.errors import UserError
@@ -8,9 +9,10 @@ from lmgnn.errors import UserError
 CHECKSUMS = "SHA256SUMS"
 
 
-def write_checksums(folder: Path) -> None:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    lines = [f"{sha256(file)}  {file.relative_to(folder).as_posix()}\n" for file in files]
+def write_checksums(folder: Path, elsewhere: Mapping[str, str] | None = None) -> None:
+    """List the files in `folder`, and those that will join them, whose checksums `elsewhere` has by name."""
+    sums = {file.relative_to(folder).as_posix(): sha256(file) for file in folder.rglob("*") if file.is_file()}
+    lines = [f"{checksum}  {name}\n" for name, checksum in sorted({**sums, **(elsewhere or {})}.items())]
     (folder / CHECKSUMS).write_text("".join(lines))
 
 

@@ -151,6 +151,20 @@ def info(path: BucketPath) -> dict[str, Any]:
     return {}
 
 
+def stamp_of(file: AnyPath) -> dict[str, Any]:
+    """Return a file's `size`, and whatever else changes when it is written. It is {} for a missing object."""
+    if isinstance(file, BucketPath):
+        return {
+            key: each for key, each in info(file).items() if key in ("size", "mtime", "generation", "etag")
+        }
+    found = file.stat()
+    return {
+        "size": found.st_size,
+        "path": str(file.resolve()),
+        "times": (found.st_mtime_ns, found.st_ctime_ns),
+    }
+
+
 def arrow_file(path: AnyPath) -> Any:
     """Open a file for pyarrow's readers."""
     import pyarrow as pa

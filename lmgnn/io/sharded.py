@@ -1,15 +1,19 @@
-"""References to read-only values in the object store, and per-node arrays stored there in row shards."""
+"""References to read-only values that any worker can read, and per-node arrays stored in row shards."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+T = TypeVar("T")
+U = TypeVar("U")
 T_co = TypeVar("T_co", covariant=True)
 
 SMALLEST_SHARD = 512
@@ -43,65 +47,122 @@ def row_shards(num_rows: int) -> list[range]:
     return [range(a, b) for a, b in pairwise(num_rows * i // count for i in range(count + 1))]
 
 
-def split_rows(array: Array, cut: list[range]) -> list[Array]:
-    return [np.ascontiguousarray(array[shard.start : shard.stop : shard.step]) for shard in cut]
+class RowSource(Protocol):
+    """Anything that gives the rows of nodes, whether it stores or computes them."""
 
-
-def indices(shard: range) -> Array:
-    return np.arange(shard.start, shard.stop, shard.step)
+    def take(self, nodes: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
-class ShardedArray:
-    """An array with one row per node, stored in the shards of `cut(num_rows)`.
+class SelectedShard:
+    """A shard of a `Selection`: the nodes at these places in it."""
 
-    A reader fetches only the shards that it touches.
+    places: range
+    nodes: Ref[Array]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+
+Shard = range | SelectedShard
+
+
+def indices(shard: Shard) -> Array:
+    if isinstance(shard, SelectedShard):
+        return shard.nodes.get()[indices(shard.places)]
+    return np.arange(shard.start, shard.stop, shard.step)
+
+
+def rows_of(array: Any, shard: Shard) -> Any:
+    """Return the shard's rows of an array or a tensor that has a row for every node."""
+    return array[shard.start : shard.stop : shard.step] if isinstance(shard, range) else array[indices(shard)]
+
+
+def find_sorted(ascending: Array, values: Array) -> tuple[Array, Array]:
+    """Return a mask of the `values` that are in `ascending`, and for those their positions there."""
+    if not len(ascending):
+        return np.zeros(len(values), bool), np.zeros(len(values), np.int64)
+    places = np.searchsorted(ascending, values.astype(ascending.dtype, copy=False)).clip(
+        max=len(ascending) - 1
+    )
+    return ascending[places] == values, places
+
+
+def ranges(firsts: Array, counts: Array) -> Array:
+    """Concatenate `arange(first, first + count)` for each pair of `firsts` and `counts`."""
+    return np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+
+
+@dataclass(frozen=True)
+class Sharded(Generic[T]):
+    """A value with one row per node, or per node of a selection, stored in the shards of `cut(num_rows)`.
+
+    A reader fetches only the shards that it touches, and from another machine's disk only its rows.
     """
 
-    shards: list[Ref[Array]]
+    shards: list[Ref[T]]
     num_rows: int
+    nodes: Ref[Array] | None = None  # ascending: the nodes that have a row, if not all do
 
     @staticmethod
     def cut(num_rows: int) -> list[range]:
         return row_shards(num_rows)
 
-    @classmethod
-    def of(cls, array: Array, put: Callable[[Array], Ref[Array]] = LocalRef) -> Self:
-        """Cut `array` into shards, and store each with `put`."""
-        return cls([put(shard) for shard in split_rows(array, cls.cut(len(array)))], len(array))
-
     @property
-    def width(self) -> int:
-        return self.shards[0].get().shape[-1]
+    def selection(self) -> "Selection":
+        return Selection(self.num_rows, self.nodes)
 
-    def __iter__(self) -> Iterator[Array]:
+    def __iter__(self) -> Iterator[T]:
         return (shard.get() for shard in self.shards)
 
-    def take(self, nodes: Array) -> Array:
-        """Return a copy [len(nodes), ...] of the rows of `nodes`, in that order."""
-        if len(nodes) == 0:
-            return self.shards[0].get()[:0].copy()
-        shard_of, row_of = self._locate(nodes)
-        order = np.argsort(shard_of, kind="stable")
-        first = self.shards[shard_of[0]].get()
-        rows = np.empty((len(nodes), *first.shape[1:]), first.dtype)
-        for places in np.split(order, np.flatnonzero(np.diff(shard_of[order])) + 1):
-            rows[places] = self.shards[shard_of[places[0]]].get().take(row_of[places], axis=0)
-        return rows
+    def gather(self, nodes: Array, read: Callable[[T, Array], U]) -> tuple[list[U], list[Array]]:
+        """Call `read(shard, rows)` on each shard that has some of `nodes`, on the machine that stores it.
 
-    def _locate(self, nodes: Array) -> tuple[Array, Array]:
-        shard_of = np.searchsorted(self._starts, nodes, side="right") - 1
-        return shard_of, nodes - self._starts[shard_of]
+        Return the results, and for each the positions in `nodes` of its rows.
+        """
+        shard_of, row_of = self._locate(self._places(nodes))
+        order = np.argsort(shard_of, kind="stable")
+        positions = np.split(order, np.flatnonzero(np.diff(shard_of[order])) + 1)
+        shards = [self.shards[shard_of[each[0]] if len(each) else 0] for each in positions]
+        return _read_each(shards, [row_of[each] for each in positions], read), positions
+
+    def _places(self, nodes: Array) -> Array:
+        if self.nodes is None:
+            return nodes
+        is_found, places = find_sorted(self.nodes.get(), nodes)
+        if not is_found.all():
+            raise IndexError("The array has no row for some of these nodes.")
+        return places
+
+    def _locate(self, places: Array) -> tuple[Array, Array]:
+        shard_of = np.searchsorted(self._starts, places, side="right") - 1
+        return shard_of, places - self._starts[shard_of]
 
     @cached_property
     def _starts(self) -> Array:
         return np.array([shard.start for shard in row_shards(self.num_rows)])
 
 
+class ShardedArray(Sharded[Array]):
+    @classmethod
+    def of(cls, array: Array, put: Callable[[Array], Ref[Array]] = LocalRef) -> Self:
+        """Cut `array` into shards, and store each with `put`."""
+        shards = (np.ascontiguousarray(rows_of(array, shard)) for shard in cls.cut(len(array)))
+        return cls(list(map(put, shards)), len(array))
+
+    @cached_property
+    def width(self) -> int:
+        return self.take(np.empty(0, np.int64)).shape[-1]
+
+    def take(self, nodes: Array) -> Array:
+        """Return a copy [len(nodes), ...] of the rows of `nodes`, in that order."""
+        return placed(*self.gather(nodes, _take_rows))
+
+
 class StridedArray(ShardedArray):
     """A sharded array that no machine holds whole: only worker `s % workers` stores and reads shard s.
 
-    Node i is in shard `i % len(shards)`, so any range of nodes is spread over all workers. This matters
+    Row i is in shard `i % len(shards)`, so any range of nodes is spread over all workers. This matters
     because files often list the training nodes first.
     """
 
@@ -112,10 +173,43 @@ class StridedArray(ShardedArray):
 
     def owner_rank(self, nodes: Array, workers: int) -> Array:
         """Return the rank of the worker that stores each node's row, [len(nodes)]."""
-        return self._locate(nodes)[0] % workers
+        return self._locate(self._places(nodes))[0] % workers
 
-    def _locate(self, nodes: Array) -> tuple[Array, Array]:
-        return nodes % len(self.shards), nodes // len(self.shards)
+    def _locate(self, places: Array) -> tuple[Array, Array]:
+        return places % len(self.shards), places // len(self.shards)
+
+
+class ShardedColumn(Sharded[pa.Array]):
+    """An Arrow column, such as the ids or the texts."""
+
+    @classmethod
+    def of(cls, column: pa.Array, put: Callable[[pa.Array], Ref[pa.Array]] = LocalRef) -> Self:
+        """Store copies of the column's shards, since a slice would send a worker the whole column."""
+        shards = (pa.concat_arrays([column[each.start : each.stop]]) for each in cls.cut(len(column)))
+        return cls(list(map(put, shards)), len(column))
+
+    def take(self, nodes: Array) -> pa.Array:
+        parts, positions = self.gather(nodes, _take_cells)
+        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts).take(original_order(positions))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The nodes that a stage computes rows for: the ascending `nodes`, or else the first `count`."""
+
+    count: int
+    nodes: Ref[Array] | None = None
+
+    def shards(self, kind: type[Sharded[Any]] = Sharded) -> list[Shard]:
+        return [
+            each if self.nodes is None else SelectedShard(each, self.nodes) for each in kind.cut(self.count)
+        ]
+
+    def array(self, shards: Iterable[Ref[Array]], kind: type[ShardedArray] = ShardedArray) -> ShardedArray:
+        return kind(list(shards), self.count, self.nodes)
+
+    def indices(self) -> Array:
+        return np.arange(self.count) if self.nodes is None else self.nodes.get()
 
 
 @dataclass(frozen=True)
@@ -125,23 +219,88 @@ class Ragged:
     values: Array
     offsets: Array
 
-    def __getitem__(self, node: int) -> Array:
-        return self.values[self.offsets[node] : self.offsets[node + 1]]
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
 
-
-@dataclass(frozen=True)
-class ShardedRagged:
-    """A `Ragged` array in the shards of `row_shards(num_rows)`."""
-
-    shards: list[Ref[Ragged]]
-    num_rows: int
+    def lengths(self, nodes: Array) -> Array:
+        return self.offsets[nodes + 1] - self.offsets[nodes]
 
     def take(self, nodes: Array) -> Array:
         """Return the rows of `nodes`, one node after another."""
-        numbers = np.searchsorted(self._starts, nodes, side="right") - 1
-        places = zip(numbers, nodes - self._starts[numbers], strict=True)
-        return np.concatenate([self.shards[number].get()[row] for number, row in places])
+        return self.select(nodes).values
 
-    @cached_property
-    def _starts(self) -> Array:
-        return np.array([shard.start for shard in row_shards(self.num_rows)])
+    def select(self, nodes: Array) -> "Ragged":
+        counts = self.lengths(nodes)
+        return Ragged(
+            self.values.take(ranges(self.offsets[nodes], counts), axis=0), np.r_[0, counts.cumsum()]
+        )
+
+    @staticmethod
+    def join(parts: Sequence["Ragged"]) -> "Ragged":
+        counts = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        return Ragged(np.concatenate([part.values for part in parts]), counts.cumsum())
+
+
+class ShardedRagged(Sharded[Ragged]):
+    """A `Ragged` array in shards, with the same methods."""
+
+    def __len__(self) -> int:
+        return self.num_rows
+
+    def lengths(self, nodes: Array) -> Array:
+        return placed(*self.gather(nodes.ravel(), Ragged.lengths)).reshape(nodes.shape)
+
+    def take(self, nodes: Array) -> Array:
+        return self.select(nodes).values
+
+    def select(self, nodes: Array) -> Ragged:
+        parts, positions = self.gather(nodes, Ragged.select)
+        return parts[0] if len(parts) == 1 else Ragged.join(parts).select(original_order(positions))
+
+
+def placed(parts: list[Array], positions: list[Array]) -> Array:
+    """Join the arrays that `Sharded.gather` returns, in the order of its nodes."""
+    if len(parts) == 1:
+        return parts[0] if parts[0].flags.writeable else parts[0].copy()
+    rows = np.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+    for part, places in zip(parts, positions, strict=True):
+        rows[places] = part
+    return rows
+
+
+def original_order(positions: list[Array]) -> Array:
+    """Return the permutation that puts the joined results of `Sharded.gather` in the order of its nodes."""
+    return np.argsort(np.concatenate(positions), kind="stable")
+
+
+def get_all(refs: list[Ref[T]]) -> list[T]:
+    """Return the values of `refs`, with one request to each other machine. None is cached in its `Ref`."""
+    return _read_each(refs, [np.empty(0)] * len(refs), _whole)
+
+
+def _whole(value: T, rows: Array) -> T:
+    return value
+
+
+def _read_each(shards: list[Ref[T]], rows: list[Array], read: Callable[[T, Array], U]) -> list[U]:
+    """Return `read(shard, rows)` for each shard, with one request to each other machine that stores some."""
+    by_server: dict[Any, list[int]] = defaultdict(list)
+    for number, shard in enumerate(shards):
+        by_server[getattr(shard, "server", None)].append(number)
+    here = by_server.pop(None, [])
+    requests = [
+        (numbers, server.start("read", [shards[n] for n in numbers], [rows[n] for n in numbers], read))
+        for server, numbers in by_server.items()
+    ]
+    results = {number: read(shards[number].get(), rows[number]) for number in here}
+    for numbers, wait in requests:
+        results.update(zip(numbers, wait(), strict=True))
+    return [results[number] for number in range(len(shards))]
+
+
+def _take_rows(shard: Array, rows: Array) -> Array:
+    return shard.take(rows, axis=0)
+
+
+def _take_cells(shard: pa.Array, rows: Array) -> pa.Array:
+    return shard.take(rows)

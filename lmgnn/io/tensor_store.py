@@ -1,31 +1,21 @@
 """A folder of safetensors files, each written atomically and verified by a checksum when it is read."""
 
-import json
-import zlib
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load, load_file, save_file
 
 from lmgnn.errors import UserError
+from lmgnn.io.disk import FileRef
 from lmgnn.io.paths import AnyPath, names_in, remove, wrap_io_errors, writing_whole
+from lmgnn.io.records import Record
 from lmgnn.io.sharded import Array
 
+T = TypeVar("T")
 SUFFIX = ".safetensors"
-FACTS, CHECKSUM = "_facts", "_checksum"
 KEPT = "The checkpoint is kept, and the same command goes on from it."
-
-
-@dataclass(frozen=True)
-class Record:
-    """The content of one file in a `TensorStore`: named arrays, and metadata."""
-
-    arrays: dict[str, Array]
-    facts: Any = field(default_factory=dict)  # anything that JSON can hold
 
 
 @dataclass(frozen=True)
@@ -37,23 +27,25 @@ class TensorStore:
             files = names_in(self.folder)
         return [name.removesuffix(SUFFIX) for name in files if name.endswith(SUFFIX)]
 
-    def save(self, name: str, record: Record) -> None:
-        arrays = {key: np.asarray(array, order="C") for key, array in record.arrays.items()}
-        arrays[FACTS] = np.frombuffer(json.dumps(record.facts).encode(), np.uint8)
-        arrays[CHECKSUM] = np.array([_checksum(arrays)], np.uint32)
-        with wrap_io_errors("write", self._file(name), KEPT), writing_whole(self._file(name)) as aside:
-            save_file(arrays, aside)
+    def save(self, name: str, record: Record | FileRef[Any]) -> None:
+        """Write a record, or have the worker that has it in a file link or upload that."""
+        with wrap_io_errors("write", file := self._file(name), KEPT):
+            if isinstance(record, FileRef):
+                record.copy_to(file)
+            else:
+                with writing_whole(file) as aside:
+                    record.write(aside)
 
     def load(self, name: str) -> Record | None:
         """Read a record, and raise `UserError` if it is damaged. Only a `CacheStore` returns None instead."""
-        file = self._file(name)
-        with wrap_io_errors("read", file), suppress(SafetensorError, KeyError):
-            arrays = load_file(file) if isinstance(file, Path) else load(file.read_bytes())
-            if arrays.pop(CHECKSUM)[0] == _checksum(arrays):
-                return Record(arrays, json.loads(arrays.pop(FACTS).tobytes()))
-        raise UserError(
-            f"{self._file(name)} is damaged. Delete that file; the same command then goes on from before it."
-        )
+        return self.load_with(name, Record.read)
+
+    def load_with(self, name: str, read: Callable[[AnyPath], T | None]) -> T | None:
+        """Do as `load`, with a function that reads the file, or returns None for a damaged one."""
+        with wrap_io_errors("read", file := self._file(name)):
+            if (found := read(file)) is not None:
+                return found
+        raise UserError(f"{file} is damaged. Delete that file; the same command then goes on from before it.")
 
     def find(self, name: str) -> Record | None:
         """Read a record, or return None if the store has none of that name."""
@@ -67,13 +59,8 @@ class TensorStore:
         return self.folder / f"{name}{SUFFIX}"
 
 
-def _checksum(arrays: dict[str, Array]) -> int:
-    total = 0
-    for name, array in sorted(arrays.items()):
-        total = zlib.crc32(
-            array.reshape(-1).data, zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
-        )
-    return total
+def shard_name(name: str, number: int) -> str:
+    return f"{name}-{number:05}"
 
 
 def files_in(folder: Path) -> dict[str, Array]:

@@ -13,63 +13,35 @@ from typing import Any, TypeVar
 from lmgnn.artifacts.checkpoint import Checkpoint
 from lmgnn.artifacts.folder import RunFolder, claim_folder
 from lmgnn.artifacts.outputs import as_begun
-from lmgnn.artifacts.phase import Model, Phase
+from lmgnn.artifacts.phase import Phase
 from lmgnn.artifacts.trackers import trackers
-from lmgnn.artifacts.writer import write_run
 from lmgnn.config import Config, GNNConfig
 from lmgnn.config.identity import differences, identity_settings
 from lmgnn.config.recipes import Settings
-from lmgnn.config.variants import resolve
-from lmgnn.data.dataset import Dataset
 from lmgnn.data.tables import Tables
-from lmgnn.datasets.published import downloads
 from lmgnn.distributed.group import Group
+from lmgnn.distributed.recovery import with_recovery
 from lmgnn.distributed.start import GroupFactory, check_resources, connect, wrap_memory_errors
-from lmgnn.errors import RoomToGrow, UserError, WorkerLost
 from lmgnn.graph.devices import own_random_state
-from lmgnn.inference.encoding import encoder_files
 from lmgnn.io.cache import Cache
-from lmgnn.io.sharded import Array
 from lmgnn.nn.encoders.pretrained import check_name
-from lmgnn.pipeline.arrays import RunStorage
 from lmgnn.pipeline.evidence import report
+from lmgnn.pipeline.ingest import GraphStore, Source, download, is_large_input, open_data
 from lmgnn.pipeline.rounds import blend, run_rounds
+from lmgnn.pipeline.saving import save_run
 from lmgnn.pipeline.scoring import collect_metrics
 from lmgnn.pipeline.search import fetch_further_encoders, search
 from lmgnn.pipeline.stages import Stages
+from lmgnn.pipeline.storage import RunStorage
 from lmgnn.pipeline.time_limit import TimeLimit
 from lmgnn.report.console import BASELINES, ConsoleLog
-from lmgnn.tasks.loading import load_dataset
 from lmgnn.tasks.task import choose_metric
 from lmgnn.training.state import TrainerState
 from lmgnn.training.worker import Worker
 
 T = TypeVar("T")
 REHEARSAL = "A rehearsal: each phase takes two steps, and most texts are not embedded. Scores mean nothing."
-MAX_LOSSES = 5  # worker failures in a row, with nothing saved between them
-
-
-def read_data(config: Config, display: ConsoleLog, tables: Tables | None = None) -> Dataset:
-    """Download and load the dataset, or build it from `tables`, and check it against the config."""
-    for download in downloads(config):
-        with display.stage(f"download {download.path.name}") as watch:
-            download.fetch(watch)
-    with display.stage("read data"):
-        data = load_dataset(config, tables)
-    display.say(*data.describe())
-    if data.graph.edge_features is not None and not config.reads_edge_features:
-        display.say(f"Only gat passes edge features in its messages; {config.gnn.name} leaves them out.")
-        graphs = {id(g): replace(g, edge_features=None) for g in (data.graph, *data.messages.values())}
-        data = replace(
-            data, graph=graphs[id(data.graph)], messages={k: graphs[id(g)] for k, g in data.messages.items()}
-        )
-    if config.debias.spec.path:
-        display.say(*resolve(config.debias.spec.path).check(config.debias.name, data))
-    if data.regression and config.scr.weight:
-        raise UserError(
-            "SCR needs the confidence of a class, so it does not fit regression. Set scr.weight=0."
-        )
-    return data
+RESOURCES = ("workers", "cpus_per_worker", "gpus_per_worker")  # the settings that a group fills in
 
 
 def train(
@@ -86,24 +58,25 @@ def train(
         check_name(config.encoder.name)
     with wrap_memory_errors(), own_random_state(), ExitStack() as stack:
         folder = stack.enter_context(claim_folder(config.output, config.overwrite))
-        config, data, identity = _read_for(folder.checkpoint, config, display, tables)
+        storage = RunStorage(folder.checkpoint, _cache(config, display))
+        download(config, display)
+        workers = _Workers(config, display, stack, tables is None and is_large_input(config))
+        config, source, identity = _read_for(storage, config, display, tables, workers.on_ray)
         fetch_further_encoders(config)
         folder.checkpoint.expect(identity)
+        folder.checkpoint.keep_only_store(source.files.folder if isinstance(source, GraphStore) else None)
         resuming = ", resuming its unfinished run" if folder.checkpoint.has_work() else ""
         display.say(f"Output: {config.output}{resuming}", *[REHEARSAL] * config.rehearsal)
-        storage = RunStorage(
-            folder.checkpoint, Cache(config.cache, display.say).probed() if config.cache else None
-        )
         if not score_test:
-            data = replace(data, test=data.test.sample(0))
+            source = replace(
+                source, manifest=replace(source.manifest, sizes=source.manifest.sizes | {"test": 0})
+            )
         listeners = stack.enter_context(trackers(config))
-        with display.stage("start"):
-            form_group = stack.enter_context(connect(config, Worker, data.graph.num_nodes))
-        metrics = _with_recovery(
-            form_group,
+        metrics = workers.run(
+            config,
+            source,
             storage,
-            display,
-            lambda group: _run(Stages(group, data, storage, display, listeners, limit), data, folder),
+            lambda group: _run(Stages(group, source, storage, display, listeners, limit), folder),
         )
         for tracker in listeners:
             tracker.finish(metrics)
@@ -115,19 +88,21 @@ def train(
 
 
 def _read_for(
-    checkpoint: Checkpoint, config: Config, display: ConsoleLog, tables: Tables | None
-) -> tuple[Config, Dataset, Settings]:
+    storage: RunStorage, config: Config, display: ConsoleLog, tables: Tables | None, on_ray: bool
+) -> tuple[Config, Source, Settings]:
     """Return the config with its metric, the data, and the identity of the run for its checkpoint.
 
     An unfinished run of an earlier format resumes with that format's defaults, unless it is being replaced.
     """
 
-    def read(config: Config) -> tuple[Config, Dataset, Settings]:
-        data = read_data(config, display, tables)
-        config = config.model_copy(update={"metric": choose_metric(config, data)})
+    checkpoint = storage.checkpoint
+
+    def read(config: Config) -> tuple[Config, Source, Settings]:
+        source = open_data(config, display, checkpoint, storage.cache, tables, on_ray)
+        config = config.model_copy(update={"metric": choose_metric(config, source.manifest)})
         own = {"gnn.backbone": config.gnn.backbone.__qualname__} if config.gnn.backbone else {}
-        digests = {"digests.data": data.digest(), "digests.split": data.split_digest()}
-        return config, data, identity_settings(config.model_dump(mode="json")) | own | digests
+        digests = {f"digests.{name}": source.manifest.digests[name] for name in ("data", "split")}
+        return config, source, identity_settings(config.model_dump(mode="json")) | own | digests
 
     begun = as_begun(config, checkpoint.identity()) if checkpoint.has_work() else config
     found = read(begun)
@@ -140,44 +115,44 @@ def fill_cache(config: Config) -> None:
     assert config.cache is not None and config.encoder.name is not None
     check_name(config.encoder.name)
     display = ConsoleLog.silent()
-    cache = Cache(config.cache, display.say).probed()
     config = config.model_copy(update={"gnn": GNNConfig(), "method": "frozen"})  # which need nothing more
-    with wrap_memory_errors(), TemporaryDirectory(prefix="lmgnn-") as aside:
-        data, storage = read_data(config, display), RunStorage(Checkpoint(Path(aside)), cache)
-        with connect(config, Worker, data.graph.num_nodes) as form_group:
-            _with_recovery(
-                form_group, storage, display, lambda group: Stages(group, data, storage, display).pretrained
-            )
+    with wrap_memory_errors(), TemporaryDirectory(prefix="lmgnn-") as aside, ExitStack() as stack:
+        storage = RunStorage(Checkpoint(Path(aside)), _cache(config, display))
+        source = open_data(config, display, storage.checkpoint, storage.cache)
+        workers = _Workers(config, display, stack)
+        workers.run(config, source, storage, lambda group: Stages(group, source, storage, display).pretrained)
 
 
-def _with_recovery(
-    form_group: GroupFactory, storage: RunStorage, display: ConsoleLog, work: Callable[[Group], T]
-) -> T:
-    """Call `work` on a group of workers. If one is lost, call it again on a new group.
-
-    `work` resumes from the checkpoint, just as it would under a new driver.
-    """
-    losses: list[object] = []  # the storage's state at each loss
-    while True:
-        try:
-            with ExitStack() as stack:
-                with display.stage("start workers"):
-                    group = stack.enter_context(form_group(bool(losses)))
-                display.say(group.describe())
-                return work(group)
-        except RoomToGrow:
-            display.say("The cluster has room for every worker again. Forming a new group.")
-        except WorkerLost as lost:
-            losses.append(storage.state())
-            if losses.count(losses[-1]) == MAX_LOSSES:
-                raise UserError(
-                    f"Workers were lost {MAX_LOSSES} times without progress, which is often for lack of "
-                    f"memory; --dry-run estimates the need. Ray says: {lost}"
-                ) from lost
-            display.say(f"A worker was lost. Forming a new group. Ray says: {lost}")
+def _cache(config: Config, display: ConsoleLog) -> Cache | None:
+    return Cache(config.cache, display.say, config.cache_limit * 1e9).probed() if config.cache else None
 
 
-def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
+class _Workers:
+    """The driver's connection to where its workers run, which for a large input is made before reading."""
+
+    def __init__(self, config: Config, display: ConsoleLog, stack: ExitStack, early: bool = False) -> None:
+        self.config, self.display, self.stack = config, display, stack
+        self.on_ray = early and config.workers != 0
+        self.form_group = self._connect(math.inf) if self.on_ray else None
+
+    def run(self, config: Config, source: Source, storage: RunStorage, work: Callable[[Group], T]) -> T:
+        """Call `work` on a group of workers with the settings of `config`, and recover from their loss."""
+        settings = {name: value for name, value in config if name not in RESOURCES}
+        settings["storage"] = "disk" if isinstance(source, GraphStore) else "memory"
+        form_group = self.form_group or self._connect(source.manifest.num_nodes)
+        result = with_recovery(
+            form_group, self.display, lambda group: work(group.using(**settings)), storage.state
+        )
+        if storage.cache:
+            storage.cache.trim()
+        return result
+
+    def _connect(self, num_nodes: float) -> GroupFactory:
+        with self.display.stage("start"):
+            return self.stack.enter_context(connect(self.config, Worker, num_nodes))
+
+
+def _run(run: Stages, folder: RunFolder) -> dict[str, Any]:
     """Run the baselines, the phases and the blend. Save the best phase, and return the metrics."""
     config, display, pretrained = run.config, run.display, run.pretrained.vectors
     has_baselines = run.task.has_baselines
@@ -193,19 +168,17 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
         if run.merit(searched.blended.record.valid) >= run.merit(frozen.blended.record.valid):
             result = searched
     best, unblended = result.blended, result.unblended
-    others = {
-        key: {"valid": each.valid, "test": run.score(each, data.test)} for key, each in baselines.items()
-    }
+    others = {key: {"valid": each.valid, "test": run.score(each, "test")} for key, each in baselines.items()}
     if frozen and config.method_spec.tunes_encoder:
-        others["frozen"] = _scores(run, run.best_of([frozen.blended, frozen.unblended]), data)
+        others["frozen"] = _scores(run, run.best_of([frozen.blended, frozen.unblended]))
     if config.blend:
-        others["unblended"] = _scores(run, unblended, data)
+        others["unblended"] = _scores(run, unblended)
         best = run.finish("blend", best.record.round, best.model, best.logits, TrainerState())
         best = run.best_of([best, unblended])
 
-    metrics = collect_metrics(run, data, best, others, folder.checkpoint.identity())
-    with display.stage("save"), folder.writing() as files:
-        _save(files, run, data, best, metrics)
+    metrics = collect_metrics(run, best, others, folder.checkpoint.identity())
+    with run.arrays.stage("save"):
+        save_run(run, folder, best, metrics)
     if config.report:
         try:
             folder.add_report(report(run, metrics, best, baselines, pretrained))
@@ -214,17 +187,5 @@ def _run(run: Stages, data: Dataset, folder: RunFolder) -> dict[str, Any]:
     return metrics
 
 
-def _scores(run: Stages, phase: Phase, data: Dataset) -> dict[str, float | None]:
-    return {"valid": phase.record.valid, "test": run.score(phase.logits, data.test)}
-
-
-def _save(folder: Path, run: Stages, data: Dataset, best: Phase, metrics: dict[str, Any]) -> None:
-    def files(
-        model: Model,
-    ) -> dict[str, Array]:  # through the store, since a worker may be on another machine
-        (stored,) = run.group.using(encoder=model.config.encoder).map_by_rank(encoder_files, [model.encoder])
-        return stored.get()
-
-    encoders = map(files, best.model.by_embeddings if run.config.encoder.name else [])
-    arrays, predictions = run.task.arrays_to_save(best.model), run.task.prediction_tables(best.logits)
-    write_run(folder, run.config, data, best.model, encoders, predictions, arrays, metrics)
+def _scores(run: Stages, phase: Phase) -> dict[str, float | None]:
+    return {"valid": phase.record.valid, "test": run.score(phase.logits, "test")}

@@ -8,7 +8,7 @@ import numpy as np
 
 from lmgnn.artifacts.phase import Phase
 from lmgnn.config import direction
-from lmgnn.pipeline.scoring import MAX_SCORED
+from lmgnn.inference.scoring import MAX_SCORED
 from lmgnn.pipeline.stages import Stages
 
 MAX_ROUNDS = 3  # with `rounds=auto`
@@ -55,13 +55,16 @@ def run_rounds(run: Stages) -> tuple[Result, Result | None]:
         # With the randomness of a first phase, this repeats `method=frozen`. It is no phase of this method.
         phase = run.gnn_phase(0, run.pretrained, run.gold, "without tuning", key=1)
         run.records.remove(phase.record)
-        return best, blend(run, phase)
+        return best, blend(run, phase, to_save=False)
+
+    if config.rounds is not None:
+        # On disk, the first blend leaves out its largest arrays, and is repeated should no round beat it.
+        is_final = not (run.group.on_disk and config.method_spec.tunes_encoder)
+        frozen = blend(run, next(rounds), to_save=is_final)
+        phase = run.best_of(chain([frozen.unblended], rounds))
+        return frozen if phase is frozen.unblended and is_final else blend(run, phase), frozen
 
     frozen = best = last = blend(run, next(rounds))
-    if config.rounds is not None:
-        phase = run.best_of(chain([frozen.unblended], rounds))
-        return frozen if phase is frozen.unblended else blend(run, phase), frozen
-
     for phase in rounds:
         earlier, last = last, blend(run, phase)
         best = max(last, best, key=lambda each: run.merit(each.blended.record.valid))
@@ -74,7 +77,7 @@ def run_rounds(run: Stages) -> tuple[Result, Result | None]:
 
 def has_paid(run: Stages, before: Phase, after: Phase) -> bool:
     """Return whether a round has clearly improved the validation score, by a paired bootstrap, and say so."""
-    valid, metric = run.valid.get().sample(MAX_SCORED // run.target.width), run.config.metric
+    valid, metric = run.data.valid.sample(MAX_SCORED // run.target.width), run.config.metric
     old, new = before.logits.take(valid.rows), after.logits.take(valid.rows)
     gain = run.merit(after.record.valid) - run.merit(before.record.valid)
     is_clear = gain > MIN_GAIN * (before.record.valid if direction(metric) < 0 else 1 - before.record.valid)
@@ -91,7 +94,7 @@ def has_paid(run: Stages, before: Phase, after: Phase) -> bool:
     return is_clear
 
 
-def blend(run: Stages, phase: Phase) -> Result:
+def blend(run: Stages, phase: Phase, to_save: bool = True) -> Result:
     """Blend `phase` with the baselines, if the run has a blend.
 
     If the encoder was tuned and the blend scores below the text baseline, blend the linear model on the
@@ -99,11 +102,12 @@ def blend(run: Stages, phase: Phase) -> Result:
     """
     if not run.config.blend:
         return Result(phase, phase)
-    blender, valid = run.blender, run.valid.get()
+    blender, name = run.blender, f"phase{phase.number}-blend"
     with run.arrays.stage("blend"):
-        model, logits = blender.blend(phase.model, phase.logits)
-        is_behind = run.merit(run.score(logits, valid)) < run.merit(blender.text.valid)
+        model, logits = blender.blend(name, phase.model, phase.logits, to_save)
+        is_behind = run.merit(valid := run.score(logits, "valid")) < run.merit(blender.text.valid)
         if is_behind and model.encoder is not None:  # tuning has spoiled the embeddings
-            model, logits = blender.blend(*blender.untuned(run.pretrained))
-    record = replace(phase.record, name="blend", valid=run.score(logits, valid) or 0.0)
-    return Result(phase, Phase(model, logits, record))
+            model, logits = blender.blend(f"{name}-untuned", *blender.untuned(run.pretrained), to_save)
+            valid = run.score(logits, "valid")
+    record = replace(phase.record, name="blend", valid=valid or 0.0)
+    return Result(phase, Phase(model, logits, record, phase.number))

@@ -12,11 +12,11 @@ from lmgnn.artifacts.phase import Phase
 from lmgnn.config import Config, EncoderConfig, GNNConfig
 from lmgnn.config.compatibility import incompatibilities
 from lmgnn.errors import UserError
+from lmgnn.inference.scoring import MAX_SCORED
 from lmgnn.io.sharded import ShardedArray
 from lmgnn.methods.ensemble import jobs
 from lmgnn.nn.encoders.encoder import Encoder
 from lmgnn.nn.encoders.pretrained import check_name
-from lmgnn.pipeline.scoring import MAX_SCORED
 from lmgnn.pipeline.stages import Stages
 from lmgnn.training.state import TrainerState
 from lmgnn.training.worker import GNNState
@@ -35,7 +35,7 @@ def further_encoders(config: Config) -> list[EncoderConfig]:
     if config.quality != "best" or config.encoder.name is None:
         return []
     names = config.search.encoders
-    shared = config.encoder.model_dump(include={"max_length", "windows", "precision"})
+    shared = config.encoder.model_dump(include={"dimensions", "max_length", "windows", "precision"})
     names = FURTHER_ENCODERS.get(config.encoder.name, ()) if names == "auto" else names
     shared["int8"] = None if config.encoder.int8 else config.encoder.int8
     return [EncoderConfig(name=name, prompt="query: " if name == E5 else "auto", **shared) for name in names]
@@ -104,7 +104,7 @@ def _on_longer_texts(run: Stages) -> list[EncoderConfig]:
     tokens, encoder = run.arrays.inputs.tokens, run.arrays.config.encoder
     if tokens is None or run.config.search.encoders != "auto":
         return []
-    cuts_many = tokens.get().truncated >= MIN_SHARE_CUT * run.arrays.num_nodes
+    cuts_many = run.arrays.embedder.truncated >= MIN_SHARE_CUT * run.arrays.num_nodes
     return [encoder.model_copy(update={"windows": MORE_WINDOWS * encoder.windows})] if cuts_many else []
 
 
@@ -115,11 +115,11 @@ def _title(encoder: EncoderConfig) -> str:
 
 
 def _mean(run: Stages, phases: list[Phase]) -> ShardedArray:
-    return run.arrays.rows(run.group.map(jobs.average, run.arrays.shards, [each.logits for each in phases]))
+    return run.arrays.map(jobs.average, [each.logits for each in phases])
 
 
 def _loss(run: Stages, phases: list[Phase]) -> float:
     """Return the validation loss of the phases' average."""
-    valid = run.valid.get().sample(MAX_SCORED // run.target.width)
+    valid = run.data.valid.sample(MAX_SCORED // run.target.width)
     logits = torch.from_numpy(np.mean([each.logits.take(valid.rows) for each in phases], axis=0))
     return float(run.target.losses(logits, run.target.targets(valid.labels)).mean())

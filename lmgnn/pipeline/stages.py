@@ -11,16 +11,16 @@ import torch
 from lmgnn.artifacts.phase import Model, Phase, PhaseRecord, Weighting
 from lmgnn.artifacts.trackers import Tracker
 from lmgnn.config import direction
-from lmgnn.data.dataset import Dataset, Examples
-from lmgnn.data.targets import target_type_of
 from lmgnn.distributed.group import Group
 from lmgnn.inference import jobs
 from lmgnn.io.sharded import ShardedArray
-from lmgnn.pipeline.arrays import Arrays, RunStorage
-from lmgnn.pipeline.blending import Baseline, Blender
+from lmgnn.pipeline.arrays import Arrays
+from lmgnn.pipeline.blending import Blender
+from lmgnn.pipeline.ingest import Source
+from lmgnn.pipeline.storage import RunStorage
 from lmgnn.pipeline.time_limit import TimeLimit
 from lmgnn.pipeline.training import Training, has_small_gnn_batch, tunes_on_one_rank
-from lmgnn.pipeline.visits import useful_nodes
+from lmgnn.pipeline.visits import visits
 from lmgnn.report.console import ConsoleLog
 from lmgnn.training.encoder_objective import EncoderJob
 from lmgnn.training.labels import Labels
@@ -38,7 +38,7 @@ class Stages:
     def __init__(
         self,
         group: Group,
-        data: Dataset,
+        source: Source,
         storage: RunStorage,
         display: ConsoleLog,
         trackers: Sequence[Tracker] = (),
@@ -46,10 +46,13 @@ class Stages:
     ) -> None:
         self.config, self.display, self.checkpoint = group.config, display, storage.checkpoint
         self.limit = limit or TimeLimit(display)
-        self.target, visible = target_type_of(data), None if data.visible is None else group.put(data.visible)
-        self.gold = Labels(self.target, group.put(data.train), visible=visible)
-        self.valid = group.put(data.valid)
-        self.arrays = Arrays(group, data, self.gold, storage, display)
+        self.arrays = Arrays(group, source, storage, display)
+        self.gold, self.target, self.valid = (
+            self.arrays.gold,
+            self.arrays.gold.target,
+            self.arrays.splits["valid"],
+        )
+        self.data, self.score = self.arrays.data, self.arrays.score
         self.group, self.task, self.trackers = self.arrays.group, self.arrays.task, trackers
         self.records: list[PhaseRecord] = []
         self.number = 1  # of the current phase
@@ -66,12 +69,12 @@ class Stages:
 
     @cached_property
     def blender(self) -> Blender:
-        return Blender(self.arrays, self.gold, self.pretrained.vectors)
+        return Blender(self.arrays, self.pretrained.vectors)
 
     def untrained(self, arrays: Arrays) -> Model:
-        vectors = arrays.embed(0, None)
+        vectors = arrays.embedder.embed(arrays.group, 0, None)
         shape = self.task.shape(vectors.width)
-        if encoder := arrays.encoder:
+        if encoder := arrays.embedder.encoder:
             shape = replace(shape, embedding_width=encoder.width, embedding_gain=encoder.gain)
         return Model(
             vectors, GNNState(shape), arrays.config, encoder_parameters=encoder.parameters if encoder else 0
@@ -91,6 +94,7 @@ class Stages:
         """
         arrays = self.arrays.using(gnn=model.config.gnn, seed=model.config.seed)
         features = self._gnn_inputs(arrays, model)
+        reads_few = arrays.config.precomputes_hops and labels is self.gold and not self.config.scr.weight
         training = Training(
             self.number,
             stage="train GNN",
@@ -98,7 +102,12 @@ class Stages:
             train=train_gnn,
             objective=self.task.objective,
             make_job=lambda: GNNJob(
-                key or self.number, model.gnn, arrays.inputs, features(), labels, self.valid
+                key or self.number,
+                model.gnn,
+                arrays.inputs,
+                arrays.for_training(features()) if reads_few else features(),
+                labels,
+                self.valid,
             ),
             on_one_rank=model.config.gnn.whole_graph or has_small_gnn_batch(arrays),
             deadline=self.limit.deadline,
@@ -118,13 +127,13 @@ class Stages:
         objective, arrays = self.task.encoder_objective, self.arrays
         if round > 1 and self.config.encoder.top_layers == "auto":
             arrays = arrays.using(encoder=arrays.config.encoder.model_copy(update={"top_layers": None}))
-        states = arrays.frozen_states if arrays is self.arrays else lambda: None
+        states = arrays.embedder.frozen_states if arrays is self.arrays else lambda: None
 
         def job() -> EncoderJob:
-            hop_labels = arrays.hop_labels(labels) if objective.reads_hop_labels else None
-            visited = labels
-            if labels.pseudo_weight and self.config.pseudo_labels.nodes == "useful":
-                visited = useful_nodes(arrays, labels, self.blender.text, self.number)
+            visited, hop_labels = labels, None
+            if self.data.labels_nodes:
+                visited, nodes = visits(arrays, labels, lambda: self.blender.text, self.number)
+                hop_labels = arrays.hop_labels(labels, nodes) if objective.reads_hop_labels else None
             parts = model.encoder, model.head, model.gnn, arrays.inputs
             return EncoderJob(self.number, *parts, visited, hop_labels, states(), self.valid)
 
@@ -140,7 +149,7 @@ class Stages:
         )
         weights, position = self._train(arrays, training)
         encoder, head = (self.group.put(under(part, weights)) for part in ("encoder", "head"))
-        vectors = arrays.embed(self.number, encoder, states)
+        vectors = arrays.embedder.embed(arrays.group, self.number, encoder, states)
         tuned = replace(
             model,
             vectors=vectors,
@@ -157,7 +166,7 @@ class Stages:
         elif tuned.predictor == "gnn_alone":
             logits = self.task.predict_without_edges(tuned.gnn, tuned.vectors)
         else:
-            logits = arrays.rows(self.group.map(jobs.linear_head, tuned.vectors.shards, head))
+            logits = arrays.map(jobs.linear_head, tuned.vectors, head)
         hop_logits = weights.get("head.hop_logits")
         hop_weights = None if hop_logits is None else torch.tensor(hop_logits).softmax(dim=0).tolist()
         return self.finish("encoder", round, tuned, logits, position, hop_weights=hop_weights)
@@ -166,7 +175,7 @@ class Stages:
         self, name: str, round: int, model: Model, logits: ShardedArray, position: TrainerState, **more: Any
     ) -> Phase:
         """Score the current phase, record it, and go on to the next."""
-        valid = self.score(logits, self.valid.get())
+        valid = self.score(logits, "valid")
         assert valid is not None
         start, self._phase_start = self._phase_start, time.perf_counter()
         seconds = self.checkpoint.seconds(self.number, self._phase_start - start)
@@ -177,10 +186,7 @@ class Stages:
         self.number += 1
         title = f"{name} phase, {record.variant}" if record.variant else f"{name} phase"
         self.display.say(f"Round {round}, {title}: valid {self.config.metric} {valid:.4f}")
-        return Phase(model, logits, record)
-
-    def score(self, logits: ShardedArray | Baseline, part: Examples) -> float | None:
-        return self.target.score(self.config.metric, logits.take(part.rows), part.labels)
+        return Phase(model, logits, record, self.number - 1)
 
     def merit(self, score: float | None) -> float:
         """Return `score` with a sign that makes higher better. None counts as 0."""
@@ -204,7 +210,7 @@ class Stages:
             return 0.0
         seconds, count = self.display.seconds, max(sum(record.name == "gnn" for record in self.records), 1)
         of_gnn = sum(seconds.get(name, 0.0) for name in ("hop features", "train GNN", "infer")) / count
-        return of_gnn + seconds.get("blend", 0.0) + (embedded.embedding_seconds if embedded else 0.0)
+        return of_gnn + seconds.get("blend", 0.0) + (embedded.embedder.seconds if embedded else 0.0)
 
     def _gnn_inputs(self, arrays: Arrays, model: Model) -> Callable[[], ShardedArray]:
         """Return a function that gives the GNN's input: the embeddings, or their hop features.

@@ -4,8 +4,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 from lmgnn.artifacts.trackers import Tracker
+from lmgnn.distributed.group import saveable
 from lmgnn.errors import RoomToGrow
 from lmgnn.io.sharded import Ref
 from lmgnn.pipeline.arrays import Arrays
@@ -32,7 +34,7 @@ class Training:
     def run(self, arrays: Arrays, trackers: Sequence[Tracker]) -> tuple[Weights, TrainerState, float]:
         """Run or resume the loop. Return its weights, its last state, and the seconds of earlier attempts.
 
-        Whenever a checkpoint is due, the workers hand over their state and go on, while the driver saves it.
+        Whenever a checkpoint is due, the workers hand over their state, and go on while it is saved.
         """
         group, checkpoint, display = arrays.group, arrays.checkpoint, arrays.display
         state: Ref[TrainerSnapshot] | None = None
@@ -45,8 +47,8 @@ class Training:
             display.say(f"Going on from step {progress.position.step:,} of phase {self.number}.")
             state = group.put(progress)
 
-        def save(snapshot: Ref[TrainerSnapshot | None]) -> None:
-            checkpoint.save_progress(self.number, _present(snapshot))
+        def save(position: TrainerState, snapshot: Ref[Any]) -> None:
+            checkpoint.save_progress(self.number, position, saveable(snapshot))
 
         job, saving = self.make_job(), None
         with arrays.stage(self.stage), ThreadPoolExecutor(1, "lmgnn-checkpoint") as saver:
@@ -60,14 +62,14 @@ class Training:
                 display.say(*dict.fromkeys(note for each in notes for note in each.get()))
                 if saving is not None:
                     saving.result()
-                snapshot = group.run_on_all(hand_over)
-                saving = saver.submit(save, snapshot)
+                snapshot: Ref[Any] = group.map_by_rank(hand_over, range(group.size))[0]
+                saving = saver.submit(save, position, snapshot)
                 self._track(trackers, position)
                 if (may_grow := group.could_grow()) or position.finished:
                     saving.result()
                     if may_grow:
                         raise RoomToGrow
-                    return _present(snapshot).arrays, position, earlier
+                    return snapshot.get().arrays, position, earlier
                 del snapshot
 
     def _track(self, trackers: Sequence[Tracker], position: TrainerState) -> None:
@@ -94,9 +96,3 @@ def has_small_gnn_batch(arrays: Arrays) -> bool:
     config, size = arrays.config, arrays.group.size
     is_divided = size > 1 and not (config.gnn.whole_graph or config.precomputes_hops)
     return bool(config.gpus_per_worker) and is_divided and config.gnn.batch_size < MIN_GNN_BATCH * size
-
-
-def _present(snapshot: Ref[TrainerSnapshot | None]) -> TrainerSnapshot:
-    found = snapshot.get()
-    assert found is not None
-    return found

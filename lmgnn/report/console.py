@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 
 from lmgnn.distributed.group import ProgressCallback
+from lmgnn.distributed.usage import Usage
 from lmgnn.io.paths import AnyPath
 
 # The baselines' names, by their keys in metrics.json.
@@ -30,6 +31,7 @@ class ConsoleLog:
     def __init__(self, console: Console | None = None) -> None:
         self.console = console or Console(markup=False, highlight=False, emoji=False)
         self.seconds: dict[str, float] = {}  # by stage
+        self.usage: dict[str, Usage] = {}
 
     @classmethod
     def silent(cls) -> "ConsoleLog":

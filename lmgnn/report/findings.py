@@ -4,10 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from lmgnn.config import Metric
-from lmgnn.data.dataset import Dataset, Examples
+from lmgnn.data.dataset import Examples
 from lmgnn.data.metrics import score
+from lmgnn.data.store import Manifest
 from lmgnn.io.sharded import Array
 
 CLASSES_LISTED, CLASSES_CROSSED, EXAMPLES, BINS = 100, 12, 6, 10
@@ -22,6 +24,8 @@ class Sample:
     before: Array  # their pretrained embeddings
     after: Array | None = None  # their tuned embeddings
     inverse_labels: Array | None = None
+    ids: pa.Array | None = None
+    texts: pa.Array | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Evidence:
     logits: dict[str, Array]  # of the validation nodes: the result first, then each baseline, by name
     mapped: Sample | None = None  # for the t-SNE maps; only in node classification
     paired: Sample | None = None
+    degrees: Array | None = None  # of the validation nodes
 
     @property
     def result(self) -> Array:
@@ -42,7 +47,7 @@ def indicators(labels: Array, classes: int) -> Array:
     return labels[:, :classes] > 0 if labels.ndim == 2 else labels[:, None] == np.arange(classes)
 
 
-def by_class(data: Dataset, evidence: Evidence) -> list[dict[str, object]]:
+def by_class(data: Manifest, evidence: Evidence) -> list[dict[str, object]]:
     """Return each class's counts and validation scores, with the commonest training classes first."""
     classes = len(data.classes)
     truth = indicators(data.valid.labels, classes)
@@ -70,9 +75,10 @@ def by_class(data: Dataset, evidence: Evidence) -> list[dict[str, object]]:
     ]
 
 
-def by_degree(data: Dataset, evidence: Evidence, metric: Metric) -> dict[str, dict[str, float | None]]:
+def by_degree(data: Manifest, evidence: Evidence, metric: Metric) -> dict[str, dict[str, float | None]]:
     """Return each predictor's validation score by range of degrees. A key names the range and its size."""
-    degrees, scores = np.diff(data.graph.offsets)[data.valid.rows], {}
+    degrees, scores = evidence.degrees, {}
+    assert degrees is not None
     bands = np.frexp(degrees)[1]
     bands = bands.clip(max=np.sort(bands)[-MIN_IN_BAND:][0])
     for band in np.unique(bands):
@@ -85,7 +91,7 @@ def by_degree(data: Dataset, evidence: Evidence, metric: Metric) -> dict[str, di
     return scores
 
 
-def confusions(data: Dataset, evidence: Evidence) -> tuple[list[object], list[list[int]]]:
+def confusions(data: Manifest, evidence: Evidence) -> tuple[list[object], list[list[int]]]:
     """Return the classes involved in the most mistakes, and their confusion matrix.
 
     A row is a true class and a column is a predicted one. A last column counts all other predictions.

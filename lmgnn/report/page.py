@@ -7,7 +7,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lmgnn.config import ERRORS, Config
-from lmgnn.data.dataset import Dataset
+from lmgnn.data.store import Manifest
 from lmgnn.report import charts, findings
 from lmgnn.report.console import BASELINES
 from lmgnn.report.findings import Evidence, Sample, Similarities, indicators
@@ -16,7 +16,7 @@ EXCERPT = 160  # characters
 POINTS, TARGETS = 1000, 6  # in the charts of a regression
 
 
-def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evidence) -> str:
+def render(config: Config, data: Manifest, metrics: dict[str, Any], evidence: Evidence) -> str:
     pages = Environment(
         loader=PackageLoader("lmgnn.report", "."),
         autoescape=True,
@@ -34,7 +34,7 @@ def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evi
     return pages.get_template("page.html").render(
         config=config,
         settings=yaml.safe_dump(config.model_dump(mode="json", exclude={"tune", "cache"}), sort_keys=False),
-        notes=data.describe(),
+        notes=data.description,
         metrics=metrics,
         baselines={
             name: metrics["baselines"][key] for key, name in BASELINES.items() if key in metrics["baselines"]
@@ -59,13 +59,13 @@ def render(config: Config, data: Dataset, metrics: dict[str, Any], evidence: Evi
     )
 
 
-def _fits(data: Dataset, evidence: Evidence) -> dict[str, Any]:
+def _fits(data: Manifest, evidence: Evidence) -> dict[str, Any]:
     rows = np.random.default_rng(0).permutation(len(data.valid))[:POINTS]
     truth, said = (each[rows, :TARGETS].T for each in (data.valid.labels, evidence.result))
     return {"chart": charts.fits(truth, said), "names": data.classes[:TARGETS].to_pylist()}
 
 
-def _map(data: Dataset, sample: Sample) -> dict[str, Any]:
+def _map(data: Manifest, sample: Sample) -> dict[str, Any]:
     """Return the t-SNE chart and its legend. A node with several labels takes its rarest coloured one."""
     has = indicators(sample.part.labels, len(data.classes))
     commonest = np.argsort(-has.sum(axis=0), kind="stable")[: len(charts.COLOURS)]
@@ -78,15 +78,17 @@ def _map(data: Dataset, sample: Sample) -> dict[str, Any]:
     return {"chart": charts.maps(points, colours.tolist()), "legend": list(legend), "count": len(has)}
 
 
-def _similarity(data: Dataset, sample: Sample) -> dict[str, Any]:
+def _similarity(data: Manifest, sample: Sample) -> dict[str, Any]:
     found = Similarities.of(sample, len(data.classes))
 
     def describe(node: int) -> dict[str, Any]:
-        labels = indicators(sample.part.labels[sample.part.rows == node], len(data.classes))[0]
-        text = "" if data.texts is None else data.texts[node].as_py()
+        assert sample.ids is not None
+        row = int(np.searchsorted(sample.part.rows, node))
+        labels = indicators(sample.part.labels[[row]], len(data.classes))[0]
+        text = "" if sample.texts is None else sample.texts[row].as_py()
         names = ", ".join(map(str, data.classes.filter(labels).to_pylist()))
         return {
-            "id": data.ids[node].as_py(),
+            "id": sample.ids[row].as_py(),
             "label": names,
             "text": text[:EXCERPT] + "…" * (len(text) > EXCERPT),
         }

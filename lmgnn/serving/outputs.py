@@ -10,6 +10,7 @@ import yaml
 
 from lmgnn.artifacts.folder import RUN_FILES, is_finished, run_files
 from lmgnn.config import DataConfig
+from lmgnn.config.data import PREDICTED_SETS
 from lmgnn.data.layout import edge_layout, graph_layout, node_layout
 from lmgnn.errors import UserError
 from lmgnn.io.paths import AnyPath, each_path, to_paths, wrap_io_errors
@@ -38,6 +39,7 @@ def _training_tables(run: AnyPath) -> list[AnyPath]:
     with suppress(OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
         data = yaml.safe_load(file.read_bytes())["data"]
         paths = [data[key] for key in ("nodes", "edges", "graphs", "sequences") if data[key]]
+        paths += list({data.get("predict_for", "all")} - set(PREDICTED_SETS))
         return [place for each in paths for place in each_path(to_paths(each))]
     return []
 

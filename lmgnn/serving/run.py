@@ -4,7 +4,6 @@ import json
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -20,12 +19,14 @@ from lmgnn.artifacts.folder import run_files
 from lmgnn.artifacts.saved import NodeModel, SavedModel
 from lmgnn.data.inputs import Frame, read_inputs
 from lmgnn.distributed.group import Group, InProcess
+from lmgnn.distributed.recovery import with_recovery
 from lmgnn.distributed.resources import allot
 from lmgnn.distributed.start import connect, wrap_memory_errors
-from lmgnn.errors import UserError, WorkerLost, suggest
+from lmgnn.errors import UserError, suggest
 from lmgnn.graph.devices import own_random_state
 from lmgnn.inference import encoding
-from lmgnn.io.paths import AnyPath, arrow_file, copy_file, parse_path, wrap_io_errors
+from lmgnn.io.paths import AnyPath, arrow_file, copy_file, names_in, parse_path, wrap_io_errors
+from lmgnn.io.scratch import joined_tables
 from lmgnn.nn.backbones.base import Backbone
 from lmgnn.report.console import ConsoleLog
 from lmgnn.tasks.request import KnownIds, Question, Request
@@ -150,7 +151,7 @@ class Run:
             and `score`. The schema's metadata has the notes on the input as JSON, under `notes`.
 
         Raises:
-            UserError: If the input is invalid or does not fit the run's task, or a Ray worker is lost.
+            UserError: If the input is invalid or does not fit the run's task.
         """
         if top_k is not None and (type(top_k) is not int or top_k < 1):
             raise UserError(f"The top k must be a whole number from 1, not {top_k!r}.")
@@ -199,7 +200,7 @@ class Run:
     def _table(self, name: str) -> pa.Table:
         with wrap_io_errors("read", file := run_files(self.folder) / name):
             try:
-                return parquet.read_table(arrow_file(file), page_checksum_verification=True)
+                return joined_tables(_row_groups(file))
             except pa.ArrowInvalid as error:
                 raise UserError(f"{file} is damaged: {error}") from error
 
@@ -228,32 +229,29 @@ class Run:
         display, notes = self.display or ConsoleLog.silent(), list(dict.fromkeys(notes))
         for note in notes:
             self.display.say(note) if self.display else warnings.warn(note, stacklevel=3)
-        with (
-            self._turn,
-            own_random_state(),
-            wrap_memory_errors(),
-            self._group(request.encodes, options, display) as group,
-            display.stage("predict") as group.on_progress,
-        ):
-            return answer(request, group).replace_schema_metadata({"notes": json.dumps(notes)})
 
-    @contextmanager
-    def _group(self, encodes: int, options: Options, display: ConsoleLog) -> Iterator[Group]:
-        """Yield the group that will encode `encodes` texts: this process, or new Ray workers."""
-        if (workers := options.get("workers")) == 0 or (workers is None and encodes <= MAX_WITHOUT_RAY):
-            yield self.here
-            return
-        resources = {"workers": workers, "cpus_per_worker": options.get("cpus_per_worker")}
-        try:
-            with (
-                connect(self._config.model_copy(update=resources), Worker) as form,
-                form(False) as group,
-            ):
-                display.say(group.describe())
-                for encoder in self.model.encoders if encodes else ():
-                    files = self.here.using(encoder=encoder).run_on_all(encoding.encoder_files, None).get()
-                    workers_of = group.using(encoder=encoder)
-                    workers_of.map_by_rank(encoding.receive_encoder, range(group.size), group.put(files))
-                yield group
-        except WorkerLost as lost:
-            raise UserError(f"A worker was lost, so nothing is predicted. Ray says: {lost}") from lost
+        def work(group: Group) -> pa.Table:
+            with display.stage("predict") as group.on_progress:
+                return answer(request, group).replace_schema_metadata({"notes": json.dumps(notes)})
+
+        def work_on_ray(group: Group) -> pa.Table:
+            for encoder in self.model.encoders if request.encodes else ():
+                files = self.here.using(encoder=encoder).run_on_all(encoding.encoder_files, None).get()
+                workers_of = group.using(encoder=encoder)
+                workers_of.map_by_rank(encoding.receive_encoder, range(group.size), group.put(files))
+            return work(group.using(storage="disk"))
+
+        resources = {key: options.get(key) for key in ("workers", "cpus_per_worker")}
+        is_small = resources["workers"] is None and request.encodes <= MAX_WITHOUT_RAY
+        with self._turn, own_random_state(), wrap_memory_errors():
+            if is_small or resources["workers"] == 0:
+                return work(self.here)
+            with connect(self._config.model_copy(update=resources), Worker) as form_group:
+                return with_recovery(form_group, display, work_on_ray, request.embeddings.progress)
+
+
+def _row_groups(table: AnyPath) -> Iterator[pa.Table]:
+    """Yield the row groups of a Parquet file, or of each part in a folder."""
+    for part in [table / name for name in sorted(names_in(table))] if table.is_dir() else [table]:
+        file = parquet.ParquetFile(arrow_file(part), page_checksum_verification=True)
+        yield from map(file.read_row_group, range(file.num_row_groups))

@@ -12,6 +12,7 @@ from lmgnn.config import Config
 from lmgnn.data.inputs import Frame
 from lmgnn.data.tables import Tables
 from lmgnn.distributed.group import Group
+from lmgnn.inference.embeddings import NewEmbeddings
 from lmgnn.io.paths import AnyPath
 
 KnownIds = Literal["same", "update", "separate"]
@@ -34,6 +35,7 @@ class Request(ABC):
 
     options: ClassVar[set[str]] = set()  # which of `graphs`, `pairs` and `top_k` it takes
     encodes: int  # the number of texts that it must encode
+    embeddings: NewEmbeddings  # of those, so far
 
     @abstractmethod
     def __init__(self, model: SavedModel, question: Question, notes: list[str]) -> None: ...

@@ -5,35 +5,52 @@ thumb.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 
-from lmgnn.config import Config, GNNConfig
-from lmgnn.errors import UserError
-from lmgnn.graph.propagation import columns_at_once
+from lmgnn.config import Config
+from lmgnn.data.structure import of_degrees
+from lmgnn.graph.propagation import columns_at_once, is_large
 from lmgnn.io.memory import memory_bytes
 from lmgnn.io.paths import in_units
 from lmgnn.nn.backbones.base import Shape
-from lmgnn.nn.backbones.registry import build_backbone
+from lmgnn.nn.backbones.registry import build_network
 from lmgnn.nn.encoders.pretrained import check_length, check_name, weightless_transformer
 from lmgnn.nn.encoders.sentence_modules import SentenceModules
 from lmgnn.nn.encoders.tuning import activation_bytes, choose_tuned, frozen_layers
-from lmgnn.pipeline.arrays import STATES_SHARE
-from lmgnn.tools.sizes import Sizes, dataset_sizes
+from lmgnn.pipeline.embedding import STATES_SHARE
+from lmgnn.pipeline.footprint import Footprint, Sizes
+from lmgnn.pipeline.ingest import needs_disk
+from lmgnn.tools.sizes import dataset_sizes
 from lmgnn.training.micro_batches import BYTES_OF_A_WEIGHT, CPU_TEXTS, MIN_TOKENS
 
-Where = Literal["driver", "each machine", "spread", "each worker", "checkpoint", "cache", "run folder"]
+Where = Literal[
+    "driver",
+    "each machine",
+    "spread",
+    "each worker",
+    "each disk",
+    "disks",
+    "checkpoint",
+    "cache",
+    "run folder",
+]
+Needs = dict[Where, dict[str, float]]  # bytes
 PLACES: dict[Where, str] = {
     "driver": "Memory of the driver",
     "each machine": "Object store of each machine",
     "spread": "Object store, shared out among the machines",
     "each worker": "Memory of each worker, or of its GPU: the largest of",
+    "each disk": "Scratch disk of each machine",
+    "disks": "Scratch disks, shared out among the machines",
     "checkpoint": "Checkpoint, until the run ends",
     "cache": "Cache",
     "run folder": "Run folder",
 }
+WEIGHTS = "weights and optimiser state"
 PROCESS = 0.5e9  # Python with torch; Ray's daemons take as much together
 GPU_PROCESS = 4e9
 STORE_SHARE = 0.3  # of a machine's memory, by Ray's default
@@ -53,10 +70,10 @@ class EncoderSize:
 class Estimate:
     sizes: Sizes
     workers: int
-    needs: dict[Where, dict[str, float]]  # bytes
+    needs: Needs
 
     def total(self, where: Where) -> float:
-        return (max if where == "each worker" else sum)(self.needs[where].values())
+        return (max if where == "each worker" else sum)(self.needs.get(where, {}).values())
 
     def store(self, machines: int = 1) -> float:
         """Return the bytes needed in the object store of each of `machines` machines."""
@@ -74,11 +91,18 @@ class Estimate:
         """Return the bytes on the host if the steps run on GPUs, whose libraries and buffers add to it."""
         return self.total("driver") + self.store() + self.workers * GPU_PROCESS + PROCESS
 
+    def one_disk(self) -> float:
+        """Return the bytes of a run on disk whose scratch folder, cache and output are all on one."""
+        if not self.total("disks"):
+            return 0
+        lasting = self.needs["cache"]["first hop features"] + self.needs["checkpoint"][WEIGHTS]
+        return self.total("each disk") + self.total("disks") + lasting
+
     def describe(self) -> str:
         sizes = self.sizes
         lines = [f"Estimates for {sizes.nodes:,} nodes, {sizes.edges:,} edges and workers={self.workers}"]
         for where, title in PLACES.items():
-            if needs := {name: size for name, size in self.needs[where].items() if size}:
+            if needs := {name: size for name, size in self.needs.get(where, {}).items() if size}:
                 lines += ["", f"{title:58}{in_units(self.total(where)):>10}"]
                 lines += [f"  {name:56}{in_units(size):>10}" for name, size in needs.items()]
         return "\n".join([
@@ -86,73 +110,92 @@ class Estimate:
             "",
             f"On one machine without a GPU: about {in_units(self.memory_on_one_machine())} of memory in all.",
             f"With a GPU for each worker: about {in_units(self.host_memory())} of host memory.",
-            f"Below {in_units(self.store() / STORE_SHARE)}, Ray's default object store spills to disk.",
+            f"On one disk these share their files: about {in_units(disk)} in all."
+            if (disk := self.one_disk())
+            else f"Below {in_units(self.store() / STORE_SHARE)}, Ray's default object store spills to disk.",
         ])  # fmt: skip
 
 
 def estimate(config: Config) -> Estimate:
-    """Estimate the bytes that a run on nodes needs in memory and on disk, without training."""
-    if config.task != "node":
-        raise UserError("--dry-run estimates task=node only. lmgnn inspect checks any data.")
-    sizes, gnn, workers = dataset_sizes(config), config.gnn, config.workers or 1
+    """Estimate the bytes that a run needs in memory and on disk, without training."""
+    sizes, workers = dataset_sizes(config), config.workers or 1
     encoder = _encoder_size(config, sizes)
-    nodes, width = sizes.nodes, encoder.width + sizes.node_features
-    rounds = (config.rounds or 1) if config.method_spec.tunes_encoder else 0
-    with torch.device("meta"):
-        backbone = build_backbone(Shape(width, sizes.classes, sizes.edge_features), gnn)
-    gnn_weights = sum(p.numel() for p in backbone.parameters())
-
-    graph = 8 * nodes + sizes.edges * (5 + 2 * sizes.edge_features)
-    tokens, vectors, logits = nodes * (8 + 2 * encoder.tokens), 2 * nodes * width, 4 * nodes * sizes.classes
-    hops = vectors * (gnn.hops + 1) * gnn.reads_hops
-    deconvolves = "ld.hops" in config.method_spec.settings
-    hop_labels = logits / 2 * (config.ld.hops + 1) * (deconvolves or config.report)
-    votes = logits / 2 * len(gnn.label_hops)
-    embeddings = {"embeddings: the first, the latest and the best": vectors * min(rounds + 1, 3)}
-    states = nodes * encoder.tokens * encoder.state_bytes * bool(rounds)
-    most_hops = max(gnn.hops * gnn.reads_hops, config.ld.hops * deconvolves)
-
-    needs: dict[Where, dict[str, float]] = {
-        "driver": {"the process": PROCESS, "ids and texts": nodes * (16 + sizes.text_bytes), "edges": graph},
-        "each machine": {
-            "edges": graph,
-            "tokens": tokens,
-            "the frozen layers' output": states * (states < STATES_SHARE * memory_bytes()),
-            "logits": logits * (3 if rounds else 2),
-            "hop labels": hop_labels,
-            "label votes": votes,
-            "baselines and the blend's terms": logits * (6 if config.blend else 2),
-            "the optimiser's state at two checkpoints": 24 * encoder.tuned * bool(rounds),
-        }
-        | ({} if gnn.reads_hops else embeddings | {"hidden layers in inference": 8 * nodes * gnn.hidden}),
-        "spread": embeddings | {"hop features": hops} if gnn.reads_hops else {},
+    width = encoder.width + sizes.node_features or len(of_degrees(np.zeros(1, int))[0])
+    one = Footprint(config, sizes, width)
+    gnn_weights, depth = _gnn_size(config, sizes, width)
+    tokens = sizes.nodes * (8 + 2 * encoder.tokens) * bool(encoder.width)
+    weights = (4 * encoder.tuned * (one.rounds + 8) if one.rounds else 0) + 48 * gnn_weights
+    needs: Needs = {
         "each worker": {
-            "an encoder step": _encoder_step(config, encoder, backbone.depth)
-            if rounds
-            else 4 * encoder.weights,
-            "a GNN step": 20 * gnn_weights + _gnn_step(gnn, sizes, width, workers),
-            # With a weight for each edge, which the kernel widens to float32.
-            "propagating a block of columns": max(
-                nodes * columns_at_once(nodes, 2) * (6 + 2 * most_hops) + 6 * sizes.edges if most_hops else 0,
-                nodes * min(columns_at_once(nodes, 4), sizes.classes + 1) * (28 + 4 * len(gnn.label_hops))
-                + 4 * sizes.edges,
-            ),
+            "an encoder step": _encoder_step(config, encoder, depth) if one.rounds else 4 * encoder.weights,
+            "a GNN step": 20 * gnn_weights + _gnn_step(config, sizes, width, workers),
+            "propagating a block of columns": _propagation(config, sizes),
         },
         "checkpoint": {
-            "weights and optimiser state": (4 * encoder.tuned * (rounds + 8) if rounds else 0)
-            + 48 * gnn_weights,
-            "embeddings, logits and votes": vectors * rounds + logits * (rounds + 1) + votes,
+            WEIGHTS: weights,
+            "embeddings, logits and votes": one.vectors * one.rounds
+            + one.logits * (one.rounds + 1)
+            + one.votes
+            + one.passed_on,
         },
-        "cache": {},
-        "run folder": {
-            "embeddings and predictions": 3 * vectors + logits,
-            "what new nodes are smoothed from": logits * 2.5 * config.blend + 3 * votes,
-            "edges and weights": graph + 4 * (encoder.weights + gnn_weights),
-        },
+        "cache": {"first hop features": one.hops if config.cache else 0},
+        "run folder": one.run_folder() | {"weights": 4 * (encoder.weights + gnn_weights)},
     }
-    needs["cache" if config.cache else "checkpoint"] |= {"tokens and first embeddings": tokens + vectors}
-    needs["cache"] |= {"first hop features": hops if config.cache else 0}
+    shared = needs["cache" if config.cache else "checkpoint"]
+    shared["tokens and first embeddings"] = tokens + one.vectors * bool(encoder.width)
+    states = sizes.nodes * encoder.tokens * encoder.state_bytes * bool(one.rounds)
+    inputs = {
+        "ids, texts and features": sizes.nodes * (16 + sizes.text_bytes + 2 * sizes.node_features),
+        "tokens": tokens,
+        "the frozen layers' output": states * (states < STATES_SHARE * memory_bytes()),
+    }
+    snapshots = {"the optimiser's state at two checkpoints": 24 * encoder.tuned * bool(one.rounds)}
+    if not needs_disk(config, sizes.nodes):
+        return Estimate(sizes, workers, needs | _in_memory(config, one, inputs | snapshots))
+    shared["the graph store"] = one.graph + inputs["ids, texts and features"]
+    needs["checkpoint"]["baselines and blends"] = one.baselines + 3 * one.logits * config.blend
+    needs["driver"], needs["each disk"] = {"the process": PROCESS}, {"edges": one.graph}
+    needs["disks"] = inputs | snapshots | one.on_disk() | {"the saved encoder": 4 * encoder.weights}
     return Estimate(sizes, workers, needs)
+
+
+def _in_memory(config: Config, one: Footprint, inputs: dict[str, float]) -> Needs:
+    embeddings = {"embeddings: the first, the latest and the best": one.vectors * min(one.rounds + 1, 3)}
+    deconvolves = config.task == "node" and "ld.hops" in config.method_spec.settings
+    arrays = {
+        "edges": one.graph,
+        "logits": one.logits * (3 if one.rounds else 2),
+        "hop labels": one.logits / 2 * (config.ld.hops + 1) * deconvolves,
+        "label votes": one.votes + one.passed_on,
+        "baselines and the blend's terms": one.baselines + 4.5 * one.logits * config.blend,
+        "hidden layers in inference": one.hidden,
+    }
+    return {
+        "driver": {"the process": PROCESS, "the data": inputs["ids, texts and features"] + one.graph},
+        "each machine": inputs | arrays | ({} if one.hops else embeddings),
+        "spread": embeddings | {"hop features": one.hops} if one.hops else {},
+    }
+
+
+def _gnn_size(config: Config, sizes: Sizes, width: int) -> tuple[int, int]:
+    """Return the number of the GNN's weights, and the hops that it reads."""
+    shape = Shape(width, sizes.classes, sizes.edge_features)
+    if config.of_pairs:
+        shape = replace(shape, outputs=config.gnn.hidden, pair_outputs=sizes.classes)
+    with torch.device("meta"):
+        network = build_network(shape, config)
+    return sum(p.numel() for p in network.parameters()), getattr(network, "depth", config.gnn.layers)
+
+
+def _propagation(config: Config, sizes: Sizes) -> float:
+    """Estimate the bytes of the largest propagation: of labels in a node task, or else of hop features."""
+    if config.task != "node" and not config.gnn.reads_hops:
+        return 0
+    copies = 3 + 2 * max(len(config.gnn.label_hops), 1) if config.task == "node" else 2
+    if is_large(sizes.nodes):
+        return 2 * sizes.nodes * columns_at_once(sizes.nodes) * (copies - 1)
+    columns = columns_at_once(sizes.nodes) if config.gnn.reads_hops else sizes.classes + 1
+    return 4 * sizes.nodes * min(columns, columns_at_once(sizes.nodes)) * copies + 6 * sizes.edges
 
 
 def _encoder_size(config: Config, sizes: Sizes) -> EncoderSize:
@@ -198,16 +241,18 @@ def _encoder_step(config: Config, encoder: EncoderSize, depth: int) -> float:
     return 4 * encoder.weights + BYTES_OF_A_WEIGHT * encoder.tuned + tokens * each
 
 
-def _gnn_step(gnn: GNNConfig, sizes: Sizes, width: int, workers: int) -> float:
-    batch = min(gnn.batch_size, sizes.train) / workers
+def _gnn_step(config: Config, sizes: Sizes, width: int, workers: int) -> float:
+    gnn, is_whole = config.gnn, config.gnn.whole_graph or config.task == "graph"
+    seeds = {"edge": 2, "link": 2 + config.link.negatives, "graph": sizes.nodes / sizes.predicted}
+    batch = min(min(gnn.batch_size, sizes.train) * seeds.get(config.task, 1) / workers, sizes.nodes)
     if gnn.reads_hops:
         return batch * (gnn.hops + 1) * (10 * width + 24 * gnn.hidden)
     nodes, layers = float(sizes.nodes if gnn.whole_graph else batch), []
-    degree = sizes.edges / sizes.nodes if gnn.whole_graph else min(sizes.edges / sizes.nodes, gnn.fanout)
+    degree = sizes.edges / sizes.nodes if is_whole else min(sizes.edges / sizes.nodes, gnn.fanout)
     per_edge = 12 + (28 * gnn.heads if gnn.spec.head_groups else 0) + (100 if sizes.edge_features else 0)
     for _ in range(gnn.layers):
         layers.append(4 * nodes * gnn.hidden * gnn.spec.hidden_copies + nodes * degree * per_edge)
-        if not gnn.whole_graph:  # how many distinct nodes that many draws reach
+        if not is_whole:  # how many distinct nodes that many draws reach
             nodes = -sizes.nodes * math.expm1(-nodes * (degree + 1) / sizes.nodes)
     kept = max(layers) if gnn.name == "revgat" else sum(layers)
     return 10 * nodes * width + (0.3 * kept + max(layers) if gnn.checkpointing else kept)

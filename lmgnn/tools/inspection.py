@@ -15,7 +15,7 @@ from lmgnn.io.tables.table import is_empty
 from lmgnn.nn.encoders.pretrained import check_name
 from lmgnn.nn.encoders.sentence_modules import SentenceModules
 from lmgnn.nn.encoders.tokens import Tokenizer
-from lmgnn.pipeline.driver import read_data
+from lmgnn.pipeline.ingest import read_data
 from lmgnn.report.console import ConsoleLog
 
 MAX_TEXTS, MAX_EDGES, LONGEST_TEXT, CLASSES_SHOWN = 10_000, 20_000, 8192, 12
@@ -137,7 +137,7 @@ class Inspection:
             + f" in {encoder.windows} windows" * (encoder.windows > 1)
         )
         if (
-            unknown := (tokens.ids == tokenizer.pretrained.unk_token_id).sum() / max(len(tokens.ids), 1)
+            unknown := (tokens.values == tokenizer.pretrained.unk_token_id).sum() / max(len(tokens.values), 1)
         ) > 0.05:
             yield f"{unknown:.0%} of the tokens are unknown to {encoder.name}: choose another encoder.name"
 

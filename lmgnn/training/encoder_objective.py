@@ -1,7 +1,7 @@
 """The base objective of the encoder phase, with the inputs, batches and loss that all methods share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -17,10 +17,10 @@ from lmgnn.nn.encoders.stack import layer_stack
 from lmgnn.training.labels import Labels
 from lmgnn.training.micro_batches import MicroBatches
 from lmgnn.training.objective import Objective, Step, even_batches
+from lmgnn.training.shuffling import BATCHES_SORTED_TOGETHER, LazyBatches, is_too_many_to_shuffle
 from lmgnn.training.weights import Weights
 from lmgnn.training.worker import GNNState, Inputs, Worker
 
-BATCHES_SORTED_TOGETHER = 32
 CHECKED_NODES = 512
 # What turns embeddings into logits: the GNN, the GNN without message passing, or a linear head.
 Predictor = Literal["gnn", "gnn_alone", "linear"]
@@ -73,7 +73,7 @@ class EncoderObjective(Objective):
         self.encoder = worker.encoder_to_tune(job.encoder)
         self.dropout = nn.Dropout(self.config.dropout)
         assert job.inputs.tokens is not None
-        self.tokens = job.inputs.tokens.get()
+        self.tokens = job.inputs.tokens
         self.head_lr = self.config.head_lr
         self.micro_batches = MicroBatches(self.encoder, self.config)
         if worker.device.type != "cpu":
@@ -105,12 +105,14 @@ class EncoderObjective(Objective):
     def targets(self, nodes: Array) -> Tensor:
         return to_device(self.job.labels.take(nodes), self.worker.device)
 
-    def batches(self, random: np.random.Generator) -> list[Array]:
+    def batches(self, random: np.random.Generator) -> Sequence[Array]:
         """Return one epoch of shuffled batches of nodes.
 
         Nodes are sorted by text length within groups of batches, so that a batch needs little padding.
         """
-        size, batches = self.config.batch_size, []
+        size, batches, rows = self.config.batch_size, [], self.job.labels.rows()
+        if self.config.unlabelled_ratio is None and is_too_many_to_shuffle(len(rows), self.worker.config):
+            return LazyBatches(rows, size, random, self.tokens.lengths)
         nodes = self.job.labels.draw(random, self.config.unlabelled_ratio)
         for run in even_batches(nodes, size * BATCHES_SORTED_TOGETHER):
             batches += even_batches(run[np.argsort(self.tokens.lengths(run), kind="stable")], size)

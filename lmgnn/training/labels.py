@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lmgnn.data.dataset import Examples
 from lmgnn.data.targets import TargetType
-from lmgnn.io.sharded import Array, Ref, ShardedArray
+from lmgnn.io.sharded import Array, Ref, ShardedArray, find_sorted
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Labels:
         """Return the indices of the examples that have a gold label or a pseudo-label."""
         if self.teacher is None or self.pseudo_weight == 0:
             return self.gold.get().rows
-        return np.arange(self.teacher.num_rows) if self.visible is None else self.visible.get()
+        return self.teacher.selection.indices() if self.visible is None else self.visible.get()
 
     @cached_property
     def prior(self) -> Array:
@@ -56,7 +56,9 @@ class Labels:
         if self.teacher is None:
             labels = torch.zeros(len(nodes), self.target.width)
         else:
-            labels = self.target.expected(torch.from_numpy(self.teacher.take(nodes)), self.temperature)
+            labels = self.target.expected(
+                torch.from_numpy(self.teacher.take(nodes)).float(), self.temperature
+            )
             gold = torch.where(gold.isnan(), labels[is_gold], gold)
         labels[is_gold] = gold
         return labels
@@ -85,6 +87,4 @@ class Labels:
         return self._find(nodes)[0]
 
     def _find(self, nodes: Array) -> tuple[Array, Array]:
-        gold = self.gold.get().rows
-        rows = np.searchsorted(gold, nodes).clip(max=len(gold) - 1)
-        return gold[rows] == nodes, rows
+        return find_sorted(self.gold.get().rows, nodes)

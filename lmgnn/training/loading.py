@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lmgnn.graph.devices import free_gpu_bytes, to_device
-from lmgnn.io.sharded import Array, ShardedArray, StridedArray, indices
+from lmgnn.io.sharded import Array, ShardedArray, StridedArray, get_all, indices
 from lmgnn.training.worker import Worker
 
 RESIDENT_SHARE = 0.4  # of a GPU's free memory; the rest is for the step
@@ -17,15 +17,15 @@ class ResidentArray:
     """The shards that this rank reads, kept on its device."""
 
     def __init__(self, worker: Worker, rows: ShardedArray) -> None:
-        numbers, cut = _readable(worker, rows), rows.cut(rows.num_rows)
+        numbers, cut = _readable(worker, rows), rows.selection.shards(type(rows))
         nodes = np.concatenate([indices(cut[number]) for number in numbers])
-        row_of = np.full(rows.num_rows, -1, np.int32)
+        row_of = np.full(nodes.max() + 1, -1, np.int32)
         row_of[nodes] = np.arange(len(nodes))
         self.row_of = torch.from_numpy(row_of).to(worker.device)
         first = torch.tensor(rows.shards[numbers[0]].get()[:0], device=worker.device)
         self.values = first.new_empty(len(nodes), *first.shape[1:])
         for number, place in zip(numbers, self.values.split([len(cut[n]) for n in numbers]), strict=True):
-            place.copy_(torch.tensor(rows.shards[number].get()))
+            place.copy_(torch.tensor(get_all([rows.shards[number]])[0]))
 
     @staticmethod
     def fit(worker: Worker, rows: ShardedArray) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -95,15 +95,17 @@ class Trainer:
         epochs, most = (1, REHEARSAL_STEPS) if worker.config.rehearsal else (loop.epochs, None)
         unread = 1 if worker.device.type == "cpu" or worker.config.rehearsal else STEPS_UNREAD
         for epoch in range(len(at.history), epochs):
-            batches = self.objective.train().batches(np.random.default_rng(worker.key(loop.phase, epoch)))[
-                :most
-            ]
-            steps, first, end = epochs * len(batches), epoch * len(batches), (epoch + 1) * len(batches)
+            batches = self.objective.train().batches(np.random.default_rng(worker.key(loop.phase, epoch)))
+            count = min(len(batches), most or len(batches))
+            steps, first, end = epochs * count, epoch * count, (epoch + 1) * count
             if 0 < epoch == loop.preparation and at.step == first:
                 loop.optimizer.state.clear()
                 at.best, self.best = -math.inf, {}
-            remaining = [Step(n, worker.key(loop.phase, epoch, n), epoch) for n in range(at.step, end)]
-            for step, batch, loaded in self._loading(remaining, batches[at.step - first :]):
+            remaining = (
+                (Step(n, worker.key(loop.phase, epoch, n), epoch), batches[n - first])
+                for n in range(at.step, end)
+            )
+            for step, batch, loaded in self._loading(remaining):
                 if is_due:
                     yield self._snapshot()
                     self.since, is_due = time.monotonic(), False
@@ -138,14 +140,14 @@ class Trainer:
         self.at.seconds += time.monotonic() - self.since
         return replace(self.at)
 
-    def _loading(self, steps: list[Step], batches: list[Array]) -> Iterator[tuple[Step, Array, Any]]:
+    def _loading(self, work: Iterable[tuple[Step, Array]]) -> Iterator[tuple[Step, Array, Any]]:
         """Yield each step with its batch and its loaded inputs, while the next step's are loading."""
-        work = list(zip(steps, batches, strict=True))
-        started = (self.prefetcher.start(partial(self.objective.load, batch, step)) for step, batch in work)
-        waiting = next(started, None)
-        for step, batch in work:
-            assert waiting is not None
-            loaded, waiting = waiting(), next(started, None)
+        load, start = self.objective.load, self.prefetcher.start
+        started = ((step, batch, start(partial(load, batch, step))) for step, batch in work)
+        ahead = next(started, None)
+        while ahead is not None:
+            step, batch, waiting = ahead
+            loaded, ahead = waiting(), next(started, None)
             yield step, batch, loaded
 
     def _step(self, step: Step, batch: Array, loaded: Any, steps: int) -> None:

@@ -1,7 +1,7 @@
 """`Objective`: what the training loop needs to know of a phase."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ class Objective(nn.Module, ABC):
     on_last_piece = False
 
     @abstractmethod
-    def batches(self, random: np.random.Generator) -> list[Array]:
+    def batches(self, random: np.random.Generator) -> Sequence[Array]:
         """Return one epoch of global batches, the same on every rank and equally many in every epoch."""
 
     def load(self, batch: Array, step: Step) -> Any:

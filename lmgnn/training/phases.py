@@ -4,7 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 
 from lmgnn.distributed.ranks import Ranks
 from lmgnn.graph.devices import tf32
+from lmgnn.io.records import Record
 from lmgnn.io.sharded import LocalRef, Ref
 from lmgnn.nn.encoders.compiling import compiled
 from lmgnn.training.encoder_objective import EncoderJob, EncoderObjective
@@ -61,12 +62,12 @@ def take_notes(worker: Worker, rank: int) -> list[str]:
     return notes
 
 
-def hand_over(worker: Worker) -> TrainerSnapshot | None:
-    """Return the snapshot of the last `advance`. It is a job of its own, so the driver can fetch it later."""
+def hand_over(worker: Worker, rank: int) -> Record | None:
+    """Return rank 0's snapshot from the last `advance`. It is a job of its own, saved during the next."""
     snapshot, worker.snapshot = worker.snapshot, None
     if snapshot and snapshot.position.finished:
         next(worker.phase, None)  # which frees the objective and the optimiser
-    return snapshot
+    return Record(snapshot.arrays, asdict(snapshot.position)) if snapshot and rank == 0 else None
 
 
 def train_gnn(
@@ -153,7 +154,7 @@ def _should_compile(objective: EncoderObjective) -> bool:
 
 
 def _compiled(objective: EncoderObjective, snapshots: Snapshots) -> Snapshots:
-    encoder, nodes = objective.encoder, np.arange(min(len(objective.tokens.offsets) - 1, 3))
+    encoder, nodes = objective.encoder, np.arange(min(len(objective.tokens), 3))
     with compiled(encoder, encoder.prepare(objective.tokens, nodes)) as fault:
         said = f"torch.compile is not in use: {fault}" if fault else "The encoder's layers run compiled."
         objective.worker.notes.append(said)

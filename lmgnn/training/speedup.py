@@ -6,8 +6,7 @@ import numpy as np
 
 from lmgnn.config import Config
 from lmgnn.distributed.rates import all_reduce_rate, matrix_rate
-from lmgnn.io.sharded import Ref
-from lmgnn.nn.encoders.tokens import Tokens
+from lmgnn.nn.encoders.tokens import TokenSource
 from lmgnn.nn.encoders.tuning import matrix_flops
 from lmgnn.training.worker import Worker
 
@@ -41,11 +40,11 @@ class StepTimes:
         ]
 
 
-def estimate_step(worker: Worker, tokens: Ref[Tokens]) -> StepTimes:
+def estimate_step(worker: Worker, tokens: TokenSource) -> StepTimes:
     """Measure the device and the link, and estimate a step from them. Every rank must call this."""
     config, encoder, is_cpu = worker.config, worker.encoder(None), worker.device.type == "cpu"
-    count, model = len(tokens.get().offsets) - 1, encoder.transformer
-    lengths = encoder.lengths(tokens.get(), np.arange(0, count, max(count // 1000, 1)))
+    count, model = len(tokens), encoder.transformer
+    lengths = encoder.lengths(tokens, np.arange(0, count, max(count // 1000, 1)))
     texts = config.encoder.batch_size
     texts *= (config.joint.fanout + 1) ** config.gnn.layers if config.method_spec.samples_neighbours else 1
     rate = MATRIX_SHARE * matrix_rate(worker.device, encoder.uses_bf16, 512 if is_cpu else None)

@@ -21,13 +21,15 @@ from lmgnn.distributed.group import ProgressCallback
 from lmgnn.distributed.ranks import Ranks
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.devices import device_of, seed_torch, to_device
-from lmgnn.io.sharded import Array, LocalRef, Ref, ShardedArray
+from lmgnn.graph.sampling import Sampler
+from lmgnn.io.disk import Disk
+from lmgnn.io.sharded import Array, LocalRef, Ref, ShardedArray, ShardedColumn
 from lmgnn.io.tensor_store import write_files
 from lmgnn.nn.backbones.base import Backbone, Shape
 from lmgnn.nn.backbones.registry import build_backbone, build_network
 from lmgnn.nn.batch_norm import batch_norms
 from lmgnn.nn.encoders.encoder import Encoder
-from lmgnn.nn.encoders.tokens import Tokens
+from lmgnn.nn.encoders.tokens import TokenSource
 from lmgnn.nn.linear import replace_linear
 from lmgnn.training.labels import Labels
 from lmgnn.training.state import TrainerSnapshot
@@ -50,11 +52,14 @@ class Inputs:
     """References to the data that stays the same throughout a run."""
 
     graph: Ref[Graph]
-    tokens: Ref[Tokens] | None = None
+    tokens: TokenSource | None = None
     node_features: ShardedArray | None = None  # concatenated to every embedding
     votes: ShardedArray | None = None  # propagated training labels
     messages: Mapping[str, Ref[Graph]] = field(default_factory=dict)  # as in `Dataset`
     structure: Ref[Structure] = field(default_factory=lambda: LocalRef(Structure()))
+    ids: ShardedColumn | None = None  # of the nodes, or in a task on whole graphs, of those
+    texts: ShardedColumn | None = None
+    times: ShardedArray | None = None
 
     @property
     def pairs(self) -> Pairs:
@@ -89,6 +94,8 @@ class GNNJob:
 
 
 class Worker:
+    disk: Disk  # set by its group
+
     def __init__(self, config: Config, ranks: Ranks) -> None:
         self.config = config
         self.ranks = ranks
@@ -100,6 +107,7 @@ class Worker:
         self.has_listener = False  # whether a driver takes the notes
         self.deadline = math.inf  # of the phase, by `time.monotonic`
         self.encoder_files: dict[str | None, Ref[dict[str, Array]]] = {}  # to load in place of `encoder.name`
+        self._sampler: tuple[Ref[Graph], Sampler] | None = None
         self._encoders: dict[
             EncoderConfig, tuple[Encoder, object]
         ] = {}  # each with the weights that it has now
@@ -110,6 +118,12 @@ class Worker:
 
     def rows(self, rows: ShardedArray, nodes: Array) -> Tensor:
         return to_device(rows.take(nodes), self.device).float()
+
+    def sampler(self, graph: Ref[Graph]) -> Sampler:
+        """Return a sampler of `graph`. The last one is kept, since making one takes a pass over all nodes."""
+        if self._sampler is None or self._sampler[0] != graph:
+            self._sampler = graph, Sampler(graph.get(), self.device)
+        return self._sampler[1]
 
     def encoder(self, weights: Ref[Weights] | None) -> Encoder:
         """Return the encoder in eval mode, with `weights`, or with its pretrained weights for None."""

@@ -17,7 +17,10 @@ def test_the_three_experiments():
 
 
 def test_the_table_compares_nodes_per_second():
-    runs = [Measurement(w, 1000 * w, 0, 30.0, None, 0.9, {"embed": s}) for w, s in [(1, 10.0), (2, 12.5)]]
+    usage = {"embed": {"worker_memory": 2e9, "driver_memory": 3e8, "sent": 5e6, "received": 6e6}}
+    runs = [Measurement(w, 1000 * w, 0, 30, None, 0.9, {"embed": s}, usage) for w, s in [(1, 10), (2, 12.5)]]
+    assert "| embed | 2.0 GB, 300.0 MB |" in table({"weak": runs})
+    assert "| embed | 5.0 MB, 6.0 MB |" in table({"weak": runs})
     assert "| embed | 10.0 (1.00x) | 12.5 (1.60x) |" in table({"weak": runs})
     assert plot({"weak": runs}).startswith(b"\x89PNG")
 
@@ -33,4 +36,5 @@ def test_a_point_is_run_once(tmp_path):
     first, second = saved
     assert first == second
     assert (first["nodes"], first["peak_bytes"] > 5e8) == (2449, True)
+    assert first["usage"]["embed"]["worker_memory"] > 1e8
     assert "| tune encoder |" in (tmp_path / "scaling.md").read_text()

@@ -97,7 +97,7 @@ def steps(run, phase):
 
 def test_killed_workers_and_a_killed_driver_change_no_prediction(nodes, recipe, tmp_path):
     settings = [recipe, "workers=2", "gnn.name=sagn", "gnn.norm=batch", *SLOW]
-    status, log = Job(nodes, *settings, "output=runs/calm").finish()
+    status, log = Job(nodes, *settings, "output=runs/calm", "checkpoint_seconds=300").finish()
     assert status == 0, log
     assert "Round 1, gnn phase: valid accuracy" in log
     assert "\x1b" not in log.partition("Running entrypoint")[2]

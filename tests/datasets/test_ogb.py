@@ -11,7 +11,7 @@ from lmgnn.datasets import ogb
 from lmgnn.datasets.published import downloads
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
-from lmgnn.pipeline.driver import read_data
+from lmgnn.pipeline.ingest import check_data, read_data
 from lmgnn.report.console import ConsoleLog
 from lmgnn.tasks.loading import load_dataset
 from tests import ogb_miniatures as mini
@@ -55,25 +55,39 @@ def test_a_downloaded_graph_is_joined_to_its_attributes_by_id(name, server, caps
     )
 
 
-def test_the_second_load_is_from_the_cache_until_a_source_changes(root, monkeypatch):
-    settings = config("proteins", root=root, edge_features="features")
-    first = load_dataset(settings)
+def test_the_graph_store_is_used_until_a_source_changes(root, monkeypatch):
+    settings = config("proteins", root=root, edge_features="features").model_copy(update={"storage": "disk"})
+    data = load_dataset(settings)
     expected = Graph.from_edges(*mini.PAIRS.T, mini.COUNT, features=mini.EDGE_FEATURES)
-    shift, scale = first.edge_scaling[:2]
-    np.testing.assert_allclose(first.graph.edge_features * scale + shift, expected.edge_features, atol=1e-3)
+    shift, scale = data.edge_scaling[:2]
+    np.testing.assert_allclose(data.graph.edge_features * scale + shift, expected.edge_features, atol=1e-3)
 
-    monkeypatch.delattr(ogb, "_parse")
-    second = load_dataset(settings)
-    assert (second.ids, second.texts, second.classes, second.notes) == (
-        first.ids,
-        first.texts,
-        first.classes,
-        first.notes,
+    first = check_data(settings, ConsoleLog.silent())
+    monkeypatch.delattr(ogb, "read_nodes")
+    second = check_data(settings, ConsoleLog.silent())
+    assert (second.digests, second.classes, second.description) == (
+        first.digests,
+        data.classes,
+        data.describe(),
     )
-    np.testing.assert_equal([second.arrays(), vars(second.test)], [first.arrays(), vars(first.test)])
     os.utime(root / "4932.protein.sequences.v11.0.fa.gz", (0, 0))
-    with pytest.raises(NameError, match="_parse"):
-        load_dataset(settings)
+    with pytest.raises(NameError, match="read_nodes"):
+        check_data(settings, ConsoleLog.silent())
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_papers_are_read_in_small_blocks_from_arrays_in_either_order(tmp_path, monkeypatch, order):
+    monkeypatch.setattr("lmgnn.datasets.papers.BYTES_AT_ONCE", 100)
+    for name, content in mini.papers_files(order).items():
+        (tmp_path / name).write_bytes(content)
+    data = load_dataset(config("papers100M", root=tmp_path, node_features="features"))
+    expected = Graph.from_edges(*mini.PAIRS.T, mini.COUNT, with_directions=True)
+    np.testing.assert_equal(vars(data.graph), vars(expected))
+    assert data.node_features.argmax(axis=1).tolist() == mini.LABELS.tolist()
+    assert data.test.labels.tolist() == mini.LABELS[sorted(mini.SPLITS["test"])].tolist()
+    assert data.chosen.tolist() == sorted(node for nodes in mini.SPLITS.values() for node in nodes)
+    texts = data.texts.to_pylist()
+    assert (texts[0], texts[mini.MISSING], texts[7]) == ('"0', "", f'"7. {mini.NODES["text"][7]}')
 
 
 @pytest.mark.parametrize("form", ["titleabs.tsv", "titleabs.tsv.gz"])

@@ -50,7 +50,7 @@ def pair():
 
 def reconfigure(worker, config):
     fresh = Worker(config, worker.ranks)
-    worker.__dict__ = fresh.__dict__ | {"report": worker.report}
+    worker.__dict__ = fresh.__dict__ | {"report": worker.report, "disk": worker.disk}
 
 
 def on_both(pair, config):
@@ -163,10 +163,10 @@ def test_embeddings_and_hops_do_not_depend_on_the_workers(pair, configure, tmp_p
 
 
 def test_workers_read_arrays_in_place(pair, configure, tmp_path):
-    def inspect(worker, part, graph, tokens, hops):
+    def inspect(worker, part, graph, hops):
         import psutil
 
-        arrays = [graph.get().neighbours, tokens.get().ids, hops.shards[0].get()]
+        arrays = [graph.get().neighbours, hops.shards[0].get()]
         store = [
             [int(end, 16) for end in region.addr.split("-")]
             for region in psutil.Process().memory_maps(grouped=False)
@@ -182,10 +182,9 @@ def test_workers_read_arrays_in_place(pair, configure, tmp_path):
         inspect,
         [0, 1],
         run.arrays.inputs.graph,
-        run.arrays.inputs.tokens,
         run._gnn_inputs(run.arrays, run.pretrained)(),
     )
-    assert [result.get() for result in results] == [[True] * 3] * 2
+    assert [result.get() for result in results] == [[True] * 2] * 2
 
 
 def test_workers_have_the_real_home(pair):
@@ -229,9 +228,16 @@ def test_gradients_are_sent_once_a_step_in_bf16_during_the_backward_pass(pair, c
 
 def test_a_batch_that_is_too_small_for_the_workers_is_named_and_one_can_tune_alone(pair, configure, capsys):
     one, two = on_both(
-        pair, configure("method=finetune", "encoder.batch_size=2", "metric=accuracy", "gnn.epochs=1")
+        pair,
+        configure(
+            "method=finetune",
+            "encoder.batch_size=1",
+            "encoder.tune_embeddings=true",
+            "metric=accuracy",
+            "gnn.epochs=1",
+        ),
     )
-    assert "encoder.batch_size=2 is too small for 2 workers" in capsys.readouterr().out
+    assert "encoder.batch_size=1 is too small for 2 workers" in capsys.readouterr().out
     two._tunes_on_one_rank = True  # as on GPUs
     phases = [run.encoder_phase(1, run.pretrained, run.gold) for run in (one, two)]
     assert phases[0].record.epochs[0].loss == pytest.approx(phases[1].record.epochs[0].loss, rel=1e-3)

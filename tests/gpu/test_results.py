@@ -101,7 +101,7 @@ def test_a_rehearsal_saves_a_checkpoint_within_a_phase_and_the_log_has_the_worke
     monkeypatch.setattr(
         Checkpoint,
         "save_progress",
-        lambda self, n, each: saved.append(each.position.finished) or save(self, n, each),
+        lambda self, n, position, each: saved.append(position.finished) or save(self, n, position, each),
     )
     nodes, edges = tables("node")
     lmgnn.train(

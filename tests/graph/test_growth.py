@@ -7,9 +7,9 @@ from torch.testing import assert_close
 
 from lmgnn.graph.csr import Graph
 from lmgnn.graph.growth import GrownGraph
-from lmgnn.inference.label_votes import label_votes, passed_on, votes_heard
+from lmgnn.inference.label_votes import votes_heard
 from lmgnn.methods.ensemble.label_propagation import FAR, extend_sums, sources, sums_around
-from tests.support import random_graph
+from tests.support import label_votes, random_graph
 
 EDGES = st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), unique_by=frozenset, max_size=25)
 
@@ -46,12 +46,12 @@ def test_spreading_over_fresh_nodes_alone_is_exact():
     extend_sums(
         graph, "all", sources(graph.degrees, values, known), sums, torch.arange(40), FAR.hops, *FAR.decays
     )
-    assert_close(sums, sums_around(graph, "all", values, known, FAR)[0])
+    assert_close(sums, sums_around(graph, "all", sources(graph.degrees, values, known), FAR)[0])
 
 
 @pytest.mark.parametrize("node", [30, 39])
 def test_a_node_hears_the_votes_that_its_neighbours_pass_on(node):
     graph, voters, labels, hops = random_graph(), np.arange(20), torch.rand(20, 3), [3, 1]
-    passed = passed_on(graph, voters, torch.cat([labels, torch.ones(20, 1)], dim=1), hops)
+    votes, passed = label_votes(graph, voters, labels, hops)
     heard = votes_heard(graph, passed, torch.tensor([node]), hops)
-    assert_close(heard[0], label_votes(graph, voters, labels, hops, key=0)[node])
+    assert_close(heard[0], votes[node])

@@ -69,7 +69,7 @@ def test_no_seeds_give_empty_blocks():
 
 def test_cover_has_every_edge_once():
     graph = random_graph()
-    pieces = [drawn(subgraph) for subgraph in Sampler(graph).cover(range(5, 40), max_edges=25)]
+    pieces = [drawn(subgraph) for subgraph in Sampler(graph).cover(np.arange(5, 40), max_edges=25)]
     assert len(pieces) > 3
     expected = [(node, adjacency(graph)[node].nonzero()[:, 0].tolist()) for node in range(5, 40)]
     assert [item for piece in pieces for item in piece.items()] == expected

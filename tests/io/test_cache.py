@@ -1,12 +1,15 @@
 import shutil
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from safetensors.numpy import load_file, save_file
 from typer.testing import CliRunner
 
 from lmgnn.cli import app
+from lmgnn.io.cache import VERSION, Cache
 from lmgnn.io.digest import digest
+from lmgnn.io.records import Record
 from lmgnn.pipeline.driver import train
 from tests.support import predictions, stopped, topic_graph, write_tables
 
@@ -86,3 +89,23 @@ def test_without_a_writable_cache_the_checkpoint_keeps_the_embeddings(configure,
         after="embeddings",
     )
     assert not CACHED & set(train(config)["stages"])
+
+
+def test_the_least_recently_used_entries_go_when_the_cache_is_over_its_limit(tmp_path, monkeypatch):
+    def kept():
+        return [key for key in "abcde" if (tmp_path / "tokens" / digest(VERSION, key)).exists()]
+
+    def run(hour, *keys):
+        monkeypatch.setattr("time.time", lambda: 3601.0 * hour)
+        cache = Cache(tmp_path, limit=25_000)
+        for key in keys:
+            cache.store("tokens", key).save("rows", Record.of(np.zeros(10_000, np.uint8)))
+        cache.trim()
+        return kept()
+
+    assert [run(1, "a"), run(2, "b"), run(3, "a"), run(4, "c")][-2:] == [["a", "b"], ["a", "c"]]
+    assert run(4.5, "d", "e") == ["c", "d", "e"]  # another run may still be reading c
+    monkeypatch.setattr("time.time", lambda: 3601.0 * 9)
+    Cache(tmp_path).store("tokens", "c")  # a run that has not ended
+    Cache(tmp_path, limit=0).trim()
+    assert kept() == ["c"]

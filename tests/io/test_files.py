@@ -227,12 +227,10 @@ def test_doubtful_forms(tmp_path):
     assert rows_of(read(path, "id,text,label")) == []
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.jsonl.gz"])
-def test_a_table_too_large_for_the_machine_is_refused(tmp_path, monkeypatch, name):
+def test_json_too_large_for_the_machine_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", 10_000)
-    content = (as_lines if "json" in name else saved)(ROWS * 1000).encode()
     with pytest.raises(UserError, match="half of this machine's memory"):
-        read(tmp_path / name, gzip.compress(content) if "gz" in name else content)
+        read(tmp_path / "t.jsonl.gz", gzip.compress(as_lines(ROWS * 1000).encode()))
 
 
 def test_a_workbook_keeps_whole_numbers_and_dates_and_may_hold_both_tables(tmp_path):

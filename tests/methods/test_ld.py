@@ -27,7 +27,7 @@ Y = torch.tensor([[1, 0], [0, 1], [0.8, 0.2]])
 
 
 def hop_labels(graph, labels, hops):
-    return torch.stack(list(Transition(graph, labels).powers(labels, hops)), dim=1)
+    return torch.stack(list(Transition(graph).powers(labels, hops)), dim=1)
 
 
 def test_hop_labels_inverse_labels_and_target_on_a_path():
@@ -60,7 +60,7 @@ class OneHotEncoder(nn.Module):
         self.weight = nn.Parameter(torch.zeros(3, 3))
 
     def forward(self, tokens, nodes):
-        return self.weight[tokens.ids[nodes]]
+        return self.weight[tokens.values[nodes]]
 
     device, transformer = torch.device("cpu"), nn.Identity()
     transformer.config = PretrainedConfig(num_hidden_layers=0)
@@ -105,9 +105,7 @@ def test_the_learning_bias(setting, accuracy):
     worker = LinearWorker(
         validate(read_settings("demo", [setting, "ld.hops=1", "encoder.dropout=0"])), Ranks()
     )
-    job = EncoderJob(
-        1, None, None, GNNState(Shape(3, 3)), Inputs(LocalRef(graph), LocalRef(tokens)), labels, hops
-    )
+    job = EncoderJob(1, None, None, GNNState(Shape(3, 3)), Inputs(LocalRef(graph), tokens), labels, hops)
 
     objective = resolve(METHODS[worker.config.method].objectives["nodes"])(worker, job)
     next(fit(worker, objective, LoopConfig(1, 500, torch.optim.Adam(objective.parameters(), 0.05))))

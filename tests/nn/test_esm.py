@@ -73,7 +73,7 @@ def test_a_checkpoint_with_code_in_it_is_refused(tmp_path):
 def test_case_stops_spaces_and_unknown_residues(families):
     tokenizer = embed(families["esm"], ["M"])[1].tokenizer
     tokens = tokenizer(pa.array(["skipped", "mk V\n*", "", "AJJ1é<mask>", "*"])[1:])
-    pieces = np.split(tokens.ids, tokens.offsets[1:-1])
+    pieces = np.split(tokens.values, tokens.offsets[1:-1])
     spelt = ["".join(tokenizer.pretrained.convert_ids_to_tokens(piece.tolist())) for piece in pieces]
     assert spelt == ["MKV", "", "AXXXXXMASKX", ""]
     assert tokenizer(pa.array(["", ""])).offsets.tolist() == [0, 0, 0]

@@ -20,6 +20,7 @@ from lmgnn.pipeline.driver import train
 from tests import ogb_miniatures as mini
 
 FAMILY = {
+    "sentence-transformers/all-MiniLM-L6-v2": "bert",
     "microsoft/deberta-base": "deberta",
     "google-bert/bert-base-uncased": "bert",
     "facebook/esm2_t33_650M_UR50D": "esm",
@@ -39,14 +40,16 @@ def test_a_published_recipe_runs_and_scores_as_ogb_does(name, families, server, 
     monkeypatch.setitem(sys.modules, "outdated", None)  # or importing ogb looks for a newer version online
     from ogb.nodeproppred import Evaluator
 
-    scores = parquet.read_table(config.output / "predictions.parquet")["scores"].to_pylist()
+    table = parquet.read_table(config.output / "predictions.parquet")
+    scores = table["scores"].to_pylist()
     predicted, truth = np.array([list(row.values()) for row in scores]), mini.FUNCTIONS
     if config.data.name != "ogbn-proteins":
         predicted, truth = predicted.argmax(1)[:, None], mini.LABELS[:, None]
     for split in ("valid", "test"):
         nodes = mini.SPLITS[split]
+        rows = nodes if len(table) == mini.COUNT else np.searchsorted(table["id"], nodes)
         (official,) = (
-            Evaluator(config.data.name).eval({"y_true": truth[nodes], "y_pred": predicted[nodes]}).values()
+            Evaluator(config.data.name).eval({"y_true": truth[nodes], "y_pred": predicted[rows]}).values()
         )
         assert metrics[split] == pytest.approx(official)
 
@@ -78,7 +81,7 @@ def test_a_rehearsal_on_generated_files_runs_every_stage_and_leaves_nothing_for_
     assert [len(phase["epochs"]) for phase in metrics["phases"]] == [1] * (1 + 2 * recipe.rounds)
     assert metrics["phases"][1]["trace"][-1]["step"] == 2
     assert not (tmp_path / "run").exists()
-    assert {kind for kind, _, _ in Cache(local_cache()).entries()} == {"parsed", "tokens"}
+    assert {kind for kind, _, _ in Cache(local_cache()).entries()} == {"tokens"}
 
 
 def test_a_rehearsal_replaces_a_rehearsal_but_no_real_run(configure, tmp_path):

@@ -15,7 +15,7 @@ from lmgnn.errors import UserError
 from lmgnn.io.sharded import ShardedArray
 from lmgnn.pipeline.driver import train
 from lmgnn.pipeline.rounds import has_paid
-from lmgnn.pipeline.visits import useful_nodes
+from lmgnn.pipeline.visits import visits
 from lmgnn.training.state import TrainerState
 from lmgnn.training.worker import Worker
 from tests.support import predictions, scores, stages_on, stopped, topic_graph, write_tables
@@ -77,7 +77,7 @@ def test_keeping_the_frozen_layers_output_changes_no_result(
         return (metrics := train(config))["stages"], [each["loss"] for each in metrics["phases"][2]["epochs"]]
 
     (first, kept), (second, computed_later) = run("a"), run("b")
-    monkeypatch.setattr("lmgnn.pipeline.arrays.STATES_SHARE", 0)
+    monkeypatch.setattr("lmgnn.pipeline.embedding.STATES_SHARE", 0)
     third, never_kept = run("c")
     assert ["frozen layers" in each for each in (first, second, third)] == [False, True, False]
     np.testing.assert_allclose([computed_later, never_kept], [kept, kept], rtol=1e-3)
@@ -88,14 +88,14 @@ def test_a_round_that_pays_is_followed_by_one_on_all_layers(configure, tiny_bert
     monkeypatch.setattr("lmgnn.pipeline.rounds.has_paid", lambda *_: pays)
     tuned, save = [], Checkpoint.save_progress
 
-    def note(self, phase, progress):
+    def note(self, phase, position, progress):
         layers = {
             name.split(".")[4]
             for name in progress.arrays
             if name.startswith("encoder.transformer.encoder.layer")
         }
         tuned.extend([sorted(layers)] if layers else [])
-        save(self, phase, progress)
+        save(self, phase, position, progress)
 
     monkeypatch.setattr(Checkpoint, "save_progress", note)
     metrics = train(configure("gnn.epochs=2"))
@@ -208,7 +208,7 @@ def test_a_sample_of_dull_nodes_keeps_their_weight_in_the_loss(configure, tmp_pa
     logits = text.take(np.arange(150))
     logits[others[:15]] *= -1
     labels = replace(run.gold, teacher=ShardedArray.of(logits), pseudo_weight=0.5)
-    visited = useful_nodes(run.arrays, labels, text, 2)
+    visited, _ = visits(run.arrays, labels, lambda: text, 2)
     nodes = visited.rows()
     assert len(nodes) == 75 + 30 and set(nodes) >= {*run.gold.rows(), *others[:15]}
     weights = visited.weights(nodes)

@@ -2,8 +2,11 @@ import json
 import re
 import shutil
 import socket
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 import torch
@@ -16,6 +19,7 @@ from lmgnn.cli import app
 from lmgnn.errors import UserError
 from lmgnn.inference import encoding
 from lmgnn.io.checksums import CHECKSUMS, write_checksums
+from lmgnn.io.sharded import ShardedColumn
 from lmgnn.pipeline.driver import train
 from lmgnn.report.console import ConsoleLog
 from tests.support import BACKBONES, rows, scores, topic_graph, train_quickly, write_tables
@@ -91,7 +95,7 @@ def test_new_nodes_are_smoothed_from_their_neighbours(tmp_path):
 def test_only_new_texts_are_encoded(trained, monkeypatch):
     run, nodes, edges = trained
     encoded, embed_texts = [], encoding.embed_texts
-    monkeypatch.setattr(encoding, "embed_texts", lambda w, t: encoded.extend(t) or embed_texts(w, t))
+    monkeypatch.setattr(encoding, "embed_texts", lambda w, t: encoded.extend(t.get()) or embed_texts(w, t))
     everything = topic_graph()[0]
     predicted = run.predict(everything, edges)["prediction"].to_pylist()
     assert [text.as_py() for text in encoded] == nodes["text"]
@@ -265,9 +269,23 @@ def test_a_value_far_outside_the_training_range_is_pointed_out(tmp_path):
 
 
 @pytest.mark.cluster
-def test_many_new_texts_go_to_ray(trained, monkeypatch, capsys):
-    run, nodes, edges = trained
+def test_many_new_texts_go_to_ray_and_a_lost_worker_costs_only_its_part(trained, monkeypatch, capsys):
+    (run, nodes, edges), sent, shard = trained, [], ShardedColumn.of
+
+    def kill_before_the_second_part(texts):
+        sent.append(len(texts))
+        for child in psutil.Process().children(recursive=True) if len(sent) == 2 else ():
+            with suppress(psutil.Error):
+                if "ray::WorkerActor" in " ".join(child.cmdline()):
+                    child.kill()
+        return shard(texts)
+
+    monkeypatch.setattr(
+        "lmgnn.inference.embeddings.ShardedColumn", SimpleNamespace(of=kill_before_the_second_part)
+    )
+    monkeypatch.setattr("lmgnn.inference.embeddings.ROWS_AT_ONCE", 8)
     monkeypatch.setattr("lmgnn.serving.run.MAX_WITHOUT_RAY", 10)
     on_ray = lmgnn.Run(run.folder, display=ConsoleLog()).predict(nodes, edges)
-    assert "Ray workers: 1" in capsys.readouterr().out
+    assert capsys.readouterr().out.count("Ray workers: 1") == 2
+    assert sum(sent) - sent[1] == len(on_ray)
     assert_allclose(scores(on_ray), scores(run.predict(nodes, edges, workers=0)), atol=1e-4)

@@ -1,6 +1,7 @@
 """What all tasks share: workers, checkpoints, and refusals at the start."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from lmgnn.config.recipes import load_config, validate
 from lmgnn.distributed.loopback import private_ray
 from lmgnn.errors import UserError
 from lmgnn.pipeline.driver import train
+from lmgnn.tasks.loading import load_dataset
 from tests.support import rings_and_paths, stopped, topic_graph, write_tables
 
 STEADY = ["gnn.dropout=0", "gnn.input_dropout=0", "encoder.dropout=0", "gnn.epochs=2", "gnn.norm=batch"]
@@ -46,7 +48,7 @@ def test_a_stopped_run_goes_on_to_the_same_result(of_task, tmp_path, task):
 
 
 @pytest.mark.cluster
-def test_two_workers_take_the_same_steps_as_one(of_task, tmp_path):
+def test_two_workers_take_the_same_steps_as_one(of_task, tmp_path, monkeypatch):
     with private_ray(cpus=2):
         for task in ("edge", "link", "graph"):
             # Lone graphs leave a worker empty. Adam soon spreads their rounding errors, so one epoch.
@@ -56,6 +58,11 @@ def test_two_workers_take_the_same_steps_as_one(of_task, tmp_path):
                 train(of_task(task, *plain, f"workers={n}", f"output={tmp_path / task}{n}")) for n in (0, 2)
             )
             assert_allclose(losses(two), losses(one), rtol=5e-3)
+
+        monkeypatch.chdir(tmp_path)  # Ray's processes stay where it was started
+        config = of_task("link", "workers=1", "storage=disk", "cache=cache", "output=relative")
+        config = config.with_data(nodes=Path("nodes.csv"), edges=Path("edges.csv"))
+        assert train(config)["digests"]["data"] == load_dataset(config).digest()
 
 
 @pytest.mark.parametrize(

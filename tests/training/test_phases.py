@@ -115,9 +115,9 @@ def test_training_goes_on_while_a_checkpoint_is_saved_without_a_new_objective(st
     run, built, stepped = stages("gnn.epochs=1", "checkpoint_seconds=0"), [], threading.Event()
     save, step, build = Checkpoint.save_progress, Trainer._step, Trainer.__init__
 
-    def save_slowly(self, phase, snapshot):
+    def save_slowly(*args):
         assert stepped.wait(60)  # the second step begins only after the first checkpoint was due
-        save(self, phase, snapshot)
+        save(*args)
 
     monkeypatch.setattr(Checkpoint, "save_progress", save_slowly)
     monkeypatch.setattr(

@@ -40,6 +40,7 @@ class Splitter:
     sizes: Array | None = None  # [graphs]: the number of nodes in each
     given: pa.Array | None = None  # each row's split name, overriding any split in the table
     shares: tuple[float, float] | None = None  # the task's own default for a split that is not inductive
+    has_drawn: bool = False  # whether it has used the seed
 
     def __call__(self, candidates: Array) -> Split:
         """Split the rows. A split column may assign any row; the other methods divide the `candidates`."""
@@ -124,6 +125,7 @@ class Splitter:
 
     def at_random(self, rows: Array, keys: Array, valid: float, test: float, draw: int = 0) -> Split:
         """Split `rows` at random by `keys`. Each `draw` is independent, so a part can be split again."""
+        self.has_drawn = True
         return at_random(rows, keys, valid, test, [self.config.split_seed, draw])
 
     def group_keys(self, rows: Array) -> Array:

@@ -21,6 +21,7 @@ from lmgnn.data.splits.times import (
 from lmgnn.data.structure import DEGREE_INPUTS, StandIns
 from lmgnn.errors import UserError
 from lmgnn.graph.csr import Graph
+from lmgnn.io.scratch import joined_arrays, slices
 from lmgnn.io.sharded import Array
 
 
@@ -41,8 +42,9 @@ class Visibility:
     ) -> None:
         self.raw, self.config, self.notes, self.stand_ins = raw, config, notes, stand_ins
         self.nodes = np.ones(len(raw.ids), bool)  # the nodes that training may read
-        self.edges = np.ones(len(raw.src), bool)  # the edge rows that training may read
-        self.kept = np.ones(len(raw.src), bool)  # the edge rows that do not cross an inductive split
+        self.edges: Array = np.broadcast_to(True, len(raw.src))  # the edge rows that training may read
+        self.kept = self.edges  # the edge rows that do not cross an inductive split
+        self.has_directions = False  # whether the graph records which way the input listed each edge
         self.parts: Array | None = None  # [nodes]: each node's split, in an inductive split
         self.node_times: Array | None = None
         self.edge_times: Array | None = None
@@ -50,11 +52,11 @@ class Visibility:
     def train_within(self, nodes: Array) -> None:
         """Restrict training to the nodes in the mask `nodes`, and to the edges among them."""
         self.nodes &= nodes
-        self.edges &= nodes[self.raw.src] & nodes[self.raw.dst]
+        self.edges = self.edges & nodes[self.raw.src] & nodes[self.raw.dst]
 
     def train_on(self, rows: Array, only_their_ends: bool = True) -> None:
         """Restrict training to the edges in the mask `rows`, and with `only_their_ends`, to their nodes."""
-        self.edges &= rows
+        self.edges = self.edges & rows
         if only_their_ends:
             self.nodes &= self.ends_of(rows)
 
@@ -80,7 +82,7 @@ class Visibility:
             self.edge_times = read_times(raw.edges, column, "data.edge_time")
             _check_same_scale(times, self.edge_times, f"Column {column!r} of {raw.edges.name}")
             times = with_first_edges(times, raw.src, raw.dst, self.edge_times)
-            self.edges &= self.edge_times <= last
+            self.edges = self.edges & (self.edge_times <= last)
             late = (self.edge_times > np.maximum(times[raw.src], times[raw.dst])).sum()
             self.notes.append(
                 f"By their column {column!r}, {late:,} edge rows are later than both ends, and are left out."
@@ -94,13 +96,13 @@ class Visibility:
         if untimed := np.isinf(times).sum():
             self.notes.append(f"{untimed:,} nodes have no time, so they count as the latest.")
 
-    def graph(self, rows: Array, with_values: bool = True) -> Graph:
+    def graph(self, rows: Array, with_values: bool = True, with_directions: bool = False) -> Graph:
         """Build the graph of the edge rows in the mask `rows`. Features are scaled by the training edges."""
         raw, directed = self.raw, self.config.data.directed
         taken = slice(None) if rows.all() else rows  # a view, where a copy could take gigabytes
         src, dst = raw.src[taken], raw.dst[taken]
         features = self.edge_features.values[taken] if with_values and self.edge_features else None
-        weights = None if raw.weights is None else (raw.weights[rows] / raw.weights.max()).astype(np.float32)
+        weights = None if raw.weights is None else _as_shares(raw.weights[taken], raw.weights.max())
         if self.node_times is not None:
             edge_times = None if self.edge_times is None else self.edge_times[rows]
             src, dst, taken = forward_in_time(
@@ -109,29 +111,28 @@ class Visibility:
             features, weights = (None if each is None else each[taken] for each in (features, weights))
             directed = True
         return Graph.from_edges(
-            src, dst, len(raw.ids), directed, features, weights, self.config.data.repeated_edges
+            src,
+            dst,
+            len(raw.ids),
+            directed,
+            features,
+            weights,
+            self.config.data.repeated_edges,
+            with_directions,
         )
 
     @cached_property
     def edge_features(self) -> Features | None:
         return scaled(self.raw.edge_features, _rows(self.edges), self.config.data.robust_scaling)
 
-    def with_directions(self, data: Dataset) -> Dataset:
-        """Record in an undirected graph which way the input listed each edge."""
-        if self.config.data.directed or self.node_times is not None:
-            return data
-        return replace(
-            data, graph=data.graph.with_directions(self.raw.src[self.kept], self.raw.dst[self.kept])
-        )
-
     def dataset(self, classes: pa.Array, parts: list[Examples]) -> Dataset:
-        raw, config, graph = self.raw, self.config, self.graph(self.kept)
+        raw, config, graph = self.raw, self.config, self.graph(self.kept, with_directions=self.has_directions)
         if config.data.spec.has_text and not config.data.smiles and self.node_times is None:
             loops, edges = (
-                int((raw.src == raw.dst).sum()),
+                sum(np.count_nonzero(raw.src[part] == raw.dst[part]) for part in slices(len(raw.src))),
                 graph.num_edges // (1 if config.data.directed else 2),
             )
-            self.notes += spare_edges(loops, self.kept.sum() - loops - edges)
+            self.notes += spare_edges(int(loops), int(np.count_nonzero(self.kept) - loops - edges))
         train, valid, test = parts
         visible = _rows(self.nodes)
         data = Dataset(raw.ids, raw.texts, graph, classes, train, valid, test, self.notes)
@@ -147,6 +148,12 @@ class Visibility:
             )
             return replace(data, node_features=self.stand_ins.compute(raw.ids, graph.degrees))
         return data
+
+
+def _as_shares(weights: Array, largest: float) -> Array:
+    return joined_arrays(
+        ((weights[part] / largest).astype(np.float32) for part in slices(len(weights))), len(weights)
+    )
 
 
 def _rows(mask: Array) -> Array | None:

@@ -15,9 +15,11 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from lmgnn.errors import UserError
+from lmgnn.io.scratch import spooled
+from lmgnn.io.sharded import Array
 from lmgnn.io.tables.layout import USUAL_ENDS, Layout
 from lmgnn.io.tables.limits import LONGEST_ROW, check_size
-from lmgnn.io.tables.table import TEXT, Table, is_empty, plain
+from lmgnn.io.tables.table import TEXT, RowNumbers, Table, is_empty, plain
 
 Opener = Callable[[], Any]  # gives a new stream of the file's bytes
 HEAD_BYTES, HEAD_ROWS = 1 << 20, 100  # the header must lie within both limits
@@ -75,7 +77,7 @@ def _read_cells(name: str, opened: Opener, head: Head, notes: list[str]) -> tupl
 
     cells = pa.schema([(column, TEXT) for column in head.names]).empty_table()
     try:
-        for batch in csv.open_csv(
+        batches = csv.open_csv(
             opened(),
             # One thread gives row numbers in errors.
             csv.ReadOptions(
@@ -88,9 +90,9 @@ def _read_cells(name: str, opened: Opener, head: Head, notes: list[str]) -> tupl
                 invalid_row_handler=judge,
             ),
             csv.ConvertOptions(column_types=cells.schema),
-        ):
-            cells = pa.concat_tables([cells, pa.table(batch)])
-            check_size(name, len(cells), size=cells.nbytes)
+        )
+        cells = spooled(batches, cells.schema)
+        check_size(name, len(cells))
     except pa.ArrowInvalid as error:
         if not re.search("Empty CSV file|Could not skip initial", str(error)):  # there is only a header
             raise BadQuoting(_explain(name, error, ragged, head.separator)) from error
@@ -214,27 +216,38 @@ def _unspaced(table: Table) -> Table:
     cells = table.cells
     for number, name in enumerate(cells.column_names):
         if name.startswith(" ") or (number and pc.all(pc.starts_with(cells.column(number), " ")).as_py()):
-            column = cells.column(number).combine_chunks()
+            column = cells.column(number)
             quoted = np.asarray(pc.match_substring_regex(column, r'(?s)^ +".*"$'))
             table.refuse(quoted, column, "{} has a space before its opening quote. Remove that space.")
-            cells = cells.set_column(number, name, pc.utf8_ltrim(column, " "))
+            trimmed = (pa.record_batch({"": pc.utf8_ltrim(chunk, " ")}) for chunk in column.chunks)
+            cells = cells.set_column(number, name, spooled(trimmed, pa.schema({"": TEXT}))[0])
     return replace(table, cells=cells)
 
 
 def _without_filler(table: Table, first_row: int, skipped: list[int]) -> Table:
     """Drop empty rows, which spreadsheets write as commas, and headers repeated by joining files."""
-    cells, notes = table.cells, list(table.notes)
-    blank = np.logical_and.reduce([is_empty(column) for column in cells.columns])
-    repeats = np.ones(len(cells), bool)
-    for column, name in zip(cells.columns, cells.column_names, strict=True):
-        bare = pc.utf8_lower(pc.utf8_trim(column.filter(repeats), '\ufeff" '))
-        repeats[repeats] = np.asarray(pc.equal(bare, plain(name)))
-    if repeats.any():
-        notes.append(f"{table.name}: {repeats.sum():,} rows repeat the header, and are left out.")
-    numbers: range | np.ndarray = range(first_row, first_row + len(cells) + len(skipped))
-    if (filler := blank | repeats).any() or skipped:
-        numbers = np.delete(np.array(numbers), np.array(skipped, int) - first_row)[~filler]
-        cells = cells.filter(~filler)
+    cells, notes, filler, repeats = table.cells, list(table.notes), list[Array](), 0
+    for batch in cells.to_batches():
+        blank, is_header = np.ones((2, len(batch)), bool)
+        for column, name in zip(batch.columns, cells.column_names, strict=True):
+            blank[blank] = is_empty(column.filter(blank))
+            bare = pc.utf8_lower(pc.utf8_trim(column.filter(is_header), '\ufeff" '))
+            is_header[is_header] = np.asarray(pc.equal(bare, plain(name)))
+        filler.append(np.flatnonzero(blank | is_header))
+        repeats += int(np.count_nonzero(is_header))
+    if repeats:
+        notes.append(f"{table.name}: {repeats:,} rows repeat the header, and are left out.")
+    numbers = RowNumbers(len(cells), first_row, np.array(skipped, np.int64))
+    if any(map(len, filler)):
+        batches = cells.to_batches()
+        starts = np.cumsum([0, *map(len, batches)])
+        dropped = numbers[np.concatenate([start + rows for start, rows in zip(starts, filler, strict=False)])]
+        kept = (
+            each.take(np.delete(np.arange(len(each)), rows))
+            for each, rows in zip(batches, filler, strict=True)
+        )
+        cells = spooled(kept, cells.schema)
+        numbers = RowNumbers(len(cells), first_row, np.union1d(numbers.gaps, dropped))
     return Table(table.name, cells, [(table.name, numbers)], notes, has_header_row=True)
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from lmgnn.errors import UserError
+from lmgnn.io import scratch
 from lmgnn.io.formats import JSON, PARQUET, WORKBOOK, check_readable, file_kind
 from lmgnn.io.paths import (
     AnyPath,
@@ -26,7 +27,7 @@ from lmgnn.io.tables.delimited import HEAD_BYTES, read_delimited, read_head
 from lmgnn.io.tables.json_files import read_json
 from lmgnn.io.tables.layout import EVERY_COLUMN, Layout
 from lmgnn.io.tables.limits import check_size
-from lmgnn.io.tables.table import TEXT, Table, plain
+from lmgnn.io.tables.table import TEXT, RowNumbers, Table, plain
 from lmgnn.io.tables.workbooks import read_workbook
 
 PARQUET_MAGIC = b"PAR1"  # its first and its last bytes
@@ -37,13 +38,16 @@ def read_table(paths: AnyPaths, layout: Layout = EVERY_COLUMN) -> Table:
     files: dict[AnyPath, str] = {}  # each with its path within the given folder
     for path in each_path(paths):
         with wrap_io_errors("read", path):
-            files |= {file: str(file).removeprefix(str(path)) for file in _files(path)}
-            check_size(name, size=sum(size_of(file) for file in files if file_kind(file) not in PARQUET))
-    parts: list[Table] = []
+            files |= {file: str(file).removeprefix(str(path)) for file in table_files(path)}
+    parts, rows, size = list[Table](), 0, 0
     for file, within in files.items():
         with wrap_io_errors("read", file):
-            parts.append(_with_partitions(_read_file(file, layout), within))
-        check_size(name, sum(map(len, parts)), size=sum(part.cells.nbytes for part in parts))
+            part = _with_partitions(_read_file(file, layout), within)
+        rows, size = rows + len(part), size + part.cells.nbytes
+        check_size(name, rows)
+        if part.cells.nbytes <= scratch.MAX_IN_MEMORY < size:  # a larger part is on disk already
+            part = replace(part, cells=scratch.spooled(part.cells.to_batches(), part.cells.schema, room=0))
+        parts.append(part)
     return parts[0] if len(parts) == 1 else _concatenate(name, parts, layout)
 
 
@@ -62,7 +66,7 @@ def read_column_names(file: AnyPath, layout: Layout) -> list[str]:
         raise UserError(f"Cannot read {file}: {error}") from error
 
 
-def _files(path: AnyPath) -> list[AnyPath]:
+def table_files(path: AnyPath) -> list[AnyPath]:
     """List the files that a path, folder or pattern names. Skip names starting with . or _, like _SUCCESS."""
     if path.exists() and not path.is_dir():
         return [path]
@@ -72,7 +76,7 @@ def _files(path: AnyPath) -> list[AnyPath]:
     files = [folder / name for name in names_in(folder) if name[0] not in "._" and fnmatchcase(name, pattern)]
     if not files:
         raise UserError(f"{path} holds no file.")
-    return [file for each in files if size_of(each) for file in _files(each)] or files[:1]
+    return [file for each in files if size_of(each) for file in table_files(each)] or files[:1]
 
 
 def _with_partitions(table: Table, within: str) -> Table:
@@ -90,6 +94,7 @@ def _read_file(file: AnyPath, layout: Layout) -> Table:
     if kind in PARQUET or _is_parquet(file):
         return _read_parquet(file)
     check_readable(file)
+    check_size(file, size=size_of(file) if kind in (*WORKBOOK, *JSON) else 0)
     if kind in WORKBOOK:
         return read_workbook(file, layout)
     if kind in JSON:
@@ -107,15 +112,10 @@ def _is_parquet(file: AnyPath) -> bool:
 
 def _read_parquet(file: AnyPath) -> Table:
     try:
-        with parquet.ParquetFile(arrow_file(file)) as reader:
-            groups = map(reader.metadata.row_group, range(reader.num_row_groups))
-            check_size(
-                file,
-                reader.metadata.num_rows,
-                len(reader.schema_arrow),
-                sum(g.total_byte_size for g in groups),
-            )
-            return Table(str(file), cells := reader.read(), [(str(file), range(1, len(cells) + 1))])
+        with parquet.ParquetFile(arrow_file(file), pre_buffer=False, buffer_size=2**22) as reader:
+            check_size(file, reader.metadata.num_rows, len(reader.schema_arrow))
+            cells = scratch.spooled(reader.iter_batches(), reader.schema_arrow)
+            return Table(str(file), cells, [(str(file), RowNumbers(len(cells)))])
     except pa.ArrowException as error:
         raise UserError(f"Cannot read {file} as Parquet: {error}") from error
 
@@ -130,6 +130,12 @@ def _concatenate(name: str, parts: list[Table], layout: Layout) -> Table:
     for column in names.values():
         if not layout.reads(column):
             columns[column] = pa.chunked_array([pa.nulls(sum(map(len, parts)))])
+            continue
+        stored = [part.cells[column] for part in parts if part.cells.column_names.count(column) == 1]
+        if len(stored) == len(parts) and len({each.type for each in stored}) == 1:  # nothing is copied
+            columns[column] = pa.chunked_array(
+                [chunk for each in stored for chunk in each.chunks], stored[0].type
+            )
             continue
         if lacking := [part.name for part in parts if column not in part]:
             notes.append(
@@ -146,5 +152,5 @@ def _concatenate(name: str, parts: list[Table], layout: Layout) -> Table:
             notes.append(
                 f"Column {column!r} has types that differ between the parts of {name}, and is left out."
             )
-    origins = [origin for part in parts for origin in part.origins or [(part.name, range(1, len(part) + 1))]]
+    origins = [origin for part in parts for origin in part.origins or [(part.name, RowNumbers(len(part)))]]
     return Table(name, pa.table(columns), origins, notes, parts[0].has_header_row)

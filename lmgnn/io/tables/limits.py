@@ -8,7 +8,7 @@ MAX_ROWS = 2**31 - 1  # nodes and rows of edges are numbered in 32 bits
 MAX_COLUMNS = 20_000
 LONGEST_ROW = 64 << 20  # bytes
 BYTES_OF_A_CELL = 16  # at least, in a Python list and then in Arrow
-MAX_BYTES = memory_bytes() // 2
+MAX_BYTES = memory_bytes() // 2  # of one file that is read whole, such as JSON
 
 
 def check_size(name: object, rows: int = 0, columns: int = 0, size: int = 0) -> None:
@@ -18,7 +18,8 @@ def check_size(name: object, rows: int = 0, columns: int = 0, size: int = 0) -> 
             raise UserError(f"{name} has more than {limit:,} {kind}, which is the limit.")
     if size > MAX_BYTES:
         raise UserError(
-            f"{name} takes more than {in_units(MAX_BYTES)}. The limit is half of this machine's memory."
+            f"{name} takes more than {in_units(MAX_BYTES)}. "
+            "In this form a table must fit in half of this machine's memory. As Parquet or CSV it need not."
         )
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Generic, Literal, TypeVar
 
-from lmgnn.io.sharded import ShardedArray
+from lmgnn.io.sharded import RowSource, ShardedArray
 from lmgnn.methods.ensemble.label_propagation import FAR, NEAR, Reach
 from lmgnn.methods.ensemble.members import PATTERN, Members
 
@@ -36,5 +36,5 @@ class BlendSteps(ABC, Generic[Logits]):
         """Return each class's share around each node, with `guesses` where a node has no label."""
 
     @abstractmethod
-    def linear(self, name: str, inputs: list[ShardedArray]) -> ShardedArray:
+    def linear(self, name: str, inputs: list[ShardedArray]) -> RowSource:
         """Return the logits [nodes, classes] of the linear model `name` on the concatenated `inputs`."""

@@ -1,12 +1,13 @@
 """Label propagation (Zhou et al., 2003), applied to labels and to predictions."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from lmgnn.graph.csr import Graph, View
-from lmgnn.graph.propagation import Transition
+from lmgnn.graph.propagation import Transition, zero_rows
 from lmgnn.io.sharded import Array
 
 TINY = 1e-25
@@ -30,39 +31,31 @@ KINDS: dict[Reach, tuple[list[str], list[View]]] = {
 }
 
 
-def views_of(graph: Graph, reach: Reach) -> list[tuple[View, list[str]]]:
-    """Return the views of `graph` that `reach` propagates over, each with the names of its results."""
+def views_of(offered: Sequence[View], reach: Reach) -> list[tuple[View, list[str]]]:
+    """Return the `offered` views that `reach` propagates over, each with the names of its results."""
     names, views = KINDS[reach]
     return [
         (view, [name if view == "all" else f"{name}, {view}" for name in names])
         for view in views
-        if view in graph.views
+        if view in offered
     ]
 
 
-def propagate_labels(
-    graph: Graph, view: View, values: Tensor, known: Tensor, reach: Reach, prior: Tensor
+def sums_around(
+    graph: Graph, view: View, x: Tensor, reach: Reach, report: Callable[[float, str], None] = lambda *_: None
 ) -> list[Tensor]:
-    """Return, for each decay a, the mean [nodes, classes] of the `known` nodes' `values` around each node.
+    """Return, for each decay a, the weighted sums of the `sources` `x` around each node, for `as_shares`.
 
     Node j's weight for node i is sum_k a^k P^k[i, j] / sqrt(degree j), from k = 1. That is propagation by
-    D^-1/2 A D^-1/2, with each row rescaled. A node that no known node reaches gets `prior`.
+    D^-1/2 A D^-1/2, with each row rescaled.
     """
-    return [as_shares(total, prior) for total in sums_around(graph, view, values, known, reach)]
-
-
-def sums_around(graph: Graph, view: View, values: Tensor, known: Tensor, reach: Reach) -> list[Tensor]:
-    """Return, for each decay, the weighted sums [nodes, classes + 1] that `propagate_labels` normalises.
-
-    The last column, the mass, sums the weights.
-    """
-    x = sources(graph.degrees, values, known)
-    transition = Transition(graph, x, graph.edge_weights(view))
-    sums = [torch.zeros_like(x) for _ in reach.decays]
+    transition = Transition(graph, view, keeps_isolated=False)
+    sums = [zero_rows(len(x), x.shape[1], x.dtype, x.device) for _ in reach.decays]
     for hop in range(1, reach.hops + 1):
-        x = transition(x).index_fill_(0, transition.isolated, 0)
+        x = transition(x)
         for total, decay in zip(sums, reach.decays, strict=True):
             total.add_(x, alpha=decay**hop)
+        report(hop / reach.hops, "")
     return sums
 
 
@@ -73,10 +66,10 @@ def extend_sums(
 
     `graph` has rows for the first nodes, which include `fresh`. The result is exact if all nodes are fresh.
     """
-    transition = Transition(graph, x, graph.edge_weights(view))
+    transition = Transition(graph, view, keeps_isolated=False)
     sums[fresh] = 0
     for _ in range(hops if len(fresh) else 0):
-        sums[fresh] = decay * transition(x + sums).index_fill_(0, transition.isolated, 0)[fresh]
+        sums[fresh] = decay * transition(x + sums)[fresh]
 
 
 def sources(degrees: Array, values: Tensor, known: Tensor) -> Tensor:
@@ -89,4 +82,5 @@ def sources(degrees: Array, values: Tensor, known: Tensor) -> Tensor:
 
 
 def as_shares(sums: Tensor, prior: Tensor) -> Tensor:
+    """Divide `sums` [nodes, classes + 1] by their last column, the mass. A node without any gets `prior`."""
     return (sums[:, :-1] + TINY * prior) / (sums[:, -1:] + TINY)

@@ -11,7 +11,7 @@ from lmgnn.config import Metric
 from lmgnn.data.dataset import Examples
 from lmgnn.data.targets import TargetType
 from lmgnn.graph.csr import Graph
-from lmgnn.io.sharded import Array, Ref, ShardedArray
+from lmgnn.io.sharded import Array, Ref, RowSource
 from lmgnn.methods.ensemble.label_propagation import NEIGHBOURS
 from lmgnn.methods.ensemble.linear import minimise
 
@@ -31,8 +31,8 @@ class Members:
     target: TargetType
     graph: Ref[Graph]
     prior: Array  # [classes]: the share of the training nodes in each
-    logits: Mapping[str, ShardedArray]
-    shares: Mapping[str, ShardedArray] = field(default_factory=dict)  # of each class around a node
+    logits: Mapping[str, RowSource]
+    shares: Mapping[str, RowSource] = field(default_factory=dict)  # of each class around a node
 
     def take(self, nodes: Array) -> Iterator[tuple[str, Tensor]]:
         """Yield each member's name and its logits [nodes, classes]."""

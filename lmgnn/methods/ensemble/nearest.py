@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -53,10 +54,32 @@ class Known:
             cosines = matmul(normalize(torch.from_numpy(vectors[rows] - self.centre)), directions.T)
             own = np.flatnonzero(self.nodes[places[rows]] == nodes[rows])
             cosines[own, places[rows][own]] = -9
-            cosines, nearest = cosines.topk(min(count, len(self.nodes)))
+            nearest = torch.from_numpy(_largest(cosines.numpy(), min(count, len(self.nodes))))
+            cosines = cosines.gather(1, nearest)
             similar = (cosines / SIMILAR_TEMPERATURE).softmax(dim=1)
             copies = ((cosines - COPY_COSINE) / COPY_TEMPERATURE).exp()
             sums = torch.stack([similar, copies], dim=1) @ labels[nearest]
             sums[:, 1] = (sums[:, 1] + prior) / (copies.sum(dim=1, keepdim=True) + 1)
             results.append(sums)
         return [each.half().numpy() for each in torch.cat(results).unbind(dim=1)]
+
+
+@njit(cache=True, nogil=True)
+def _largest(values: Array, count: int) -> Array:
+    """Return the columns [rows, count] of each row's largest values, several times faster than `topk`."""
+    columns, best = np.zeros((len(values), count), np.int64), np.empty(count, np.float32)
+    tops = np.empty(count, np.float32)
+    for row in range(len(values)):
+        own, tops[:], best[:] = values[row], -np.inf, -np.inf
+        for start in range(0, len(own) - count + 1, count):
+            for i in range(count):
+                tops[i] = max(tops[i], own[start + i])
+        least = tops.min()  # at least `count` values reach it, and few others
+        for column in range(len(own)):
+            if own[column] >= least and own[column] > best[-1]:
+                place = count - 1
+                while place and best[place - 1] < own[column]:
+                    best[place], columns[row, place] = best[place - 1], columns[row, place - 1]
+                    place -= 1
+                best[place], columns[row, place] = own[column], column
+    return columns

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from lmgnn.io.sharded import Array
+from lmgnn.io.tables.table import distinct_chunks
 from lmgnn.methods.ensemble.linear import Matrix
 
 UNSPACED = r"\u3040-\u9fff"  # in Chinese and Japanese, a character counts as a word
@@ -37,7 +38,11 @@ class Vocabulary:
 
 
 def count_words(texts: pa.Array) -> Matrix:
+    """Count each text's words by their hashes, [texts, hashes]. Python reads each distinct chunk once."""
+    from scipy.sparse import csr_matrix
     from sklearn.feature_extraction.text import HashingVectorizer
 
+    chunks, numbers, offsets = distinct_chunks(texts)
     counter = HashingVectorizer(token_pattern=WORD, alternate_sign=False, norm=None, dtype=np.float32)
-    return counter.transform(text.as_py() for text in texts)
+    uses = csr_matrix((np.ones(len(numbers), np.float32), numbers, offsets), (len(texts), len(chunks) + 1))
+    return (uses @ counter.transform([*chunks.to_pylist(), ""])).sorted_indices()

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from lmgnn.config import EncoderConfig
 from lmgnn.graph.devices import keep_freed_memory, to_device
+from lmgnn.graph.lanes import LANES
 from lmgnn.io.sharded import Array
 from lmgnn.nn.dropout import replace_dropout
 from lmgnn.nn.encoders import deberta
 from lmgnn.nn.encoders.attention import allow_packing, flash_fault, fused_fault
-from lmgnn.nn.encoders.cpu.lanes import LANES
 from lmgnn.nn.encoders.cpu.layer import FusedLayer
 from lmgnn.nn.encoders.cpu.layout import can_fuse
 from lmgnn.nn.encoders.gelu import replace_gelu
@@ -25,7 +25,7 @@ from lmgnn.nn.encoders.packing import Packing
 from lmgnn.nn.encoders.pretrained import first_position, load_transformer
 from lmgnn.nn.encoders.sentence_modules import Normalize, Pooling, SentenceModules
 from lmgnn.nn.encoders.stack import layer_stack, view
-from lmgnn.nn.encoders.tokens import Tokenizer, Tokens
+from lmgnn.nn.encoders.tokens import Tokenizer, TokenSource
 from lmgnn.nn.encoders.tuning import choose_tuned, frozen_layers
 
 CPU_TOKENS, GPU_TOKENS = 512, 32_768  # at once in inference; a CPU is fastest within its cache
@@ -82,12 +82,12 @@ class Encoder(nn.Module):
         adapters = choose_tuned(self.transformer, config)
         self._merged = lambda: self.transformer if adapters is None else deepcopy(adapters).merge_and_unload()
 
-    def forward(self, tokens: Tokens, nodes: Array) -> Tensor:
+    def forward(self, tokens: TokenSource, nodes: Array) -> Tensor:
         """Return [nodes, width] in float32: the model's embeddings, times `gain`."""
         return self.run(self.prepare(tokens, nodes))
 
     def prepare(
-        self, tokens: Tokens, nodes: Array, sort: bool = False, states: Array | None = None
+        self, tokens: TokenSource, nodes: Array, sort: bool = False, states: Array | None = None
     ) -> Prepared:
         """Do the host's work for these texts. With `sort`, any number are cut into batches of like length.
 
@@ -131,11 +131,11 @@ class Encoder(nn.Module):
             self._stack[: self.frozen_layers].eval()
         return self
 
-    def lengths(self, tokens: Tokens, nodes: Array) -> Array:
+    def lengths(self, tokens: TokenSource, nodes: Array) -> Array:
         """Return the number of tokens [nodes] of each text, with its special tokens."""
         return (tokens.lengths(nodes) + len(self.tokenizer.prefix) + len(self.tokenizer.suffix)).clip(min=1)
 
-    def batches(self, tokens: Tokens, nodes: Array, threads: int = 1) -> list[Array]:
+    def batches(self, tokens: TokenSource, nodes: Array, threads: int = 1) -> list[Array]:
         """Split the positions in `nodes` into batches of about equal padded size, longest texts first."""
         lengths = self.lengths(tokens, nodes)
         rest, batches = np.argsort(-lengths, kind="stable"), []
@@ -193,7 +193,7 @@ class Encoder(nn.Module):
         fault = flash_fault(self.device, width)
         return f"{PADDED}, since FlashAttention fails: {fault}" if fault else FLASH
 
-    def _batch(self, tokens: Tokens, nodes: Array) -> Batch:
+    def _batch(self, tokens: TokenSource, nodes: Array) -> Batch:
         windows, device = self.tokenizer.frame(tokens, nodes), self.device
         multiple = TOKEN_MULTIPLE if self.packs and device.type == "cpu" else 1
         if self.attention in (FLASH, KERNEL):

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmgnn.graph.csr import ranges
 from lmgnn.graph.devices import to_device
-from lmgnn.io.sharded import Array
+from lmgnn.io.sharded import Array, ranges
 
 
 @dataclass(frozen=True)

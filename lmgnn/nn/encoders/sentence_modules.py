@@ -82,7 +82,7 @@ class SentenceModules:
         """Read the modules that the model declares, unless `config` overrides them."""
         try:
             found = _declared(config) if config.pooling == "auto" else cls((config.pooling,))
-            return replace(found, prompt=_prompt(config))
+            return replace(found, prompt=_prompt(config), dimensions=config.dimensions or found.dimensions)
         except (ValueError, LookupError, TypeError, RuntimeError) as error:
             raise UserError(
                 f"Cannot follow the modules of {config.name}: {error!r}. {WITHOUT_MODULES}"
@@ -95,6 +95,7 @@ class SentenceModules:
 
     def describe(self) -> str:
         steps = [f"{' and '.join(self.modes)} pooling", *(type(layer).__name__ for layer in self.layers)]
+        steps += [f"the first {self.dimensions} dimensions"] if self.dimensions else []
         return ", ".join([f"the prompt {self.prompt!r}", *steps] if self.prompt else steps)
 
     def pooling(self, windows: Windows, prompt_tokens: int, device: torch.device) -> list["Pooling"]:

@@ -14,10 +14,10 @@ from lmgnn.data.raw import Raw
 from lmgnn.data.structure import of_degrees
 from lmgnn.distributed.group import Group
 from lmgnn.graph.csr import Graph
+from lmgnn.inference.embeddings import NewEmbeddings
 from lmgnn.io.sharded import Array, ShardedArray
 from lmgnn.tasks.graph.examples import GraphBuilder
 from lmgnn.tasks.graph.forward import predict_graphs
-from lmgnn.tasks.node.scoring import encode
 from lmgnn.tasks.request import Question, Request
 from lmgnn.training.worker import GNNState, Inputs
 
@@ -29,6 +29,7 @@ class GraphRequest(Request):
         config, (nodes, edges, _) = model.config.with_data(sequences=question.sequences), question.tables
         self.model, self.raw = model, GraphBuilder.read(question.tables, config, labelled=False)
         self.encodes = 0 if self.raw.texts is None else len(self.raw.texts)
+        self.embeddings = NewEmbeddings()
         notes += self.raw.notes
         if config.data.node_features:
             read_like(nodes, config.data.node_features, model.scalings["node_scaling"], notes)
@@ -47,10 +48,13 @@ class GraphRequest(Request):
 
     def _outputs(self, group: Group, headless: bool) -> ShardedArray:
         state = GNNState(self.model.shape, group.put(self.model.weights["gnn"]), headless)
-        return predict_graphs(group, state, *graph_inputs(self.model, self.raw.in_graph_order(), group))
+        inputs = graph_inputs(self.model, self.raw.in_graph_order(), group, self.embeddings)
+        return predict_graphs(group, state, *inputs)
 
 
-def graph_inputs(model: SavedModel, raw: Raw, group: Group) -> tuple[Inputs, ShardedArray]:
+def graph_inputs(
+    model: SavedModel, raw: Raw, group: Group, new: NewEmbeddings
+) -> tuple[Inputs, ShardedArray]:
     """Return the graphs as one disjoint union, and the GNN's input [nodes, width], with texts encoded."""
     assert raw.batch is not None
     config, of_edges = model.config.data, _scaled(raw.edge_features, model, "edge_scaling")
@@ -59,7 +63,7 @@ def graph_inputs(model: SavedModel, raw: Raw, group: Group) -> tuple[Inputs, Sha
     graph = Graph.from_edges(
         raw.src, raw.dst, len(raw.ids), config.directed, of_edges, repeats=config.repeated_edges
     )
-    embeddings = None if raw.texts is None else encode(group, raw.texts)
+    embeddings = None if raw.texts is None else new.of(group, raw.texts)
     parts = [x for x in (embeddings, _scaled(raw.node_features, model, "node_scaling")) if x is not None]
     x = np.concatenate(parts, axis=1) if parts else of_degrees(graph.degrees)
     ptr = np.r_[0, np.bincount(raw.batch).cumsum()]

@@ -2,10 +2,7 @@
 
 from dataclasses import replace
 
-import pyarrow as pa
-
 from lmgnn.artifacts.phase import Model
-from lmgnn.artifacts.tables import embedding_tables
 from lmgnn.artifacts.writer import RunArrays
 from lmgnn.io.sharded import ShardedArray
 from lmgnn.tasks.graph.examples import GraphBuilder
@@ -25,9 +22,4 @@ class GraphTask(Task):
     def arrays_to_save(self, model: Model) -> RunArrays:
         """Return each graph's vector and the features' scaling. Predicting new graphs needs no other data."""
         vectors = self.predict(replace(model.gnn, headless=True), model.vectors)
-        scalings = {name: array for name, array in self.data.arrays().items() if name.endswith("scaling")}
-        return RunArrays(embedding_tables(self.data.graph_ids, vectors), scalings, {})
-
-    def id_columns(self, rows: slice) -> dict[str, pa.Array]:
-        assert self.data.graph_ids is not None
-        return {"id": self.data.graph_ids[rows]}
+        return RunArrays(self._embeddings(vectors.selection, vectors), dict(self.data.scalings), {})

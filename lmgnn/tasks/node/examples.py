@@ -31,7 +31,8 @@ class NodeBuilder(Builder):
         splitter = self._splitter(raw.nodes)
         labels = self._labels(raw.nodes)
         split, iid_test = self._split(splitter, labels), splitter.in_distribution()
-        is_visible = ~np.isin(np.arange(len(raw.ids)), np.r_[split.held_out, iid_test])
+        is_visible = np.ones(len(raw.ids), bool)
+        is_visible[split.held_out] = is_visible[iid_test] = False
         if self.by_time:
             view.follow_node_times(splitter.times, split.train)
         if config.selection_bias or config.labels_per_class:
@@ -43,12 +44,14 @@ class NodeBuilder(Builder):
                 parts = np.where(parts == NO_SPLIT, raw.node_parts, parts)
             parts[iid_test] = IID_TEST
             view.cut_between(parts)
+        view.has_directions = True
         data = self._shifted(self._labelled(raw.nodes, labels, split), raw.nodes, labels, split, iid_test)
         if config.isolate_held_out:
             is_visible &= view.nodes
             apart = view.graph(is_visible[raw.src] & is_visible[raw.dst])
             data = replace(data, messages={"train": apart}, visible=np.flatnonzero(is_visible))
-        return view.with_directions(data)
+        is_seeded = splitter.has_drawn or bool(config.selection_bias or config.labels_per_class)
+        return replace(data, is_seeded=is_seeded)
 
     def _selected(self, labels: RawLabels, is_free: Array) -> tuple[Array, Array]:
         """Draw the training nodes, and an in-distribution test set, from the labelled nodes in `is_free`."""

@@ -1,6 +1,6 @@
 """The GNN phase's objective for node tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,10 @@ from lmgnn.methods.shift.objective import build_debiaser, debiased_loss
 from lmgnn.nn.backbones.base import Backbone
 from lmgnn.training.neighbourhoods import Loaded, Neighbourhoods
 from lmgnn.training.objective import Objective, Step, even_batches
+from lmgnn.training.shuffling import LazyBatches, is_too_many_to_shuffle
 from lmgnn.training.worker import GNNJob, Worker
+
+ROW_MULTIPLE = 32
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,21 @@ class NodeObjective(Objective):
         if dropout is not None:
             dropout.register_forward_pre_hook(self._note_hidden)
 
-    def batches(self, random: np.random.Generator) -> list[Array]:
-        nodes = random.permutation(self.job.labels.rows())
-        return [nodes] if self.config.whole_graph else even_batches(nodes, self.config.batch_size)
+    def batches(self, random: np.random.Generator) -> Sequence[Array]:
+        nodes, size = self.job.labels.rows(), self.config.batch_size
+        if self.config.whole_graph:
+            return [random.permutation(nodes)]
+        if is_too_many_to_shuffle(len(nodes), self.worker.config):
+            return LazyBatches(nodes, size, random)
+        return even_batches(random.permutation(nodes), size)
 
     def load(self, batch: Array, step: Step) -> NodeBatch:
         config, labels, mine = self.worker.config, self.job.labels, self.train_loader.mine(batch)
+        count, mine = len(mine), self._padded(mine)
+        weights = labels.weights(batch)[mine]
+        weights[count:] = 0
         targets, weights = (
-            to_device(each, self.worker.device)
-            for each in (labels.take(batch[mine]), labels.weights(batch)[mine])
+            to_device(each, self.worker.device) for each in (labels.take(batch[mine]), weights)
         )
         has_scr = self.consistency is not None and (step.number >= config.scr.start or config.rehearsal)
         unlabelled = self._inputs(self._unlabelled(step.key), step.key) if has_scr else None
@@ -106,9 +115,21 @@ class NodeObjective(Objective):
         )
         return {"gnn.mean_vote_term": np.asarray(total / len(nodes), np.float32)}
 
+    def _padded(self, mine: Array) -> Array:
+        """Repeat a few rows of a large share of precomputed hops, whose size differs at every step.
+
+        A CPU compiles and keeps a kernel for each new size. The repeats get no weight in the loss.
+        """
+        worker = self.worker
+        varies = worker.config.precomputes_hops and worker.ranks.size > 1 and worker.device.type == "cpu"
+        are_independent = self.config.norm != "batch" and not (self.debiaser or self.config.backbone)
+        if varies and are_independent and len(mine) > 16 * ROW_MULTIPLE:
+            return np.r_[mine, mine[: -len(mine) % ROW_MULTIPLE]]
+        return mine
+
     def _unlabelled(self, key: int) -> Array:
         """Return this rank's part of a random batch outside the training set, for SCR."""
-        visible = self.train_loader.visible
+        visible = self.job.labels.visible.get() if self.job.labels.visible else None
         count = self.job.features.num_rows if visible is None else len(visible)
         drawn = np.random.default_rng(key).choice(count, min(self.config.batch_size, count), replace=False)
         drawn = drawn if visible is None else visible[drawn]

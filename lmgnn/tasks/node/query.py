@@ -1,6 +1,6 @@
 """Matching of the input's node and edge tables with the training graph."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from lmgnn.data.structure import DEGREE_INPUTS, ID_INPUTS
 from lmgnn.data.tables import Tables
 from lmgnn.errors import UserError
 from lmgnn.graph.growth import GrownGraph
+from lmgnn.inference.embeddings import NewEmbeddings
 from lmgnn.io.paths import AnyPath
 from lmgnn.io.sharded import Array
 from lmgnn.io.tables.frames import from_records
@@ -37,6 +38,7 @@ class Query:
     features: Array  # [ids, any width], scaled
     graph: GrownGraph
     linked: bool = True  # whether the input is joined to the training graph
+    embeddings: NewEmbeddings = field(default_factory=NewEmbeddings)  # of its unseen texts
 
     @classmethod
     def of_training_graph(cls, model: NodeModel) -> "Query":

@@ -6,6 +6,7 @@ from lmgnn.artifacts.saved import NodeModel, SavedModel
 from lmgnn.artifacts.tables import embedding_tables, predicted
 from lmgnn.distributed.group import Group
 from lmgnn.errors import UserError
+from lmgnn.io.scratch import WIDE_ROWS_AT_ONCE, joined_tables, slices
 from lmgnn.io.sharded import ShardedArray
 from lmgnn.tasks.node.query import Query, read_query
 from lmgnn.tasks.node.scoring import Scorer
@@ -24,16 +25,21 @@ class NodeRequest(Request):
             notes += [*nodes.notes, *edges.notes]
             self.query = read_query(model, question.tables, question.known_ids, question.sequences, notes)
         self.encodes = 0 if self.query.texts is None else int(self.query.unseen.sum())
+        self.embeddings = self.query.embeddings
 
     def defaults_to_every_node(self, question: Question) -> bool:
         return question.wants_embeddings
 
     def predict(self, group: Group) -> pa.Table:
         logits = Scorer(self.model, self.query, group).logits()
-        return pa.table({"id": self.query.ids, **predicted(self.model.target, self.model.classes, logits)})
+        ids, model = self.query.ids, self.model
+        return joined_tables(
+            pa.table({"id": ids[part], **predicted(model.target, model.classes, logits[part])})
+            for part in slices(len(ids), WIDE_ROWS_AT_ONCE)
+        )
 
     def embed(self, group: Group, after_gnn: bool) -> pa.Table:
         scorer, ids = Scorer(self.model, self.query, group), self.query.ids
         if after_gnn:
-            return pa.concat_tables(embedding_tables(ids, scorer.hidden()))
-        return pa.concat_tables(embedding_tables(ids, ShardedArray.of(scorer.vectors), self.model.shape))
+            return joined_tables(embedding_tables(ids, scorer.hidden()))
+        return joined_tables(embedding_tables(ids, ShardedArray.of(scorer.vectors), self.model.shape))

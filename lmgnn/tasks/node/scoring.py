@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from lmgnn.artifacts.saved import NodeModel
 from lmgnn.data import structure
 from lmgnn.distributed.group import Group
 from lmgnn.errors import UserError
-from lmgnn.inference import encoding, forward, jobs
-from lmgnn.io.sharded import Array, LocalRef, Ref, ShardedArray
+from lmgnn.inference import forward, jobs
+from lmgnn.io.scratch import WIDE_ROWS_AT_ONCE, joined_arrays, slices
+from lmgnn.io.sharded import Array, LocalRef, Ref, RowSource, Selection, ShardedArray, ShardedColumn
 from lmgnn.methods.ensemble import jobs as ensemble_jobs
 from lmgnn.methods.ensemble.blend import BlendSteps, Round
 from lmgnn.methods.ensemble.label_propagation import LABELS, Reach
@@ -19,16 +19,9 @@ from lmgnn.methods.ensemble.linear import Linear
 from lmgnn.methods.ensemble.members import EMBEDDINGS, MODEL, WORDS, Members
 from lmgnn.methods.ensemble.nearest import COPIES, SIMILAR
 from lmgnn.methods.ensemble.words import Vocabulary
-from lmgnn.nn.backbones.registry import build_backbone
 from lmgnn.tasks.node.query import Query
 from lmgnn.tasks.node.smoothing import Smoother
 from lmgnn.training.worker import GNNState
-
-
-def encode(group: Group, texts: pa.Array) -> Array:
-    return np.concatenate(
-        [part.get() for part in group.map(encoding.embed_texts, forward.text_shards(texts))]
-    )
 
 
 class Scorer(BlendSteps[Array]):
@@ -43,12 +36,13 @@ class Scorer(BlendSteps[Array]):
     def vectors(self) -> Array:
         """Return the embeddings [nodes, width]. Only the nodes without a stored one are encoded."""
         query = self.query
-        vectors = self.model.nodes.take(self.model.embeddings, query.nodes)
+        parts = (query.nodes[part] for part in slices(self.count, WIDE_ROWS_AT_ONCE))
+        vectors = joined_arrays((self.model.nodes.take(self.model.embeddings, n) for n in parts), self.count)
         width = vectors.shape[1] - query.features.shape[1]
         if len(unseen := np.flatnonzero(query.unseen)):
             vectors[unseen, width:] = query.features[unseen]
             if query.texts is not None:
-                vectors[unseen, :width] = encode(self.group, query.texts.take(unseen))
+                vectors[unseen, :width] = query.embeddings.of(self.group, query.texts, unseen)
         if self._reads_degrees and width == 0:
             vectors[: len(query.ids)] = query.features
         return vectors
@@ -75,12 +69,16 @@ class Scorer(BlendSteps[Array]):
         if self.model.ensembles is None:
             return own
         from_text = self.linear(EMBEDDINGS, [each._rows for each in by_embeddings.values()])
-        smoother, logits = self._smoother, {MODEL: ShardedArray.of(own), EMBEDDINGS: from_text}
+        smoother, logits = (
+            self._smoother,
+            dict[str, RowSource]({MODEL: ShardedArray.of(own), EMBEDDINGS: from_text}),
+        )
         if self.query.texts is not None:
             blend = self.model.weights["blend"]
             fitted = Vocabulary(blend[f"{WORDS}.hashes"], blend[f"{WORDS}.rarity"]), self._fitted(WORDS)
+            texts = ShardedColumn.of(self.query.texts, self.group.put)
             shards = self.group.map(
-                ensemble_jobs.from_words, forward.text_shards(self.query.texts), self.group.put(fitted)
+                ensemble_jobs.from_words, texts.selection.shards(), texts, self.group.put(fitted)
             )
             logits[WORDS] = ShardedArray(list(shards), self.count)
         shares = smoother.labels(LABELS)
@@ -112,30 +110,26 @@ class Scorer(BlendSteps[Array]):
         if model.predictor == "gnn":
             return self._passed(self.gnn, self._smoother.votes() if model.config.gnn.label_hops else None)
         if model.predictor == "gnn_alone":
-            return forward.without_edges(group, self.gnn, self._rows)
+            return forward.without_edges(group, self.gnn, self._shared(self._rows))
         head = group.put(model.weights["head"])
-        return ShardedArray(list(group.map(jobs.linear_head, self._rows.shards, head)), self.count)
+        rows = self._shared(self._rows)
+        return rows.selection.array(group.map(jobs.linear_head, rows.selection.shards(), rows, head))
 
     def _passed(self, state: GNNState, votes: ShardedArray | None) -> ShardedArray:
         """Run the GNN on the query's neighbourhood. Each layer computes one hop less than the one before."""
-        gnn, group = build_backbone(state.shape, self.model.config.gnn), self.group
-        if state.headless:
-            gnn.remove_head()
-        region = self.query.graph.around(self.query.nodes, gnn.depth)
+        group = self.group
+        region = self.query.graph.around(self.query.nodes, forward.depth_of(state, self.model.config.gnn))
         vectors = np.concatenate(
             [self.vectors, self.model.nodes.take(self.model.embeddings, region.nodes[self.count :])]
         )
         if self._reads_degrees:  # new edges change the degrees of old nodes too
             vectors = structure.of_degrees(region.graph.degrees)
         graph, x = group.put(region.graph), ShardedArray.of(vectors, group.put)
-        return forward.of_nodes(group, state, graph, x, votes and self._shared(votes), region.within[-2::-1])
+        wanted = [Selection(count) for count in region.within[-2::-1]]
+        return forward.of_nodes(group, state, graph, x, votes and self._shared(votes), wanted)
 
-    def linear(self, name: str, inputs: list[ShardedArray]) -> ShardedArray:
-        inputs, fitted = list(map(self._shared, inputs)), self.group.put(self._fitted(name))
-        return ShardedArray(
-            list(self.group.map(ensemble_jobs.from_rows, ShardedArray.cut(self.count), inputs, fitted)),
-            self.count,
-        )
+    def linear(self, name: str, inputs: list[ShardedArray]) -> RowSource:
+        return ensemble_jobs.LinearRows(inputs, LocalRef(self._fitted(name)))
 
     def _fitted(self, name: str) -> Linear:
         blend = self.model.weights["blend"]

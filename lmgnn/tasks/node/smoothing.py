@@ -54,7 +54,7 @@ class Smoother:
 
     def _propagate(self, values: Tensor, known: Tensor, reach: Reach) -> dict[str, ShardedArray]:
         x, shares = sources(self.region.graph.degrees, values, known), {}
-        for view, names in views_of(self.model.graph, reach):
+        for view, names in views_of(self.model.graph.views, reach):
             for name, decay in zip(names, reach.decays, strict=True):
                 if reach == NEAR:  # one hop needs nothing stored
                     sums, rows = torch.zeros_like(x), torch.arange(self.count)

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from lmgnn.artifacts.node_file import EMBEDDING, STATE
-from lmgnn.graph.csr import ranges
 from lmgnn.graph.growth import GrownGraph
 from lmgnn.graph.sides import SOURCES, TARGETS, UNKNOWN
-from lmgnn.io.sharded import Array, Ref, indices, row_shards
+from lmgnn.io.sharded import Array, Ref, indices, ranges, row_shards
 from lmgnn.io.tables.table import TEXT
 from lmgnn.tasks.node.scoring import Scorer
 from lmgnn.training.worker import GNNState, Worker

@@ -113,12 +113,13 @@ class Links(Supervision):
             self.trained = np.flatnonzero(np.isin(src[firsts], self.visible))
         self.negatives = NegativeSampler(self.graph, self.visible, inputs.structure.get().sides)
         self._last: tuple[list[int], Graph] = [], self.graph
+        self._split: tuple[int, list[Array], Array] | None = None
 
     def epoch(self, random: np.random.Generator, size: int) -> list[Array]:
         seed = int(random.integers(2**62))
         return [
             np.column_stack([batch, np.full((len(batch), 2), (seed, number))])
-            for number, fold in enumerate(self._folds(seed))
+            for number, fold in enumerate(self._folds(seed)[0])
             for batch in even_batches(fold, size)
         ]
 
@@ -137,14 +138,19 @@ class Links(Supervision):
 
     def messages(self, batch: Array) -> Graph:
         if (fold := batch[0, 1:].tolist()) != self._last[0]:
-            passing = np.ones(len(self.ends), bool)
-            passing[self._folds(fold[0])[fold[1]]] = False
-            self._last = fold, self.graph.only(passing[self.pair_of_edge])
+            self._last = fold, self.graph.only(self._folds(fold[0])[1] != fold[1])
         return self._last[1]
 
-    def _folds(self, seed: int) -> list[Array]:
-        shuffled = np.random.default_rng(seed).permutation(self.trained)
-        return np.array_split(shuffled, min(self.config.link.folds, len(shuffled)))
+    def _folds(self, seed: int) -> tuple[list[Array], Array]:
+        """Return the pairs of each fold, and the fold of each edge, or -1. They are drawn once an epoch."""
+        if self._split is None or self._split[0] != seed:
+            shuffled = np.random.default_rng(seed).permutation(self.trained)
+            folds = np.array_split(shuffled, min(self.config.link.folds, len(shuffled)))
+            of_pairs = np.full(len(self.ends), -1, np.min_scalar_type(-len(folds)))
+            for number, fold in enumerate(folds):
+                of_pairs[fold] = number
+            self._split = seed, folds, of_pairs[self.pair_of_edge]
+        return self._split[1:]
 
 
 def supervision(config: Config, inputs: Inputs, labels: Labels) -> Supervision:

@@ -31,7 +31,7 @@ NODES, WIDTH = 500, 16
 
 def encoder_error(encoder: Encoder, tokens: Tokens) -> float:
     """Compare a batch's embeddings and a gradient with transformers' own, on each text alone."""
-    nodes, plain = np.arange(len(tokens.offsets) - 1), load_transformer(encoder.config)
+    nodes, plain = np.arange(len(tokens)), load_transformer(encoder.config)
     windows = encoder.tokenizer.frame(tokens, nodes)
     texts = torch.from_numpy(windows.ids).split(windows.lengths.tolist())
     name = next(n for n, p in encoder.transformer.named_parameters() if p.ndim == 2 and ".0." in n)
@@ -52,7 +52,7 @@ def graph_errors(device: torch.device) -> Iterator[tuple[str, float]]:
     x = torch.from_numpy(random.standard_normal((NODES, WIDTH), np.float32))
     yield "sampling", 0.0 if draws_alike(device) else 1.0
     half = x.half().to(device)
-    yield "propagation in float16", _error([Transition(graph, x)(x)], [Transition(graph, half)(half)])
+    yield "propagation in float16", _error([Transition(graph)(x)], [Transition(graph)(half)])
     for name, spec in BACKBONES.items():
         if spec.path:
             config = GNNConfig(name=name, hidden=32)

@@ -152,7 +152,7 @@ def _training_rate(
     steps, marks = STEPS_UNREAD if is_cpu else 3 * STEPS_UNREAD, list[tuple[float, float]]()
     tokens, nodes = shape.tokens(steps * shape.texts), np.arange(steps * shape.texts)
     labels = Labels(Classification(CLASSES, False), LocalRef(Examples(nodes, nodes % CLASSES)))
-    inputs = Inputs(LocalRef(Graph(np.zeros(1, np.int64), np.zeros(0, np.int32))), LocalRef(tokens))
+    inputs = Inputs(LocalRef(Graph(np.zeros(1, np.int64), np.zeros(0, np.int32))), tokens)
     job = EncoderJob(1, LocalRef({}), None, GNNState(Shape(encoder.width, CLASSES)), inputs, labels)
     worker.report, worker.notes = lambda done, note: marks.append((done, time.perf_counter())), []
     if not is_cpu:

@@ -18,6 +18,7 @@ from lmgnn.distributed.group import InProcess
 from lmgnn.errors import UserError
 from lmgnn.graph.block import Block
 from lmgnn.graph.csr import Graph, pair_numbers
+from lmgnn.inference.embeddings import NewEmbeddings
 from lmgnn.io.sharded import Array, LocalRef
 from lmgnn.io.tables.table import TEXT
 from lmgnn.nn.graphs.subgraph_network import SubgraphNetwork, best_edges
@@ -58,7 +59,7 @@ class Explanation:
 class WholeGraphs:
     def __init__(self, model: SavedModel, raw: Raw, group: InProcess) -> None:
         self.model, self.raw, self.worker = model, raw.in_graph_order(), group.worker
-        self.inputs, self.x = graph_inputs(model, self.raw, group)
+        self.inputs, self.x = graph_inputs(model, self.raw, group, NewEmbeddings())
         state = GNNState(model.shape, LocalRef(model.weights["gnn"]))
         self.network = self.worker.network(state).requires_grad_(False)
 

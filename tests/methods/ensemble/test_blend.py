@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import lmgnn
 from lmgnn.errors import UserError
+from lmgnn.methods.ensemble.nearest import _largest
 from lmgnn.pipeline.driver import train
 from lmgnn.tasks.loading import load_dataset
 from tests.support import TOPICS, topic_graph, write_tables
@@ -100,3 +102,11 @@ def test_an_encoder_that_tuning_has_spoiled_is_left_out(configure, tmp_path):
     )
     right = np.array(lmgnn.load(config.output).predict(nodes)["prediction"]) == nodes["label"]
     assert right[1::2].mean() == metrics["valid"]
+
+
+@pytest.mark.parametrize(("columns", "count"), [(1, 1), (7, 7), (45, 20), (500, 20)])
+def test_the_nearest_nodes_are_those_of_topk(columns, count):
+    values = torch.randn(30, columns).round(decimals=1)  # with ties
+    found = torch.from_numpy(_largest(values.numpy(), count))
+    assert values.gather(1, found).equal(values.topk(count).values)
+    assert all(len(row.unique()) == count for row in found)

@@ -12,9 +12,7 @@ from numpy import uintp
 from torch import Tensor
 
 from lmgnn.graph.kernels import over_rows
-from lmgnn.io.sharded import Array
-from lmgnn.nn.dropout import draw_key, mask
-from lmgnn.nn.encoders.cpu.lanes import (
+from lmgnn.graph.lanes import (
     LANES,
     as_matrix,
     exp2,
@@ -26,6 +24,8 @@ from lmgnn.nn.encoders.cpu.lanes import (
     store,
     total,
 )
+from lmgnn.io.sharded import Array
+from lmgnn.nn.dropout import draw_key, mask
 
 STRIP = 32  # queries whose weights are held at once
 THREAD_TOKENS = 512  # fewer take less time than waking a thread

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmgnn.graph.lanes import as_matrix
 from lmgnn.io.sharded import Array
 from lmgnn.nn.encoders.cpu import rows
 from lmgnn.nn.encoders.cpu.attention import attend_packed
-from lmgnn.nn.encoders.cpu.lanes import as_matrix
 from lmgnn.nn.encoders.cpu.layout import LAYOUTS
 from lmgnn.nn.encoders.packing import Packing
 from lmgnn.nn.linear import matmul

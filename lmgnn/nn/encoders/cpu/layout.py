@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lmgnn.nn.encoders.cpu.lanes import LANES
+from lmgnn.graph.lanes import LANES
 
 
 @dataclass(frozen=True)

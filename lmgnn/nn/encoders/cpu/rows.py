@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from lmgnn.graph.lanes import LANES, exp2, largest, load, maximum, repeat, scratch, store, total
 from lmgnn.io.sharded import Array
-from lmgnn.nn.encoders.cpu.lanes import LANES, exp2, largest, load, maximum, repeat, scratch, store, total
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -1,7 +1,7 @@
 """A vector of 16 floats for numba kernels, which numba's own vectoriser would not keep in registers.
 
 LLVM splits the vector on a CPU with narrower registers. `load` and `store` take a matrix, a row and the first
-column, and check no bounds. A matrix of uint16 holds bfloat16.
+column, and check no bounds. A matrix of uint16 holds bfloat16, and one of int16 holds float16.
 """
 
 import operator
@@ -19,6 +19,7 @@ from torch import Tensor
 from lmgnn.io.sharded import Array
 
 LANES = 16
+HALVES = ir.VectorType(ir.HalfType(), LANES)
 FLOATS, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 ROUNDING = 1.5 * 2**23  # adding this leaves a float's nearest integer in its lowest bits
 
@@ -52,6 +53,8 @@ def _load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
         x = builder.load(_address(context, builder, signature, args), align=1)
         if matrix.dtype == types.uint16:
             return builder.bitcast(builder.shl(builder.zext(x, WORDS), WORDS(16)), FLOATS)
+        if matrix.dtype == types.int16:
+            return builder.fpext(builder.bitcast(x, HALVES), FLOATS)
         return x if matrix.dtype == types.float32 else builder.sitofp(x, FLOATS)
 
     return lanes(matrix, types.intp, types.intp), generate
@@ -62,6 +65,8 @@ def _store(_: Any, matrix: Any, row: Any, column: Any, values: Any) -> Any:
         address, x = _address(context, builder, signature, args), _vector(context, builder, args[3], values)
         if matrix.dtype == types.uint16:
             x = builder.lshr(builder.add(builder.bitcast(x, WORDS), WORDS(0x8000)), WORDS(16))
+        elif matrix.dtype == types.int16:
+            x = builder.zext(builder.bitcast(builder.fptrunc(x, HALVES), address.type.pointee), WORDS)
         elif matrix.dtype != types.float32:
             x = builder.bitcast(builder.fadd(x, FLOATS(ROUNDING)), WORDS)
         builder.store(
@@ -142,7 +147,9 @@ def exp2(x: Any) -> Any:
 
 def as_matrix(x: Tensor) -> Array:
     """Return a view of `x` that `load` and `store` take."""
-    return (x.detach().view(torch.uint16) if x.dtype == torch.bfloat16 else x.detach()).numpy()
+    return (
+        x.detach().view({torch.bfloat16: torch.uint16, torch.half: torch.int16}.get(x.dtype, x.dtype)).numpy()
+    )
 
 
 @njit(cache=True)
