@@ -10,15 +10,16 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(INSTALLED)
 	$(BIN)/lmgnn train demo
 
-# The tests that start Ray often wait for it, so the other slow ones run beside them.
+# The slow tests run in two halves that take about equally long.
+ON_CLUSTERS := tests/cluster tests/experiments
 test: quick
 	$(MAKE) -j 2 slow cluster
 
 slow: $(INSTALLED)
-	$(BIN)/pytest -m "slow and not cluster"
+	$(BIN)/pytest -m "slow or cluster" $(addprefix --ignore=,$(ON_CLUSTERS))
 
 cluster: $(INSTALLED)
-	$(BIN)/pytest -m cluster
+	$(BIN)/pytest -m "slow or cluster" $(ON_CLUSTERS)
 
 quick: check
 	$(BIN)/pytest -n 2 -m "not cluster and not slow"
