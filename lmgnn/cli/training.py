@@ -91,7 +91,7 @@ def cache(
     action: Literal["list", "clear"],
     folder: Annotated[str | None, typer.Argument(help="Where it is, if not in ~/.cache/lmgnn.")] = None,
 ) -> None:
-    """List or clear the parsed data, tokens, embeddings and hops that runs share. Downloads stay."""
+    """List or clear the graph stores, tokens, embeddings and hops that runs share. Downloads stay."""
     with plain_errors():
         from lmgnn.io.cache import Cache
 

@@ -119,7 +119,7 @@ def parse_path(given: object) -> AnyPath:
 
 
 def local_cache() -> Path:
-    """Return this machine's folder for downloads and parsed data, which is also the default of `cache`."""
+    """Return this machine's folder for downloads, which is also the default of `cache`."""
     return at_home(os.environ.get("LMGNN_CACHE") or "~/.cache/lmgnn")
 
 
